@@ -1,0 +1,31 @@
+/* Filling in a wb_error. Nothing here allocates. */
+#ifndef WB_BASE_ERROR_H
+#define WB_BASE_ERROR_H
+
+#include "weightbox.h"
+
+#define WB_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
+
+/* Returns at once, so use it only where the function owns nothing. */
+#define WB_TRY(call)                    \
+    do {                                \
+        wb_status try_status_ = (call); \
+        if (try_status_ != WB_OK)       \
+            return try_status_;         \
+    } while (0)
+
+/* The arguments for "%.*s": a name from a file, cut to a length that leaves room for the cause. */
+#define WB_SHOW(text) (int)((text).size < 200 ? (text).size : 200), ((text).size ? (text).data : "")
+
+void wb_error_set(wb_error *err, wb_status status, const char *format, ...) WB_PRINTF(3, 4);
+/* The message becomes "<formatted>: <strerror>". */
+void wb_error_set_os(wb_error *err, int os_errno, const char *format, ...) WB_PRINTF(3, 4);
+/* Puts "<formatted>: " before the message, unless it is already there. */
+void wb_error_prefix(wb_error *err, const char *format, ...) WB_PRINTF(2, 3);
+
+/* Macros, so that compilers and analysers see which status comes back. */
+#define wb_fail(err, status, ...) (wb_error_set(err, status, __VA_ARGS__), (wb_status)(status))
+#define wb_fail_os(err, os_errno, ...) (wb_error_set_os(err, os_errno, __VA_ARGS__), WB_ERR_IO)
+#define wb_fail_memory(err) wb_fail(err, WB_ERR_MEMORY, "out of memory")
+
+#endif

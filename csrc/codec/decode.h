@@ -1,0 +1,23 @@
+/* Stored bytes to floats, on the best tier. Sources may sit at any address and are never read
+ * past their end; every tier gives the same bits. */
+#ifndef WB_CODEC_DECODE_H
+#define WB_CODEC_DECODE_H
+
+#include "codec/encoding.h"
+
+/* Whether wb_decode takes it: the real dense types and the block types. */
+bool wb_can_decode(const wb_encoding *from);
+
+/* `as` is f32, f16 or bf16; values beyond its range become infinities. `bypass_cache` says that
+ * `out` is part of an output too large for the caches, which nobody will read soon. */
+void wb_decode(const wb_encoding *from, const void *blocks, size_t block_count,
+               const wb_encoding *as, void *out, bool bypass_cache);
+
+/* HK's dq4, dq8 and dqt: `groups` whole groups of `group_size` codes, with one f32 scale each. */
+void wb_decode_scaled(wb_encoding_id id, const void *codes, const void *scales, size_t group_size,
+                      size_t groups, float *out);
+
+/* P64's ternary: five values from each byte. */
+void wb_decode_trits(const void *bytes, size_t byte_count, float scale, float *out);
+
+#endif

@@ -1,0 +1,15 @@
+/* Floats to stored bytes, on the best tier. Every tier gives the same bytes, and a block's bytes
+ * depend on that block's values alone. */
+#ifndef WB_CODEC_ENCODE_H
+#define WB_CODEC_ENCODE_H
+
+#include "codec/encoding.h"
+
+bool wb_can_encode(const wb_encoding *to);
+
+/* Fails with WB_ERR_ARGUMENT on NaN or infinity in a block type, and on a finite value that the
+ * type, or a block's scale, cannot reach. The caller adds the tensor's name. */
+WB_CHECKED wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count,
+                               void *out, wb_error *err);
+
+#endif

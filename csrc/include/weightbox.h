@@ -1,0 +1,422 @@
+/* weightbox: open, check, decode and write model-weight files.
+ *
+ * Conventions
+ *  - A call that can fail returns a wb_status and fills the caller's wb_error (never NULL).
+ *    Its output handles are set only on success.
+ *  - Zero-initialise every options struct: zero is the default of each field, later ones too.
+ *    A NULL options or wb_run pointer means all defaults.
+ *  - Tensors and models are reference counted. A tensor keeps what it reads alive, so it may
+ *    outlive its model. Functions named *_release or *_free accept NULL.
+ *  - Tensors never change, and any number of threads may read one. So may they a model that
+ *    nobody is adding to.
+ *  - Shapes are in NumPy order: the last axis is contiguous. */
+#ifndef WEIGHTBOX_H
+#define WEIGHTBOX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WB_VERSION "0.1.0"
+
+#ifdef WB_BUILD_SHARED
+#define WB_API __attribute__((visibility("default")))
+#else
+#define WB_API
+#endif
+
+#ifdef __GNUC__
+#define WB_CHECKED __attribute__((warn_unused_result))
+#else
+#define WB_CHECKED
+#endif
+
+/* ---- Errors, text and long calls ------------------------------------------------------------ */
+
+typedef enum wb_status {
+    WB_OK,
+    WB_ERR_FORMAT,      /* the file is not what its format requires */
+    WB_ERR_CHECKSUM,    /* stored bytes do not match their checksum */
+    WB_ERR_UNSUPPORTED, /* valid, but it cannot be decoded or held by the target */
+    WB_ERR_LINEAGE,     /* the history does not allow it */
+    WB_ERR_IO,          /* a system call failed: see os_errno */
+    WB_ERR_MEMORY,
+    WB_ERR_ARGUMENT,
+    WB_ERR_NOT_FOUND, /* no tensor of that name */
+    WB_ERR_CANCELLED  /* the progress callback asked to stop */
+} wb_status;
+
+typedef struct wb_error {
+    wb_status status;
+    int os_errno;
+    char message[1024]; /* valid UTF-8, with control characters escaped */
+} wb_error;
+
+/* Bytes with a length: names from files may hold anything, NUL included. */
+typedef struct wb_str {
+    const char *data;
+    size_t size;
+} wb_str;
+
+typedef struct wb_run {
+    int threads; /* 0: the processors that this process may use, up to 16 */
+    /* Called often, on the calling thread only; `total` is 0 while waiting for a lock.
+     * Returning false cancels the call. */
+    bool (*progress)(void *user, uint64_t done, uint64_t total);
+    void *user;
+} wb_run;
+
+WB_API const char *wb_version(void);
+/* "scalar", "avx2", "avx512" or "neon". The environment variable WEIGHTBOX_ISA caps it. */
+WB_API const char *wb_isa(void);
+/* Fails if WEIGHTBOX_ISA holds an unknown name, in which case the scalar kernels run. */
+WB_API WB_CHECKED wb_status wb_isa_check(wb_error *err);
+WB_API wb_str wb_cstr(const char *text);
+/* Shell-style matching with *, ? and [a-z] or [!a-z]. */
+WB_API bool wb_glob_match(wb_str pattern, wb_str name);
+
+/* ---- Encodings ------------------------------------------------------------------------------ */
+
+typedef struct wb_encoding wb_encoding;
+
+typedef struct wb_encoding_info {
+    const char *name;
+    const char *dtype;       /* NumPy's name for a dense type, else NULL */
+    uint32_t block_elements; /* 0 where the size does not follow from the shape alone */
+    uint32_t block_bytes;
+    bool decodes, encodes;
+} wb_encoding_info;
+
+/* Any letter case is accepted. */
+WB_API WB_CHECKED wb_status wb_encoding_find(const char *name, const wb_encoding **out,
+                                             wb_error *err);
+/* Walks the table; NULL past its end. */
+WB_API const wb_encoding *wb_encoding_at(size_t index);
+WB_API wb_encoding_info wb_encoding_describe(const wb_encoding *encoding);
+
+/* ---- Metadata values ------------------------------------------------------------------------ */
+
+/* The first thirteen have GGUF's numbers. */
+typedef enum wb_type {
+    WB_TYPE_U8,
+    WB_TYPE_I8,
+    WB_TYPE_U16,
+    WB_TYPE_I16,
+    WB_TYPE_U32,
+    WB_TYPE_I32,
+    WB_TYPE_F32,
+    WB_TYPE_BOOL,
+    WB_TYPE_STRING,
+    WB_TYPE_ARRAY,
+    WB_TYPE_U64,
+    WB_TYPE_I64,
+    WB_TYPE_F64,
+    WB_TYPE_JSON,
+    WB_TYPE_BYTES
+} wb_type;
+
+/* A view of one value. An array's `data` holds its items packed as in GGUF: numbers back to back,
+ * a string as a u64 length and its bytes, an inner array as a u32 type, a u64 count and items. */
+typedef struct wb_value {
+    wb_type type;
+    wb_type item_type; /* arrays */
+    uint64_t count;    /* arrays */
+    uint64_t bits;     /* numbers and bools: the stored bits, zero-extended */
+    wb_str data;       /* strings, JSON, bytes and arrays */
+    bool untyped;      /* from a script's plain number or list: takes the width of the value it
+                          replaces, or the one that its well-known key needs */
+} wb_value;
+
+WB_API const char *wb_type_name(wb_type type); /* "u8" ... "string", "array", "json", "bytes" */
+WB_API wb_value wb_value_from_int(wb_type type, int64_t number); /* an integer type, or bool */
+WB_API wb_value wb_value_from_float(wb_type type, double number);
+WB_API wb_value wb_value_from_text(wb_type type, wb_str text); /* string, JSON or bytes */
+/* False for other types, and for a u64 above INT64_MAX: read `bits` then. */
+WB_API bool wb_value_to_int(const wb_value *value, int64_t *out);
+WB_API bool wb_value_to_float(const wb_value *value, double *out); /* any number */
+/* Takes the first item off a copy of an array; false once it is empty. */
+WB_API bool wb_value_next(wb_value *array, wb_value *item);
+
+/* ---- Tensors -------------------------------------------------------------------------------- */
+
+#define WB_MAX_RANK 8
+
+typedef struct wb_tensor wb_tensor;
+
+typedef struct wb_tensor_info {
+    wb_str name;
+    const wb_encoding *encoding;
+    const char *layout; /* "row_major", or one of HK's other tile layouts */
+    int ndim;
+    const uint64_t *shape;
+    uint64_t size;   /* elements */
+    uint64_t nbytes; /* as stored, HK's scale and residual streams included */
+    bool dense;      /* its bytes are a C-ordered array of the encoding's dtype */
+} wb_tensor_info;
+
+typedef enum wb_stream { WB_STREAM_DATA, WB_STREAM_SCALES, WB_STREAM_RESIDUAL } wb_stream;
+
+/* Memory that a tensor borrows. `release`, if set, runs once when it is no longer needed, on any
+ * thread; it also runs when the call that was given it fails. */
+typedef struct wb_memory {
+    const void *data;
+    size_t size;
+    void (*release)(void *owner);
+    void *owner;
+} wb_memory;
+
+WB_API WB_CHECKED wb_status wb_tensor_wrap(wb_memory memory, const wb_encoding *encoding, int ndim,
+                                           const uint64_t *shape, wb_tensor **out, wb_error *err);
+WB_API wb_tensor *wb_tensor_retain(const wb_tensor *tensor);
+WB_API void wb_tensor_release(wb_tensor *tensor);
+WB_API wb_tensor_info wb_tensor_describe(const wb_tensor *tensor);
+
+/* Decodes elements [first, first + count) of the flattened tensor to f32, f16 or bf16. */
+WB_API WB_CHECKED wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count,
+                                           const wb_encoding *as, void *out, const wb_run *run,
+                                           wb_error *err);
+WB_API uint64_t wb_tensor_stream_size(const wb_tensor *tensor, wb_stream stream);
+/* The stored bytes in place, valid while the tensor lives; NULL if they have to be computed. */
+WB_API WB_CHECKED wb_status wb_tensor_bytes(const wb_tensor *tensor, wb_stream stream,
+                                            const wb_run *run, const void **out, wb_error *err);
+/* Copies or computes a range of the stored bytes. */
+WB_API WB_CHECKED wb_status wb_tensor_read_bytes(const wb_tensor *tensor, wb_stream stream,
+                                                 uint64_t offset, uint64_t size, void *out,
+                                                 const wb_run *run, wb_error *err);
+/* The same tensor with every byte in memory: computed once, or itself if it already is. */
+WB_API WB_CHECKED wb_status wb_tensor_load(const wb_tensor *tensor, const wb_run *run,
+                                           wb_tensor **out, wb_error *err);
+/* A twin whose data bytes the caller may write to: a copy-on-write mapping where possible. */
+WB_API WB_CHECKED wb_status wb_tensor_private_copy(const wb_tensor *tensor, const wb_run *run,
+                                                   wb_tensor **out, wb_error *err);
+
+/* Lazy views: nothing is computed until a range of the result is read. */
+WB_API WB_CHECKED wb_status wb_tensor_rename(const wb_tensor *tensor, wb_str name, wb_tensor **out,
+                                             wb_error *err);
+WB_API WB_CHECKED wb_status wb_tensor_reshape(const wb_tensor *tensor, int ndim,
+                                              const uint64_t *shape, wb_tensor **out,
+                                              wb_error *err);
+/* Entry i of the result's first axis is entry rows[i] of the tensor's. Blocks move undecoded. */
+WB_API WB_CHECKED wb_status wb_tensor_take_rows(const wb_tensor *tensor, const uint64_t *rows,
+                                                uint64_t count, wb_tensor **out, wb_error *err);
+/* Of a matrix. A dense one keeps its type; any other becomes f32. */
+WB_API WB_CHECKED wb_status wb_tensor_transpose(const wb_tensor *tensor, wb_tensor **out,
+                                                wb_error *err);
+
+typedef struct wb_encode_options {
+    bool residual; /* dq4, dq8, dqt: also store what the codes miss, as f32 */
+    bool prune;    /* sparse_2_4: keep the two largest of each four instead of refusing */
+    wb_run run;
+} wb_encode_options;
+
+WB_API WB_CHECKED wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,
+                                             const wb_encode_options *options, wb_tensor **out,
+                                             wb_error *err);
+
+/* ---- Models --------------------------------------------------------------------------------- */
+
+typedef struct wb_model wb_model;
+
+/* A model's three ordered key/value tables. */
+typedef enum wb_table {
+    WB_METADATA,
+    WB_HEADER, /* the format's own fields; read-only */
+    WB_FILES   /* a Hugging Face folder's config and tokenizer files, as bytes */
+} wb_table;
+
+typedef enum wb_verify_mode {
+    WB_VERIFY_DEFAULT, /* what the format requires: P64's checksums, on first access */
+    WB_VERIFY_ALWAYS,  /* also HK's, for each tensor when it is first read */
+    WB_VERIFY_NEVER
+} wb_verify_mode;
+
+typedef struct wb_open_options {
+    wb_verify_mode verify;
+    bool no_mmap; /* read the file into memory, so that outside changes cannot fault a reader */
+    wb_run run;
+} wb_open_options;
+
+/* A file (by its magic), any shard of a set, an index, or a Hugging Face folder. */
+WB_API WB_CHECKED wb_status wb_open(const char *path, const wb_open_options *options,
+                                    wb_model **out, wb_error *err);
+/* A model without tensors. With `like`, it starts with that model's metadata and files. */
+WB_API WB_CHECKED wb_status wb_model_new(const wb_model *like, wb_model **out, wb_error *err);
+WB_API wb_model *wb_model_retain(const wb_model *model);
+WB_API void wb_model_release(wb_model *model);
+
+WB_API const char *wb_model_format(const wb_model *model); /* NULL if it came from no file */
+WB_API const char *wb_model_path(const wb_model *model);   /* absolute; likewise */
+WB_API size_t wb_model_count(const wb_model *model);
+/* These lend the tensor for as long as the model lives. */
+WB_API const wb_tensor *wb_model_tensor(const wb_model *model, size_t index);
+WB_API const wb_tensor *wb_model_find(const wb_model *model, wb_str name); /* or NULL */
+/* Like wb_model_find, but a miss is an error that suggests near names. */
+WB_API WB_CHECKED wb_status wb_model_get(const wb_model *model, wb_str name, const wb_tensor **out,
+                                         wb_error *err);
+WB_API WB_CHECKED wb_status wb_model_add(wb_model *model, wb_str name, const wb_tensor *tensor,
+                                         wb_error *err);
+
+WB_API size_t wb_model_entry_count(const wb_model *model, wb_table table);
+WB_API const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index,
+                                      wb_str *key);
+WB_API const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str key);
+/* Copies the value in; NULL removes the key. An existing key keeps its place. */
+WB_API WB_CHECKED wb_status wb_model_set(wb_model *model, wb_table table, wb_str key,
+                                         const wb_value *value, wb_error *err);
+
+#define WB_DIGEST_HEX 65 /* SHA-256 in hex, and a NUL */
+
+/* Over the tensors' names, encodings, shapes and checksums: the same in every container. */
+WB_API WB_CHECKED wb_status wb_model_fingerprint(const wb_model *model, const wb_run *run,
+                                                 char out[WB_DIGEST_HEX], wb_error *err);
+/* Cheap, and changes when the model's files are replaced; appending does not change it. */
+WB_API WB_CHECKED wb_status wb_model_identity(const wb_model *model, const wb_run *run,
+                                              char out[WB_DIGEST_HEX], wb_error *err);
+
+/* ---- Reports -------------------------------------------------------------------------------- */
+
+typedef struct wb_report wb_report;
+
+typedef enum wb_note_kind {
+    WB_NOTE_PROBLEM,  /* a check failed */
+    WB_NOTE_LOSS,     /* something of the source is not in the output */
+    WB_NOTE_FALLBACK, /* something was stored otherwise than asked */
+    WB_NOTE_INFO,
+    WB_NOTE_OUTPUT /* the path of a file written */
+} wb_note_kind;
+
+typedef struct wb_note {
+    wb_note_kind kind;
+    const char *text;
+} wb_note;
+
+/* What a write did with one tensor. */
+typedef struct wb_report_row {
+    wb_str name;
+    const wb_encoding *source_encoding, *encoding;
+    uint64_t source_nbytes, nbytes;
+    double survived; /* share of a merged update left after re-encoding; otherwise NaN */
+} wb_report_row;
+
+/* Each walks its list, and gives NULL past the end. */
+WB_API const wb_note *wb_report_note(const wb_report *report, size_t index);
+WB_API const wb_report_row *wb_report_tensor(const wb_report *report, size_t index);
+WB_API uint64_t wb_report_size(const wb_report *report); /* bytes written, or planned */
+WB_API bool wb_report_ok(const wb_report *report);       /* it holds no problem */
+WB_API void wb_report_free(wb_report *report);
+
+/* ---- Writing -------------------------------------------------------------------------------- */
+
+typedef struct wb_rule {
+    wb_str pattern; /* a glob over tensor names; the first rule that matches decides */
+    const char *encoding;
+} wb_rule;
+
+/* In a rule or a choice, besides an encoding's name. NULL keeps the stored bytes. */
+#define WB_SKIP "skip"
+
+typedef struct wb_write_options {
+    const char *format; /* "hk", "p64", "gguf", "safetensors" or "folder"; else by extension */
+
+    /* At most one of these three. */
+    const char *encoding; /* an encoding or a mix, for every float or quantized matrix it fits */
+    const wb_rule *rules;
+    const char *const *choices; /* one for each tensor of the model */
+    size_t rule_count;
+    bool residual, prune; /* see wb_encode_options */
+
+    uint64_t max_shard_size;
+    uint32_t alignment; /* HK, GGUF */
+    bool seal;          /* HK */
+    uint32_t page_size; /* P64 */
+    int revision;       /* P64: 1 is the specification, 2 what its makers' tools write */
+    const char *ffn;    /* P64: "ternary" or "q4_0" for the feed-forward projections */
+    const char *layout; /* P64: "q4_k_soa" */
+
+    bool overwrite;       /* write into a folder that is not empty */
+    bool discard_history; /* replace an HK file although its appendix would be lost */
+    bool dry_run;         /* plan and report, but write nothing */
+    wb_run run;
+} wb_write_options;
+
+/* The format that a write to `path` would produce. */
+WB_API WB_CHECKED wb_status wb_output_format(const char *path, const char *format, const char **out,
+                                             wb_error *err);
+/* Plans, writes a temporary file, syncs and renames. `report` may be NULL. */
+WB_API WB_CHECKED wb_status wb_write(const wb_model *model, const char *path,
+                                     const wb_write_options *options, wb_report **report,
+                                     wb_error *err);
+
+/* Parks tensors in a nameless file beside `path`, so that a model larger than memory can be
+ * put together one tensor at a time and then given to wb_write. */
+typedef struct wb_spool wb_spool;
+
+WB_API WB_CHECKED wb_status wb_spool_new(const char *path, wb_spool **out, wb_error *err);
+WB_API WB_CHECKED wb_status wb_spool_add(wb_spool *spool, const wb_tensor *tensor,
+                                         const wb_run *run, wb_tensor **parked, wb_error *err);
+WB_API void wb_spool_free(wb_spool *spool);
+
+typedef struct wb_update {
+    wb_str key;
+    const wb_value *value; /* NULL removes the key */
+} wb_update;
+
+/* Replaces the file atomically. Tensors and an HK appendix are kept. */
+WB_API WB_CHECKED wb_status wb_set_metadata(const char *path, const wb_update *updates,
+                                            size_t count, const wb_run *run, wb_report **report,
+                                            wb_error *err);
+/* Stores the SHA-256 of a whole HK file in its header. */
+WB_API WB_CHECKED wb_status wb_seal(const char *path, const wb_run *run, wb_error *err);
+
+/* ---- Checking and measuring ----------------------------------------------------------------- */
+
+typedef struct wb_verify_options {
+    const char *source; /* also prove that every tensor equals this model's */
+    bool strict;        /* also list departures from the letter of the specification */
+    wb_run run;
+} wb_verify_options;
+
+/* Damage is reported, not returned: the call fails only when it could not look. */
+WB_API WB_CHECKED wb_status wb_verify(const char *path, const wb_verify_options *options,
+                                      wb_report **report, wb_error *err);
+
+/* The moments are over the finite values, and NaN where there are none. */
+typedef struct wb_stats {
+    uint64_t count, zeros, nans, infs;
+    double min, max, mean, std;
+} wb_stats;
+
+/* `histogram` receives `bins` counts of equal width over [min, max]; bins may be 0. */
+WB_API WB_CHECKED wb_status wb_tensor_stats(const wb_tensor *tensor, uint64_t *histogram,
+                                            size_t bins, const wb_run *run, wb_stats *out,
+                                            wb_error *err);
+
+typedef enum wb_diff_status {
+    WB_DIFF_EQUAL, /* the same values, whatever the encodings */
+    WB_DIFF_CHANGED,
+    WB_DIFF_RESHAPED,
+    WB_DIFF_REMOVED, /* only in the first model */
+    WB_DIFF_ADDED    /* only in the second */
+} wb_diff_status;
+
+typedef struct wb_difference {
+    wb_diff_status status;
+    double max_error, rmse, cosine; /* NaN where the values cannot be compared */
+} wb_difference;
+
+WB_API const char *wb_diff_status_name(wb_diff_status status);
+/* Either tensor may be NULL, for a name that only one model has. */
+WB_API WB_CHECKED wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *b,
+                                           const wb_run *run, wb_difference *out, wb_error *err);
+
+/* ---- Lineage -------------------------------------------------------------------------------- */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

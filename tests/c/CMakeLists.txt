@@ -1,0 +1,10 @@
+# Each test_*.c is one program. A test that needs more says so in a .cmake file of the same name.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  get_filename_component(test ${source} NAME_WE)
+  add_executable(${test} ${source})
+  target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_link_libraries(${test} PRIVATE weightbox_static)
+  add_test(NAME ${test} COMMAND ${test})
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${test}.cmake OPTIONAL)
+endforeach()
