@@ -12,14 +12,14 @@
 
 #define WB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-#define WB_DEFINE_ACCESS(suffix, type)                             \
-    static inline type wb_load_##suffix(const void *from) {        \
-        type value;                                                \
-        memcpy(&value, from, sizeof value);                        \
-        return value;                                              \
-    }                                                              \
-    static inline void wb_store_##suffix(void *to, type value) {   \
-        memcpy(to, &value, sizeof value);                          \
+#define WB_DEFINE_ACCESS(suffix, type)                           \
+    static inline type wb_load_##suffix(const void *from) {      \
+        type value;                                              \
+        memcpy(&value, from, sizeof value);                      \
+        return value;                                            \
+    }                                                            \
+    static inline void wb_store_##suffix(void *to, type value) { \
+        memcpy(to, &value, sizeof value);                        \
     }
 
 WB_DEFINE_ACCESS(u16, uint16_t)

@@ -25,9 +25,8 @@ static bool all_of(unsigned bits, unsigned wanted) {
 static processor detect(void) {
     processor found = {WB_TIER_SCALAR, 0};
     unsigned a, b, c, d, saved_registers;
-    if (!__get_cpuid(1, &a, &b, &c, &d) ||
-        !all_of(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_SSE4_2 | bit_PCLMUL |
-                       bit_POPCNT))
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !all_of(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C |
+                                                          bit_SSE4_2 | bit_PCLMUL | bit_POPCNT))
         return found;
     /* The system must save the wide registers too. */
     __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));

@@ -16,7 +16,7 @@ typedef enum wb_tier {
 enum { WB_CPU_SHA256 = 1, WB_CPU_VPCLMUL = 2, WB_CPU_ARM_CRC = 4 };
 
 #define WB_TARGET_AVX2 __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt,sse4.2,pclmul")))
-#define WB_TARGET_AVX512                                                                  \
+#define WB_TARGET_AVX512                                                               \
     __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi,bmi2," \
                           "popcnt,sse4.2,pclmul")))
 

@@ -1,0 +1,31 @@
+/* Changing an HK file where it lies: the header fields that an edit needs, and its guards. */
+#ifndef WB_FORMATS_HK_EDIT_H
+#define WB_FORMATS_HK_EDIT_H
+
+#include "model/report.h"
+#include "os/file.h"
+
+enum { WB_HK_HEADER_SIZE = 128 };
+
+typedef struct wb_hk_state {
+    uint8_t header[WB_HK_HEADER_SIZE];
+    uint64_t file_size;
+    uint64_t appendix_offset; /* 0 if there is none; never past the end of the file */
+    bool sealed;
+} wb_hk_state;
+
+/* WB_ERR_FORMAT if the file is not HK. */
+WB_CHECKED wb_status wb_hk_read_state(const wb_file *file, wb_hk_state *out, wb_error *err);
+
+/* What precedes any change to a file that is locked exclusively: refuses while the journal of
+ * HK's own tools lies beside it, and refuses a seal that does not match. Writes nothing. */
+WB_CHECKED wb_status wb_hk_check_editable(const wb_file *file, const wb_hk_state *state,
+                                          const wb_run *run, wb_error *err);
+/* If the file is sealed: clears the seal, syncs, and says so in the report. */
+WB_CHECKED wb_status wb_hk_clear_seal(const wb_file *file, wb_hk_state *state, wb_report *report,
+                                      wb_error *err);
+/* Stores the offset and its flag, 0 for none, in one write of the header. Does not sync. */
+WB_CHECKED wb_status wb_hk_set_appendix(const wb_file *file, wb_hk_state *state, uint64_t offset,
+                                        wb_error *err);
+
+#endif

@@ -1,0 +1,30 @@
+/* Forms in which a range of values is not one range of bytes: the WB_KIND_PACKED encodings, and
+ * every layout but row-major. The caller adds the tensor's name to messages. */
+#ifndef WB_MODEL_PACKED_H
+#define WB_MODEL_PACKED_H
+
+#include "model/tensor.h"
+
+static inline bool wb_form_is_packed(const wb_form *form) {
+    return form->encoding->kind == WB_KIND_PACKED || form->layout != WB_ROW_MAJOR;
+}
+
+/* When the tensor is made: checks the streams' sizes, without reading them. */
+WB_CHECKED wb_status wb_packed_check(const wb_tensor *tensor, wb_error *err);
+/* WB_ERR_UNSUPPORTED for a layout that nobody has published. */
+WB_CHECKED wb_status wb_packed_require_values(const wb_tensor *tensor, wb_error *err);
+/* Validates the contents and builds `packed_index`, if the form needs either. */
+WB_CHECKED wb_status wb_packed_prepare(const wb_tensor *tensor, const wb_run *run, wb_error *err);
+WB_CHECKED wb_status wb_packed_values(const wb_tensor *tensor, uint64_t first, size_t count,
+                                      float *out, wb_error *err);
+
+/* A lazy row-major twin with exactly the same values: dense elements keep their type, and
+ * everything else becomes f32. */
+WB_CHECKED wb_status wb_packed_expand(const wb_tensor *tensor, wb_tensor **out, wb_error *err);
+
+/* A lazy tensor in a WB_KIND_PACKED encoding, of any tensor whose values can be decoded. */
+WB_CHECKED wb_status wb_packed_encode(const wb_tensor *tensor, const wb_encoding *encoding,
+                                      const wb_encode_options *options, wb_tensor **out,
+                                      wb_error *err);
+
+#endif

@@ -1,0 +1,69 @@
+/* Open files. All reads and writes are positional, so threads and forked children can share one.
+ * Messages name the file. */
+#ifndef WB_OS_FILE_H
+#define WB_OS_FILE_H
+
+#include "base/error.h"
+
+typedef struct wb_file {
+    int fd;
+    bool locked;
+    char path[]; /* for messages */
+} wb_file;
+
+typedef enum wb_access { WB_READ, WB_READ_WRITE } wb_access;
+
+typedef struct wb_file_status {
+    uint64_t size, device, inode, modified_ns;
+    unsigned mode;
+    bool is_folder, is_regular;
+} wb_file_status;
+
+/* Refuses anything but a regular file, without blocking on a pipe. */
+WB_CHECKED wb_status wb_file_open(const char *path, wb_access access, wb_file **out, wb_error *err);
+/* Takes over a descriptor, and closes it on failure. */
+WB_CHECKED wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err);
+/* Also unlocks. Accepts NULL. */
+void wb_file_close(wb_file *file);
+
+WB_CHECKED wb_status wb_file_stat(const wb_file *file, wb_file_status *out, wb_error *err);
+WB_CHECKED wb_status wb_path_stat(const char *path, wb_file_status *out, wb_error *err);
+
+static inline bool wb_same_file(const wb_file_status *a, const wb_file_status *b) {
+    return a->device == b->device && a->inode == b->inode;
+}
+
+/* All of the bytes or an error; meeting the end of the file is WB_ERR_FORMAT. */
+WB_CHECKED wb_status wb_file_read(const wb_file *file, uint64_t offset, void *out, size_t size,
+                                  wb_error *err);
+WB_CHECKED wb_status wb_file_write(const wb_file *file, uint64_t offset, const void *data,
+                                   size_t size, wb_error *err);
+WB_CHECKED wb_status wb_file_resize(const wb_file *file, uint64_t size, wb_error *err);
+/* Makes the contents and the size durable. Never retry a failure: the dirty pages may be gone. */
+WB_CHECKED wb_status wb_file_sync(const wb_file *file, wb_error *err);
+/* A hint: start writing this range out, so that the final sync has little left to wait for. */
+void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size);
+
+typedef enum wb_lock { WB_LOCK_SHARED, WB_LOCK_EXCLUSIVE } wb_lock;
+
+/* Opens the file that `path` names once the lock is ours: one that was replaced during the wait
+ * is dropped for its successor. The wait can be cancelled through `run`. */
+WB_CHECKED wb_status wb_file_open_locked(const char *path, wb_access access, wb_lock lock,
+                                         const wb_run *run, wb_file **out, wb_error *err);
+void wb_file_unlock(wb_file *file);
+
+typedef struct wb_mapping {
+    void *start;
+    size_t length;
+    char *data; /* the byte at the offset asked for */
+} wb_mapping;
+
+/* Read-only, or with `private_copy` writable and copied on write. `size` must not be 0. */
+WB_CHECKED wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size,
+                                 bool private_copy, wb_mapping *out, wb_error *err);
+void wb_mapping_close(wb_mapping *mapping);
+
+/* malloc, with huge pages requested for a large block. Release it with free. */
+void *wb_alloc_large(size_t size);
+
+#endif
