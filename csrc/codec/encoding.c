@@ -64,6 +64,7 @@ const wb_encoding wb_encodings[WB_ENCODING_COUNT] = {
     BLOCK(WB_TQ2_0,    "tq2_0",    256,  66, 0x61, 35,  35),
     BLOCK(WB_MXFP4,    "mxfp4",     32,  17, 0x62, 39,  39),
     BLOCK(WB_NVFP4,    "nvfp4",     64,  36, 0x63, 40,  40),
+    BLOCK(WB_Q1_0,     "q1_0",     128,  18,   NO, 41,  41),
 
     /* Where an HK code repeats, the entry's scale stream or sparsity type selects the row. */
     PACKED(WB_TERNARY,    "ternary",      NO, 1158),

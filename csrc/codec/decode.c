@@ -1,0 +1,124 @@
+#include "codec/decode.h"
+
+#include <stdatomic.h>
+
+#include "base/bytes.h"
+#include "base/cpu.h"
+#include "codec/decoders.h"
+
+static void fill_decoders(wb_decoders *table, wb_tier tier) {
+    *table = (wb_decoders){0};
+    wb_scalar_dense_decoders(table);
+    wb_scalar_legacy_decoders(table);
+    wb_scalar_k_decoders(table);
+    wb_scalar_grid_decoders(table);
+    wb_scalar_lookup_decoders(table);
+    wb_scalar_ternary_decoders(table);
+    wb_scalar_scaled_decoders(table);
+    (void)tier;
+}
+
+/* The first caller fills the shared table. One that comes meanwhile fills `spare` instead of
+ * waiting, so a child forked at that moment cannot hang. */
+static const wb_decoders *current_decoders(wb_decoders *spare) {
+    enum { EMPTY, FILLING, READY };
+    static wb_decoders tables[WB_TIER_COUNT];
+    static atomic_int states[WB_TIER_COUNT];
+    wb_tier tier = wb_cpu_tier();
+    int state = atomic_load(&states[tier]);
+    if (state == READY)
+        return &tables[tier];
+    if (state == FILLING || !atomic_compare_exchange_strong(&states[tier], &state, FILLING)) {
+        fill_decoders(spare, tier);
+        return spare;
+    }
+    fill_decoders(&tables[tier], tier);
+    atomic_store(&states[tier], READY);
+    return &tables[tier];
+}
+
+bool wb_can_decode(const wb_encoding *from) {
+    return from->kind == WB_KIND_FLOAT || from->kind == WB_KIND_INTEGER ||
+           from->kind == WB_KIND_BLOCK;
+}
+
+/* A multiple of every block's length, and a small part of the first-level cache. */
+enum { TILE = 1024 };
+
+typedef struct conversion {
+    const wb_decoders *kernels;
+    const wb_encoding *from, *as;
+    const uint8_t *in;
+    size_t blocks_left;
+} conversion;
+
+/* Converts up to a tile of what is left, and returns the number of bytes written. */
+static size_t convert_tile(conversion *job, uint8_t *out) {
+    _Alignas(WB_CACHE_LINE) float tile[TILE];
+    const wb_encoding *from = job->from, *as = job->as;
+    size_t blocks = wb_min(job->blocks_left, TILE / from->block_elements);
+    size_t count = blocks * from->block_elements;
+    wb_decode_fn *decode = job->kernels->to_f32[from->id];
+    if (from == as) {
+        memcpy(out, job->in, count * as->block_bytes);
+    } else if (as->id != WB_F32) {
+        decode(job->in, blocks, tile);
+        (as->id == WB_F16 ? job->kernels->to_f16 : job->kernels->to_bf16)(tile, count, out);
+    } else if ((uintptr_t)out % sizeof(float) == 0) {
+        decode(job->in, blocks, (float *)(void *)out);
+    } else {
+        decode(job->in, blocks, tile);
+        memcpy(out, tile, count * sizeof(float));
+    }
+    job->in += blocks * from->block_bytes;
+    job->blocks_left -= blocks;
+    return count * as->block_bytes;
+}
+
+/* Streaming stores pay only for whole, aligned cache lines, so what a tile leaves of its last line
+ * is held back and goes out with the next. */
+static void convert_past_cache(conversion *job, uint8_t *out) {
+    _Alignas(WB_CACHE_LINE) uint8_t staging[WB_CACHE_LINE + TILE * sizeof(float)];
+    uint8_t *fresh = staging + WB_CACHE_LINE;
+    size_t held = 0;
+    while (job->blocks_left) {
+        const uint8_t *next = fresh - held;
+        size_t size = held + convert_tile(job, fresh);
+        size_t head = wb_min(size, -(uintptr_t)out % WB_CACHE_LINE);
+        if (head)
+            memcpy(out, next, head);
+        job->kernels->stream(next + head, (size - head) / WB_CACHE_LINE, out + head);
+        held = (size - head) % WB_CACHE_LINE;
+        out += size - held;
+        memmove(fresh - held, next + size - held, held);
+    }
+    memcpy(out, fresh - held, held);
+    job->kernels->stream_end();
+}
+
+void wb_decode(const wb_encoding *from, const void *blocks, size_t block_count,
+               const wb_encoding *as, void *out, bool bypass_cache) {
+    wb_decoders spare;
+    conversion job = {current_decoders(&spare), from, as, blocks, block_count};
+    if (bypass_cache && job.kernels->stream && block_count * from->block_elements >= TILE) {
+        convert_past_cache(&job, out);
+    } else if (as->id == WB_F32 && (uintptr_t)out % sizeof(float) == 0) {
+        job.kernels->to_f32[from->id](blocks, block_count, out);
+    } else {
+        for (uint8_t *next = out; job.blocks_left;)
+            next += convert_tile(&job, next);
+    }
+}
+
+void wb_decode_scaled(wb_encoding_id id, const void *codes, const void *scales, size_t group_size,
+                      size_t groups, float *out) {
+    wb_decoders spare;
+    const wb_decoders *kernels = current_decoders(&spare);
+    wb_scaled_fn *decode = id == WB_DQ4 ? kernels->dq4 : id == WB_DQ8 ? kernels->dq8 : kernels->dqt;
+    decode(codes, scales, group_size, groups, out);
+}
+
+void wb_decode_trits(const void *bytes, size_t byte_count, float scale, float *out) {
+    wb_decoders spare;
+    current_decoders(&spare)->trits(bytes, byte_count, scale, out);
+}
