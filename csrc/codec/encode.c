@@ -1,0 +1,104 @@
+#include "codec/encode.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "codec/half.h"
+#include "codec/lane_kernels.h"
+
+#define HALF_MAX 65504.0f
+
+/* The largest magnitude that each type takes, or zero if it has no encoder. A dense type's is the
+ * last that rounds to a finite value. A block type's is what its largest scale is sure to reach. */
+static const float limits[WB_ENCODING_COUNT] = {
+    [WB_F32] = FLT_MAX,         [WB_F64] = FLT_MAX,
+    [WB_F16] = 0x1.ffdffep15f,  [WB_BF16] = 0x1.fefffep127f,
+    [WB_FP8_E4M3] = 464,        [WB_FP8_E5M2] = 0x1.dffffep15f,
+    [WB_Q4_0] = 8 * HALF_MAX,   [WB_Q4_1] = HALF_MAX,
+    [WB_Q5_0] = 16 * HALF_MAX,  [WB_Q5_1] = HALF_MAX,
+    [WB_Q8_0] = 127 * HALF_MAX, [WB_Q8_1] = HALF_MAX / 32, /* it also stores the block's sum */
+    [WB_Q8_K] = 0x1p127f,       [WB_Q4_K_SOA] = HALF_MAX,
+    [WB_TQ1_0] = HALF_MAX,      [WB_TQ2_0] = HALF_MAX,
+    [WB_MXFP4] = FLT_MAX,       [WB_NVFP4] = 6 * 448,
+};
+
+bool wb_can_encode(const wb_encoding *to) {
+    return limits[to->id] > 0;
+}
+
+wb_status wb_check_can_encode(const wb_encoding *to, wb_error *err) {
+    if (wb_can_encode(to))
+        return WB_OK;
+    if (to->kind == WB_KIND_BLOCK)
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "%s is decode-only, like all the 1- to 3-bit i-quants: use q2_k, q3_k or "
+                       "iq4_xs, or make it with llama-quantize",
+                       to->name);
+    return wb_fail(err, WB_ERR_UNSUPPORTED,
+                   "floats cannot be encoded as %s: use f32, f16, bf16, fp8_e4m3, fp8_e5m2 or a "
+                   "block type such as q8_0",
+                   to->name);
+}
+
+static bool is_refused(const wb_encoding *to, float value) {
+    if (isnan(value))
+        return to->kind == WB_KIND_BLOCK;
+    if (isinf(value))
+        return to->kind == WB_KIND_BLOCK || to->id == WB_FP8_E4M3;
+    return fabsf(value) > limits[to->id];
+}
+
+/* Names the first value that the kernel refused. */
+static wb_status explain_refusal(const wb_encoding *to, const float *values, size_t count,
+                                 wb_error *err) {
+    size_t at = 0;
+    while (at + 1 < count && !is_refused(to, wb_load_f32(values + at)))
+        at++;
+    float value = wb_load_f32(values + at);
+    if (!isfinite(value))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "it holds %s, which %s cannot store: repair the values, or use f32, f16 or "
+                       "bf16",
+                       isnan(value) ? "NaN" : "an infinity", to->name);
+    return wb_fail(err, WB_ERR_ARGUMENT,
+                   "the value %.9g would overflow %s, which takes magnitudes up to %.9g: use %s",
+                   value, to->name, limits[to->id],
+                   fabsf(value) > limits[WB_BF16] ? "f32" : "bf16 or f32");
+}
+
+static void widen(const float *values, size_t count, uint8_t *out) {
+    for (size_t i = 0; i < count; i++)
+        wb_store_f64(out + 8 * i, wb_load_f32(values + i));
+}
+
+wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count, void *out,
+                    wb_error *err) {
+    WB_TRY(wb_check_can_encode(to, err));
+    if (block_count == 0)
+        return WB_OK;
+    if (to->id == WB_F32)
+        memmove(out, values, block_count * sizeof(float));
+    else if (to->id == WB_F64)
+        widen(values, block_count, out);
+    else if (!wb_lanes()->encode(to, values, block_count, limits[to->id], out))
+        return explain_refusal(to, values, block_count * to->block_elements, err);
+    return WB_OK;
+}
+
+void wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out) {
+    const uint8_t *from = blocks;
+    for (uint8_t *to = out; block_count--; from += 144, to += 160) {
+        float scale_unit = wb_f16_to_f32(wb_load_u16(from));
+        float minimum_unit = wb_f16_to_f32(wb_load_u16(from + 2));
+        memcpy(to, from + 16, 128);
+        for (size_t j = 0; j < 8; j++) {
+            const uint8_t *six = from + 4 + j % 4;
+            int scale = j < 4 ? six[0] & 63 : (six[8] & 15) | six[0] >> 6 << 4;
+            int minimum = j < 4 ? six[4] & 63 : six[8] >> 4 | six[4] >> 6 << 4;
+            wb_store_u16(to + 128 + 2 * j, wb_f32_to_f16(scale_unit * (float)scale));
+            wb_store_u16(to + 144 + 2 * j, wb_f32_to_f16(minimum_unit * (float)minimum));
+        }
+    }
+}

@@ -1,0 +1,31 @@
+/* The kernels of codec/lanes/, as compiled for each tier. */
+#ifndef WB_CODEC_LANE_KERNELS_H
+#define WB_CODEC_LANE_KERNELS_H
+
+#include "base/cpu.h"
+#include "codec/encoding.h"
+
+typedef struct wb_lane_kernels {
+    /* False if a magnitude is above `limit`, or is not finite and the type cannot hold it. */
+    bool (*encode)(const wb_encoding *to, const float *values, size_t block_count, float limit,
+                   uint8_t *out);
+    void (*low_rank_add)(float *tile, size_t rows, size_t columns, size_t stride, const float *left,
+                         const float *right, size_t rank, float scale);
+} wb_lane_kernels;
+
+extern const wb_lane_kernels wb_lanes_scalar, wb_lanes_avx2, wb_lanes_avx512, wb_lanes_neon;
+
+static inline const wb_lane_kernels *wb_lanes(void) {
+    static const wb_lane_kernels *const tiers[WB_TIER_COUNT] = {
+        [WB_TIER_SCALAR] = &wb_lanes_scalar,
+#if defined(__x86_64__)
+        [WB_TIER_AVX2] = &wb_lanes_avx2,
+        [WB_TIER_AVX512] = &wb_lanes_avx512,
+#elif defined(__aarch64__)
+        [WB_TIER_NEON] = &wb_lanes_neon,
+#endif
+    };
+    return tiers[wb_cpu_tier()];
+}
+
+#endif

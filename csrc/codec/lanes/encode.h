@@ -1,0 +1,72 @@
+/* A tier's encoders, for every type that needs one. */
+#ifndef WB_CODEC_LANES_ENCODE_H
+#define WB_CODEC_LANES_ENCODE_H
+
+#include "codec/lanes/encode_dense.h"
+#include "codec/lanes/encode_rounded.h"
+
+static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
+    [WB_Q4_0] = encode_q4_0,   [WB_Q4_1] = encode_q4_1,   [WB_Q5_0] = encode_q5_0,
+    [WB_Q5_1] = encode_q5_1,   [WB_Q8_0] = encode_q8_0,   [WB_Q8_1] = encode_q8_1,
+    [WB_Q8_K] = encode_q8_k,   [WB_TQ1_0] = encode_tq1_0, [WB_TQ2_0] = encode_tq2_0,
+    [WB_MXFP4] = encode_mxfp4, [WB_NVFP4] = encode_nvfp4, [WB_Q4_K_SOA] = encode_q4_k_soa,
+};
+
+INLINE bool encode_batch(const wb_encoding *to, const float *values, float limit, uint8_t *out) {
+    floats x[MAX_BLOCK_ELEMENTS];
+    size_t count = to->block_elements;
+    /* As integers, infinity and NaN are larger than every finite magnitude. */
+    words peak = splat_word(0);
+    for (size_t i = 0; i < count; i += 4) {
+        gather_four((const uint8_t *)(values + i), count * sizeof(float), x + i);
+        for (size_t j = i; j < i + 4; j++)
+            peak = greater_word(peak, bits_of(magnitude(x[j])));
+    }
+    if (any(is_less(splat(limit), lesser(from_bits(peak), splat(INFINITY)))))
+        return false;
+    batch_encoders[to->id](x, from_bits(peak), (sink){out, to->block_bytes});
+    return true;
+}
+
+/* Fills the spare lanes with zeros. */
+KERNEL bool encode_short_batch(const wb_encoding *to, const float *values, size_t block_count,
+                               float limit, uint8_t *out) {
+    float padded[LANES * MAX_BLOCK_ELEMENTS];
+    uint8_t blocks[LANES * MAX_BLOCK_BYTES];
+    size_t count = block_count * to->block_elements;
+    memcpy(padded, values, count * sizeof(float));
+    memset(padded + count, 0, (LANES - block_count) * to->block_elements * sizeof(float));
+    if (!encode_batch(to, padded, limit, blocks))
+        return false;
+    memcpy(out, blocks, block_count * to->block_bytes);
+    return true;
+}
+
+KERNEL bool encode_blocks(const wb_encoding *to, const float *values, size_t block_count,
+                          float limit, uint8_t *out) {
+    for (; block_count >= LANES; block_count -= LANES) {
+        if (!encode_batch(to, values, limit, out))
+            return false;
+        values += (size_t)LANES * to->block_elements;
+        out += (size_t)LANES * to->block_bytes;
+    }
+    return block_count == 0 || encode_short_batch(to, values, block_count, limit, out);
+}
+
+KERNEL bool encode(const wb_encoding *to, const float *values, size_t block_count, float limit,
+                   uint8_t *out) {
+    switch (to->id) {
+    case WB_F16:
+        return encode_dense(WB_F16, 2, values, block_count, limit, out);
+    case WB_BF16:
+        return encode_dense(WB_BF16, 2, values, block_count, limit, out);
+    case WB_FP8_E4M3:
+        return encode_dense(WB_FP8_E4M3, 1, values, block_count, limit, out);
+    case WB_FP8_E5M2:
+        return encode_dense(WB_FP8_E5M2, 1, values, block_count, limit, out);
+    default:
+        return encode_blocks(to, values, block_count, limit, out);
+    }
+}
+
+#endif

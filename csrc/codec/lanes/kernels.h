@@ -1,0 +1,11 @@
+/* Every kernel of this folder, and the initialiser of a tier's table. */
+#ifndef WB_CODEC_LANES_KERNELS_H
+#define WB_CODEC_LANES_KERNELS_H
+
+#include "codec/lanes/encode.h"
+#include "codec/lanes/low_rank.h"
+
+#define LANE_KERNELS \
+    { encode, low_rank_add }
+
+#endif
