@@ -415,6 +415,141 @@ WB_API WB_CHECKED wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *
 
 /* ---- Lineage -------------------------------------------------------------------------------- */
 
+/* The history in an HK file's appendix. `path` is anything that wb_open takes. Each call locks the
+ * file for itself alone, so there is nothing to close. Notes, such as a torn tail that was ignored
+ * or a seal that was cleared, come back in `report`, which may be NULL. */
+
+typedef enum wb_ref_kind {
+    WB_REF_DEFAULT, /* head; for `on`, see wb_append_options */
+    WB_REF_NUMBER,  /* `generation`; 0 is the base */
+    WB_REF_TEXT,    /* "base", "head", the newest record of that name, or 8+ digits of an id */
+    WB_REF_RECORD   /* the record with both that `generation` and the id in `text` */
+} wb_ref_kind;
+
+typedef struct wb_ref {
+    wb_ref_kind kind;
+    int64_t generation;
+    wb_str text;
+} wb_ref;
+
+/* The arithmetic sees a target of any rank as a matrix [shape[0], the rest], and so its operands.
+ */
+typedef enum wb_op_kind {
+    WB_OP_LOW_RANK, /* += scale * b a, with a [r, in] and b [out, r]; the target is [out, in] */
+    WB_OP_RESCALE,  /* DoRA: output feature i gets the norm a[i] */
+    WB_OP_ADD,      /* += scale * a, of the same shape */
+    WB_OP_ROWS,     /* row b[j] becomes row j of a; b is int64 */
+    WB_OP_REPLACE,  /* becomes a, in any shape; may be new; left out if it changes nothing */
+    WB_OP_DELTA,    /* the same, but stored as a compressed difference */
+    WB_OP_COPY,     /* becomes what the tensor `source` is by then, storing nothing; may be new */
+    WB_OP_REMOVE,
+    WB_OP_METADATA, /* the key `target` becomes `value`; NULL removes it */
+    WB_OP_FILE      /* likewise in WB_FILES */
+} wb_op_kind;
+
+typedef struct wb_op {
+    wb_op_kind kind;
+    wb_str target;
+    const wb_tensor *a, *b;
+    double scale;
+    bool transposed; /* low-rank and rescale: the target is [in, out] */
+    wb_str source;
+    const wb_value *value;
+} wb_op;
+
+/* "low_rank", "rescale" and so on; NULL past the last kind. */
+WB_API const char *wb_op_name(wb_op_kind kind);
+/* The low-rank operation of a LoRA pair: its scale is alpha / r, or 1 if `alpha` is NULL. */
+WB_API wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const double *alpha,
+                        bool transposed);
+
+typedef struct wb_metric {
+    wb_str name;
+    double value;
+} wb_metric;
+
+typedef struct wb_record {
+    uint32_t generation;
+    int64_t parent; /* the generation that it applies on, or -1 if it does not say */
+    char id[WB_DIGEST_HEX];
+    const char *kind; /* "lora_adapter", "delta_patch", "new_layer", which change weights;
+                         "code_eval", "kv_cache_sink" or "topology_head" */
+    wb_str name, target;
+    uint64_t timestamp; /* Unix seconds */
+    uint64_t nbytes;    /* of the payload */
+    const wb_metric *metrics;
+    size_t metric_count;
+    bool active, head;
+    bool foreign;     /* its payload is opaque bytes */
+    wb_str details;   /* the JSON given when it was appended, or empty */
+    const wb_op *ops; /* only from wb_lineage_operations; their tensors are read lazily */
+    size_t op_count;
+} wb_record;
+
+/* Records in the file's order. It owns all that they point to. */
+typedef struct wb_log wb_log;
+
+WB_API const wb_record *wb_log_record(const wb_log *log, size_t index); /* NULL past the end */
+/* The first record with the best value. `mode` is "min" or "max", and may be NULL for a loss. */
+WB_API WB_CHECKED wb_status wb_log_best(const wb_log *log, wb_str metric, const char *mode,
+                                        const wb_record **out, wb_error *err);
+WB_API void wb_log_free(wb_log *log);
+
+/* Every record; or with `only`, the one that it names, which is none for the base. */
+WB_API WB_CHECKED wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run,
+                                           wb_log **out, wb_report **report, wb_error *err);
+/* A log of that one record, with its operations. A delta's `a` is the tensor that it yields. */
+WB_API WB_CHECKED wb_status wb_lineage_operations(const char *path, wb_ref ref, const wb_run *run,
+                                                  wb_log **out, wb_error *err);
+/* Copies out and checks the payload; `size` is the record's nbytes. */
+WB_API WB_CHECKED wb_status wb_lineage_payload(const char *path, wb_ref ref, void *out, size_t size,
+                                               const wb_run *run, wb_error *err);
+/* A lazy model of that generation; to merge it, give it to wb_write. `which`, unless NULL, gets a
+ * log of its record. Reading a changed tensor is WB_ERR_LINEAGE once the record is gone. */
+WB_API WB_CHECKED wb_status wb_lineage_checkout(const char *path, wb_ref ref,
+                                                const wb_open_options *options, wb_model **out,
+                                                wb_log **which, wb_error *err);
+
+typedef struct wb_append_options {
+    const char *kind; /* "lora_adapter" by default; for a whole model, "delta_patch" */
+    /* By default a lora_adapter goes on the base, provided that head is the base or a LoRA on it,
+     * and any other kind goes on head. */
+    wb_ref on;
+    wb_str name, target;
+    const wb_metric *metrics;
+    size_t metric_count;
+    wb_str details;    /* any JSON to keep with the record, such as PEFT's config and key names */
+    bool uncompressed; /* store deltas as plain tensors, which needs no libzstd */
+    wb_run run;
+} wb_append_options;
+
+/* Each appends one record, durably or not at all, and gives a log of it unless `out` is NULL.
+ * The operations apply in order. */
+WB_API WB_CHECKED wb_status wb_lineage_append(const char *path, const wb_op *ops, size_t count,
+                                              const wb_append_options *options, wb_log **out,
+                                              wb_report **report, wb_error *err);
+/* Deltas and removals that leave exactly the model's tensors. Its metadata and files are set. */
+WB_API WB_CHECKED wb_status wb_lineage_append_model(const char *path, const wb_model *model,
+                                                    const wb_append_options *options, wb_log **out,
+                                                    wb_report **report, wb_error *err);
+/* An opaque payload of any kind. It has no parent and no details, and only the metrics that HK's
+ * record header holds: "loss", "accuracy", "pass_rate" and "custom". */
+WB_API WB_CHECKED wb_status wb_lineage_append_bytes(const char *path, wb_str payload,
+                                                    const wb_append_options *options, wb_log **out,
+                                                    wb_report **report, wb_error *err);
+
+/* Makes `ref` head. With `discard`, also cuts off every record after it. */
+WB_API WB_CHECKED wb_status wb_lineage_rollback(const char *path, wb_ref ref, bool discard,
+                                                const wb_run *run, wb_report **report,
+                                                wb_error *err);
+/* Replaces the file with one that lacks these records. */
+WB_API WB_CHECKED wb_status wb_lineage_drop(const char *path, const wb_ref *refs, size_t count,
+                                            const wb_run *run, wb_report **report, wb_error *err);
+/* Takes out a torn tail, damaged records and those that apply on them, and saves their bytes in a
+ * file that a WB_NOTE_OUTPUT names. To check a history, use wb_verify. */
+WB_API WB_CHECKED wb_status wb_lineage_repair(const char *path, const wb_run *run,
+                                              wb_report **report, wb_error *err);
+
 #ifdef __cplusplus
 }
 #endif
