@@ -15,7 +15,19 @@ static void fill_decoders(wb_decoders *table, wb_tier tier) {
     wb_scalar_lookup_decoders(table);
     wb_scalar_ternary_decoders(table);
     wb_scalar_scaled_decoders(table);
+#if defined(__x86_64__)
+    if (tier == WB_TIER_AVX2 || tier == WB_TIER_AVX512) {
+        wb_avx2_dense_decoders(table);
+        wb_avx2_legacy_decoders(table);
+        wb_avx2_k_decoders(table);
+        wb_avx2_grid_decoders(table);
+        wb_avx2_lookup_decoders(table);
+        wb_avx2_ternary_decoders(table);
+        wb_avx2_scaled_decoders(table);
+    }
+#else
     (void)tier;
+#endif
 }
 
 /* The first caller fills the shared table. One that comes meanwhile fills `spare` instead of

@@ -40,4 +40,12 @@ void wb_scalar_lookup_decoders(wb_decoders *table);
 void wb_scalar_ternary_decoders(wb_decoders *table);
 void wb_scalar_scaled_decoders(wb_decoders *table);
 
+void wb_avx2_dense_decoders(wb_decoders *table);
+void wb_avx2_legacy_decoders(wb_decoders *table);
+void wb_avx2_k_decoders(wb_decoders *table);
+void wb_avx2_grid_decoders(wb_decoders *table);
+void wb_avx2_lookup_decoders(wb_decoders *table);
+void wb_avx2_ternary_decoders(wb_decoders *table);
+void wb_avx2_scaled_decoders(wb_decoders *table);
+
 #endif
