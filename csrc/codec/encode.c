@@ -5,23 +5,40 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "codec/half.h"
 #include "codec/lane_kernels.h"
+#include "codec/levels.h"
 
 #define HALF_MAX 65504.0f
 
 /* The largest magnitude that each type takes, or zero if it has no encoder. A dense type's is the
  * last that rounds to a finite value. A block type's is what its largest scale is sure to reach. */
 static const float limits[WB_ENCODING_COUNT] = {
-    [WB_F32] = FLT_MAX,         [WB_F64] = FLT_MAX,
-    [WB_F16] = 0x1.ffdffep15f,  [WB_BF16] = 0x1.fefffep127f,
-    [WB_FP8_E4M3] = 464,        [WB_FP8_E5M2] = 0x1.dffffep15f,
-    [WB_Q4_0] = 8 * HALF_MAX,   [WB_Q4_1] = HALF_MAX,
-    [WB_Q5_0] = 16 * HALF_MAX,  [WB_Q5_1] = HALF_MAX,
-    [WB_Q8_0] = 127 * HALF_MAX, [WB_Q8_1] = HALF_MAX / 32, /* it also stores the block's sum */
-    [WB_Q8_K] = 0x1p127f,       [WB_Q4_K_SOA] = HALF_MAX,
-    [WB_TQ1_0] = HALF_MAX,      [WB_TQ2_0] = HALF_MAX,
-    [WB_MXFP4] = FLT_MAX,       [WB_NVFP4] = 6 * 448,
+    [WB_F32] = FLT_MAX,
+    [WB_F64] = FLT_MAX,
+    [WB_F16] = 0x1.ffdffep15f,
+    [WB_BF16] = 0x1.fefffep127f,
+    [WB_FP8_E4M3] = 464,
+    [WB_FP8_E5M2] = 0x1.dffffep15f,
+    [WB_Q4_0] = 8 * HALF_MAX,
+    [WB_Q4_1] = HALF_MAX,
+    [WB_Q5_0] = 16 * HALF_MAX,
+    [WB_Q5_1] = HALF_MAX,
+    [WB_Q8_0] = 127 * HALF_MAX,
+    [WB_Q8_1] = HALF_MAX / 32, /* it also stores the block's sum */
+    [WB_Q1_0] = HALF_MAX,
+    [WB_Q2_K] = 15 * HALF_MAX,
+    [WB_Q3_K] = 2 * 32 * HALF_MAX,
+    [WB_Q4_K] = 63 * HALF_MAX,
+    [WB_Q5_K] = 63 * HALF_MAX,
+    [WB_Q6_K] = 28 * 128 * HALF_MAX,
+    [WB_IQ4_NL] = 100 * HALF_MAX,
+    [WB_IQ4_XS] = 100 * 32 * HALF_MAX,
+    [WB_Q8_K] = 0x1p127f,
+    [WB_Q4_K_SOA] = HALF_MAX,
+    [WB_TQ1_0] = HALF_MAX,
+    [WB_TQ2_0] = HALF_MAX,
+    [WB_MXFP4] = FLT_MAX,
+    [WB_NVFP4] = 6 * 448,
 };
 
 bool wb_can_encode(const wb_encoding *to) {
@@ -90,15 +107,14 @@ wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_cou
 void wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out) {
     const uint8_t *from = blocks;
     for (uint8_t *to = out; block_count--; from += 144, to += 160) {
-        float scale_unit = wb_f16_to_f32(wb_load_u16(from));
-        float minimum_unit = wb_f16_to_f32(wb_load_u16(from + 2));
+        float scale_unit = wb_load_f16(from), minimum_unit = wb_load_f16(from + 2);
+        wb_k_scales counts = wb_unpack_k_scales(from + 4);
         memcpy(to, from + 16, 128);
         for (size_t j = 0; j < 8; j++) {
-            const uint8_t *six = from + 4 + j % 4;
-            int scale = j < 4 ? six[0] & 63 : (six[8] & 15) | six[0] >> 6 << 4;
-            int minimum = j < 4 ? six[4] & 63 : six[8] >> 4 | six[4] >> 6 << 4;
-            wb_store_u16(to + 128 + 2 * j, wb_f32_to_f16(scale_unit * (float)scale));
-            wb_store_u16(to + 144 + 2 * j, wb_f32_to_f16(minimum_unit * (float)minimum));
+            float scale = scale_unit * (float)(uint8_t)(counts.scales >> 8 * j);
+            float minimum = minimum_unit * (float)(uint8_t)(counts.minimums >> 8 * j);
+            wb_store_u16(to + 128 + 2 * j, wb_f32_to_f16(scale));
+            wb_store_u16(to + 144 + 2 * j, wb_f32_to_f16(minimum));
         }
     }
 }

@@ -4,6 +4,7 @@
 
 #include "base/cpu.h"
 #include "codec/encoding.h"
+#include "codec/levels.h" /* ahead of the lane types, whose short names it must not see */
 
 typedef struct wb_lane_kernels {
     /* False if a magnitude is above `limit`, or is not finite and the type cannot hold it. */

@@ -46,8 +46,8 @@ INLINE words greater_word(words a, words b) {
     return (words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 
-INLINE floats square_root(floats value) {
-    return _mm256_sqrt_ps(value);
+INLINE floats nearest(floats value) {
+    return _mm256_round_ps(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
 INLINE floats fused(floats a, floats b, floats c) {

@@ -46,8 +46,8 @@ INLINE words greater_word(words a, words b) {
     return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 
-INLINE floats square_root(floats value) {
-    return _mm512_sqrt_ps(value);
+INLINE floats nearest(floats value) {
+    return _mm512_roundscale_ps(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
 INLINE floats fused(floats a, floats b, floats c) {

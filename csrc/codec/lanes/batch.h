@@ -7,6 +7,9 @@
 
 enum { MAX_BLOCK_ELEMENTS = 256, MAX_BLOCK_BYTES = 292 };
 
+/* Far below the smallest f16: no scale can tell a group this small from zeros. */
+#define NEGLIGIBLE 0x1p-40f
+
 /* Where a batch goes: the first block, and the size of each. */
 typedef struct sink {
     uint8_t *at;
@@ -94,6 +97,21 @@ INLINE floats signed_peak(const floats *x, size_t count, floats peak) {
     for (size_t i = count; i-- > 0;)
         found = pick(is_same(bits_of(magnitude(x[i])), bits_of(peak)), x[i], found);
     return found + 0.0f;
+}
+
+/* The nearest of the codes 0 to `top` to x * inverse + shift. */
+INLINE words nearest_code(floats x, floats inverse, floats shift, float top) {
+    return to_words(clamp(fused(x, inverse, shift + 0.5f), 0, top));
+}
+
+/* The f16 unit in which a block's groups count their scales, such that `largest` is `steps` of
+ * them. It is rounded away from zero: a subnormal f16 rounded down could clip most of the block. */
+INLINE floats unit_for(floats largest, float steps) {
+    floats exact = largest / steps;
+    floats size = lesser(magnitude(exact), splat(65504));
+    words halves = to_halves(size);
+    halves = pick_word(is_less(from_halves(halves), size), halves + 1, halves);
+    return with_sign_of(from_halves(halves), exact);
 }
 
 #endif

@@ -12,6 +12,10 @@
  * that integer in the low bits of the sum. */
 #define ROUNDER 0x1.8p23f
 
+/* Unrolling keeps a small array in registers. Not unrolling keeps a kernel in the uop cache. */
+#define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+
 INLINE floats load(const void *from) {
     floats value;
     memcpy(&value, from, sizeof value);
@@ -41,10 +45,6 @@ INLINE floats with_sign_of(floats positive, floats other) {
 /* NaN becomes `low`. */
 INLINE floats clamp(floats value, float low, float high) {
     return lesser(greater(value, splat(low)), splat(high));
-}
-
-INLINE floats nearest(floats value) {
-    return value + ROUNDER - ROUNDER;
 }
 
 /* Like roundf, as words. */

@@ -119,6 +119,19 @@ KERNEL void encode_q4_k_soa(const floats *x, floats peak, sink to) {
     put_planes(to, 0, codes, 256, 32, 0, 4);
 }
 
+/* The mean magnitude, and a bit that is set for each value that is not negative. */
+KERNEL void encode_q1_0(const floats *x, floats peak, sink to) {
+    (void)peak;
+    floats sum = splat(0);
+    words bits[4] = {0};
+    for (unsigned i = 0; i < 128; i++) {
+        sum += magnitude(x[i]);
+        bits[i / 32] |= pick_word(is_less(x[i], splat(0)), splat_word(0), splat_word(1u << i % 32));
+    }
+    put_half(to, 0, sum / 128);
+    put_words(to, 2, bits, 4);
+}
+
 INLINE words trit(floats value, floats inverse) {
     return round_away(value * inverse) + 1;
 }

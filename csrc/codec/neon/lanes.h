@@ -45,8 +45,8 @@ INLINE words greater_word(words a, words b) {
     return (words)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b);
 }
 
-INLINE floats square_root(floats value) {
-    return (floats)vsqrtq_f32((float32x4_t)value);
+INLINE floats nearest(floats value) {
+    return (floats)vrndnq_f32((float32x4_t)value);
 }
 
 INLINE floats fused(floats a, floats b, floats c) {

@@ -67,8 +67,9 @@ INLINE words greater_word(words a, words b) {
     return a > b ? a : b;
 }
 
-INLINE floats square_root(floats value) {
-    return sqrtf(value);
+/* The nearest whole number, ties to even. */
+INLINE floats nearest(floats value) {
+    return rintf(value);
 }
 
 /* a * b + c, rounded once. */

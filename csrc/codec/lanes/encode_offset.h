@@ -1,0 +1,193 @@
+/* q2_k, q4_k and q5_k: a value is its group's scale times a code, less its group's minimum.
+ *
+ * The search tries a few ways to lay the codes over the group's range. Each assigns a code to
+ * every value, and weighted least squares then gives the best line through those codes. */
+#ifndef WB_CODEC_LANES_ENCODE_OFFSET_H
+#define WB_CODEC_LANES_ENCODE_OFFSET_H
+
+#include "codec/lanes/batch.h"
+
+enum { MAX_TRIALS = 6, TRIALS_AT_ONCE = 2 };
+
+/* How far, in codes, the group's least and greatest values lie outside the first and last code.
+ * Less than a half, so no code needs clamping. */
+typedef struct overhang {
+    float low, high;
+} overhang;
+
+typedef struct offset_search {
+    size_t group_size;
+    float top_code, top_count;
+    /* With |x| as a share of the group's largest, an error weighs base + |x| + emphasis * x^2. */
+    float base, emphasis;
+    size_t trial_count;
+    overhang trials[MAX_TRIALS];
+} offset_search;
+
+static const offset_search q2_k_search = {16, 3, 15, 0.05f, 10, 2, {{0, 0.2f}, {0.2f, 0}}};
+static const offset_search q4_k_search = {
+    32,
+    15,
+    63,
+    0.3f,
+    0,
+    6,
+    {{-0.75f, 0}, {-0.15f, -0.15f}, {-0.15f, 0.3f}, {0, -0.9f}, {0.15f, 0.15f}, {0.3f, -0.15f}}};
+static const offset_search q5_k_search = {
+    32, 31, 63, 0.3f, 0, 4, {{-0.9f, -0.9f}, {-0.15f, 0.15f}, {0.15f, -0.9f}, {0.15f, -0.15f}}};
+
+/* A line through a group. Whatever its scale is rounded to, it should still pass through the
+ * weighted means of the codes and values. */
+typedef struct line {
+    floats scale, minimum, mean_code, gain;
+} line;
+
+/* Weighted sums over a group, of its codes and of its values' heights above `low`. */
+typedef struct code_sums {
+    floats codes, squares, products;
+} code_sums;
+
+/* `gain` is how much the line takes off the mean error of a level one. */
+INLINE line fit_line(code_sums sums, floats per_weight, floats low, floats mean_height) {
+    floats mean_code = sums.codes * per_weight, mean_square = sums.squares * per_weight;
+    floats variance = fused(-mean_code, mean_code, mean_square);
+    floats covariance = fused(-mean_code, mean_height, sums.products * per_weight);
+    floats mean = low + mean_height;
+    floats scale = covariance / variance;
+    line fit = {scale, fused(scale, mean_code, -mean), mean_code, scale * covariance};
+
+    /* A minimum cannot be negative, and equal codes give no slope: then the line starts at zero. */
+    floats slope = fused(mean, mean_code, covariance) / mean_square;
+    floats miss = fused(slope, mean_code, -mean);
+    floats gain = fused(slope, fused(-slope, variance, covariance + covariance), -miss * miss);
+    flags is_free = is_less(splat(0), pick(is_less(splat(1e-3f), variance), fit.minimum, splat(0)));
+    return (line){pick(is_free, scale, slope), pick(is_free, fit.minimum, splat(0)), mean_code,
+                  pick(is_free, fit.gain, gain)};
+}
+
+INLINE line better_line(line a, line b) {
+    flags take = is_less(a.gain, b.gain);
+    return (line){pick(take, b.scale, a.scale), pick(take, b.minimum, a.minimum),
+                  pick(take, b.mean_code, a.mean_code), greater(b.gain, a.gain)};
+}
+
+INLINE void sum_trials(const offset_search *search, const overhang *trials, const floats *heights,
+                       const floats *weights, floats per_range, code_sums *sums) {
+    floats inverses[TRIALS_AT_ONCE];
+    UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) {
+        inverses[t] = per_range * (search->top_code + trials[t].low + trials[t].high);
+        sums[t] = (code_sums){splat(0), splat(0), splat(0)};
+    }
+    ROLLED for (size_t i = 0; i < search->group_size; i++) {
+        UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) {
+            floats code = nearest(fused(heights[i], inverses[t], splat(-trials[t].low)));
+            floats weighted = code * weights[i];
+            sums[t].codes += weighted;
+            sums[t].squares = fused(weighted, code, sums[t].squares);
+            sums[t].products = fused(weighted, heights[i], sums[t].products);
+        }
+    }
+}
+
+INLINE line search_line(const offset_search *search, const floats *x) {
+    floats low, high;
+    range_of(x, search->group_size, &low, &high);
+    low = lesser(low, splat(0));
+    floats per_range = pick(is_less(high - low, splat(NEGLIGIBLE)), splat(0), 1 / (high - low));
+
+    floats heights[32], weights[32], total_weight = splat(0), total_height = splat(0);
+    floats peak = greater(high, -low) + NEGLIGIBLE;
+    floats base = peak * search->base, emphasis = search->emphasis / peak;
+    for (size_t i = 0; i < search->group_size; i++) {
+        heights[i] = x[i] - low;
+        weights[i] = magnitude(x[i]) + base;
+        if (search->emphasis > 0)
+            weights[i] = fused(x[i] * x[i], emphasis, weights[i]);
+        total_weight += weights[i];
+        total_height = fused(weights[i], heights[i], total_height);
+    }
+
+    /* A group without a range keeps the level line, since its trials' gains are NaN. */
+    line best = {splat(0), -low, splat(0), splat(-INFINITY)};
+    floats per_weight = 1 / total_weight;
+    UNROLL for (size_t first = 0; first < search->trial_count; first += TRIALS_AT_ONCE) {
+        code_sums sums[TRIALS_AT_ONCE];
+        sum_trials(search, search->trials + first, heights, weights, per_range, sums);
+        UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) best =
+            better_line(best, fit_line(sums[t], per_weight, low, total_height * per_weight));
+    }
+    return best;
+}
+
+/* A block: scales and minimums are counts of their units. Counts and codes are joined. */
+typedef struct offset_block {
+    words units, scales[4], minimums[4], codes[64];
+} offset_block;
+
+INLINE void encode_offset_groups(const offset_search *search, const floats *x, offset_block *out) {
+    size_t size = search->group_size, groups = 256 / size;
+    line lines[16];
+    floats top_scale = splat(0), top_minimum = splat(0);
+    ROLLED for (size_t group = 0; group < groups; group++) {
+        lines[group] = search_line(search, x + group * size);
+        top_scale = greater(lines[group].scale, top_scale);
+        top_minimum = greater(lines[group].minimum, top_minimum);
+    }
+
+    float top = search->top_count;
+    floats scale_unit = unit_for(top_scale, top), minimum_unit = unit_for(top_minimum, top);
+    floats per_scale = inverse_or_zero(scale_unit), per_minimum = inverse_or_zero(minimum_unit);
+    words scales[16], minimums[16];
+    ROLLED for (size_t group = 0; group < groups; group++, x += size) {
+        line fit = lines[group];
+        scales[group] = nearest_code(fit.scale, per_scale, splat(0), top);
+        floats scale = scale_unit * to_floats(scales[group]), inverse = inverse_or_zero(scale);
+        floats wanted = fused(scale - fit.scale, fit.mean_code, fit.minimum);
+        minimums[group] = nearest_code(wanted, per_minimum, splat(0), top);
+        floats shift = minimum_unit * to_floats(minimums[group]) * inverse;
+        JOIN_CODES(out->codes + group * size / 4, size, i,
+                   nearest_code(x[i], inverse, shift, search->top_code))
+    }
+    out->units = to_halves(scale_unit) | to_halves(minimum_unit) << 16;
+    JOIN_CODES(out->scales, groups, i, scales[i])
+    JOIN_CODES(out->minimums, groups, i, minimums[i])
+}
+
+KERNEL void encode_q2_k(const floats *x, floats peak, sink to) {
+    (void)peak;
+    offset_block block;
+    encode_offset_groups(&q2_k_search, x, &block);
+    for (size_t i = 0; i < 4; i++)
+        block.scales[i] |= block.minimums[i] << 4;
+    put_words(to, 0, block.scales, 4);
+    put_planes(to, 16, block.codes, 256, 32, 0, 2);
+    put_bytes(to, 80, 4, block.units);
+}
+
+/* The inverse of wb_unpack_k_scales, after the two units. */
+INLINE void put_six_bit_counts(sink to, const offset_block *block) {
+    const words *scales = block->scales, *minimums = block->minimums;
+    words head[4] = {block->units, scales[0] | (scales[1] & EACH_BYTE(48)) << 2,
+                     minimums[0] | (minimums[1] & EACH_BYTE(48)) << 2,
+                     (scales[1] & EACH_BYTE(15)) | (minimums[1] & EACH_BYTE(15)) << 4};
+    put_words(to, 0, head, 4);
+}
+
+KERNEL void encode_q4_k(const floats *x, floats peak, sink to) {
+    (void)peak;
+    offset_block block;
+    encode_offset_groups(&q4_k_search, x, &block);
+    put_six_bit_counts(to, &block);
+    put_planes(to, 16, block.codes, 256, 32, 0, 4);
+}
+
+KERNEL void encode_q5_k(const floats *x, floats peak, sink to) {
+    (void)peak;
+    offset_block block;
+    encode_offset_groups(&q5_k_search, x, &block);
+    put_six_bit_counts(to, &block);
+    put_planes(to, 16, block.codes, 256, 32, 4, 1);
+    put_planes(to, 48, block.codes, 256, 32, 0, 4);
+}
+
+#endif
