@@ -6,27 +6,20 @@
 #include "base/cpu.h"
 #include "codec/decoders.h"
 
+#define FILL(filler) filler(table);
+
 static void fill_decoders(wb_decoders *table, wb_tier tier) {
     *table = (wb_decoders){0};
-    wb_scalar_dense_decoders(table);
-    wb_scalar_legacy_decoders(table);
-    wb_scalar_k_decoders(table);
-    wb_scalar_grid_decoders(table);
-    wb_scalar_lookup_decoders(table);
-    wb_scalar_ternary_decoders(table);
-    wb_scalar_scaled_decoders(table);
+    WB_DECODER_FILES(FILL, scalar)
+    if (tier == WB_TIER_SCALAR)
+        return;
 #if defined(__x86_64__)
-    if (tier == WB_TIER_AVX2 || tier == WB_TIER_AVX512) {
-        wb_avx2_dense_decoders(table);
-        wb_avx2_legacy_decoders(table);
-        wb_avx2_k_decoders(table);
-        wb_avx2_grid_decoders(table);
-        wb_avx2_lookup_decoders(table);
-        wb_avx2_ternary_decoders(table);
-        wb_avx2_scaled_decoders(table);
+    WB_DECODER_FILES(FILL, avx2)
+    if (tier == WB_TIER_AVX512) {
+        WB_DECODER_FILES(FILL, avx512)
     }
-#else
-    (void)tier;
+#elif defined(__aarch64__)
+    WB_DECODER_FILES(FILL, neon)
 #endif
 }
 

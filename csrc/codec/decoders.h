@@ -31,21 +31,22 @@ typedef struct wb_decoders {
     void (*stream_end)(void);
 } wb_decoders;
 
-/* One for each file of kernels. */
-void wb_scalar_dense_decoders(wb_decoders *table);
-void wb_scalar_legacy_decoders(wb_decoders *table);
-void wb_scalar_k_decoders(wb_decoders *table);
-void wb_scalar_grid_decoders(wb_decoders *table);
-void wb_scalar_lookup_decoders(wb_decoders *table);
-void wb_scalar_ternary_decoders(wb_decoders *table);
-void wb_scalar_scaled_decoders(wb_decoders *table);
+/* Every tier has the same files, each with a function that puts its kernels in the table. */
+/* clang-format off */
+#define WB_DECODER_FILES(each, tier) \
+    each(wb_##tier##_dense_decoders) \
+    each(wb_##tier##_legacy_decoders) \
+    each(wb_##tier##_k_decoders) \
+    each(wb_##tier##_grid_decoders) \
+    each(wb_##tier##_lookup_decoders) \
+    each(wb_##tier##_ternary_decoders) \
+    each(wb_##tier##_scaled_decoders)
+/* clang-format on */
 
-void wb_avx2_dense_decoders(wb_decoders *table);
-void wb_avx2_legacy_decoders(wb_decoders *table);
-void wb_avx2_k_decoders(wb_decoders *table);
-void wb_avx2_grid_decoders(wb_decoders *table);
-void wb_avx2_lookup_decoders(wb_decoders *table);
-void wb_avx2_ternary_decoders(wb_decoders *table);
-void wb_avx2_scaled_decoders(wb_decoders *table);
+#define WB_DECLARE_FILLER(name) void name(wb_decoders *table);
+WB_DECODER_FILES(WB_DECLARE_FILLER, scalar)
+WB_DECODER_FILES(WB_DECLARE_FILLER, avx2)
+WB_DECODER_FILES(WB_DECLARE_FILLER, avx512)
+WB_DECODER_FILES(WB_DECLARE_FILLER, neon)
 
 #endif

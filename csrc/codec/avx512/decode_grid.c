@@ -1,0 +1,192 @@
+/* The 1- to 3-bit i-quants. */
+#include "codec/decoders.h"
+
+#if defined(__x86_64__)
+#include "codec/avx512/decode.h"
+
+/* Every type is first unpacked to this form, so that one loop looks up the points. */
+typedef struct unpacked {
+    _Alignas(64) uint16_t indexes[64]; /* one for each point */
+    _Alignas(64) float scales[16];     /* one for each pair of octets */
+    uint8_t signs[32];                 /* a bit for each value */
+} unpacked;
+
+INLINE u16x32 widen_32(__m256i bytes) {
+    return (u16x32)_mm512_cvtepu8_epi16(bytes);
+}
+
+/* Lane i gets field i, where each 16-bit word holds `per_word` fields, `stride` bits apart. The
+ * bits above each field are junk. */
+INLINE u16x32 fields(__m128i words, uint16_t per_word, uint16_t stride) {
+    u16x32 word = SHORT_LANE / per_word, both_bytes = word * 0x0202 + 0x0100;
+    __m512i spread = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(words), (__m512i)both_bytes);
+    return (u16x32)spread >> SHORT_LANE % per_word * stride;
+}
+
+INLINE i32x16 first_16(u16x32 lanes) {
+    return (i32x16)_mm512_cvtepu16_epi32(_mm512_castsi512_si256((__m512i)lanes));
+}
+
+INLINE void set_indexes(uint16_t *to, u16x32 indexes) {
+    _mm512_store_si512(to, (__m512i)indexes);
+}
+
+/* Takes the lowest `bits` of each lane as s, for the scale unit * (2s + 1). */
+INLINE void set_scales(unpacked *block, float unit, i32x16 stored, int bits) {
+    put(block->scales, unit * pick(floats(2 * (LANE % (1 << bits)) + 1), stored));
+}
+
+INLINE void set_signs(unpacked *block, __m256i signs) {
+    _mm256_storeu_si256((void *)block->signs, signs);
+}
+
+/* wb_even_signs of each byte. */
+INLINE __m256i even_signs(__m256i sevens) {
+    const __m256i parity = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, -128, -128, 0, -128, 0, 0, -128, -128, 0, 0, -128, 0, -128, -128, 0));
+    __m256i folded = (sevens ^ _mm256_srli_epi16(sevens, 4)) & _mm256_set1_epi8(15);
+    return sevens | _mm256_shuffle_epi8(parity, folded);
+}
+
+/* Eight words, each with four times seven signs and a scale. */
+INLINE void set_signs_and_scales(unpacked *block, float unit, __m256i words) {
+    __m256i sevens = words & _mm256_set1_epi32(0x7F);
+    for (int i = 1; i < 4; i++)
+        sevens |= _mm256_slli_epi32(words, i) & _mm256_set1_epi32(0x7F << 8 * i);
+    set_signs(block, even_signs(sevens));
+    __m512i twice_each =
+        _mm512_permutexvar_epi32((__m512i)(LANE / 2), _mm512_castsi256_si512(words));
+    set_scales(block, unit, (i32x16)twice_each >> 28, 4);
+}
+
+/* Sixteen coordinates. Gathers would be slower: on AMD always, and on Intel since 2023's microcode.
+ */
+INLINE __m512 two_points(const int8_t (*grid)[8], const uint16_t *indexes) {
+    return signed_floats(_mm_unpacklo_epi64(load_8(grid[indexes[0]]), load_8(grid[indexes[1]])));
+}
+
+INLINE __m512 four_points(const int8_t (*grid)[4], const uint16_t *indexes) {
+    __m128i points[4];
+    for (size_t i = 0; i < 4; i++)
+        points[i] = _mm_set1_epi32((int)wb_load_u32(grid[indexes[i]]));
+    return signed_floats(_mm_blend_epi32(_mm_blend_epi32(points[0], points[1], 2),
+                                         _mm_blend_epi32(points[2], points[3], 8), 12));
+}
+
+/* The stored signs are a mask as they stand. */
+INLINE __m512 scaled_and_signed(const unpacked *block, size_t pair, __m512 points) {
+    __m512 values = block->scales[pair] * points;
+    return _mm512_mask_xor_ps(values, load_mask(block->signs + 2 * pair), values,
+                              _mm512_set1_ps(-0.0f));
+}
+
+/* Here `signs` says which way each coordinate shifts. */
+INLINE void put_iq1(float *out, unpacked *block) {
+    const __m512 up = _mm512_set1_ps(0.125f);
+    KEEP_IN_MEMORY(*block);
+    for (size_t pair = 0; pair < 16; pair++, out += 16) {
+        __m512 shift = _mm512_mask_blend_ps(load_mask(block->signs + 2 * pair), up, -up);
+        put(out,
+            block->scales[pair] * (two_points(wb_iq1_grid, block->indexes + 2 * pair) + shift));
+    }
+}
+
+INLINE void put_iq2(float *out, unpacked *block, const int8_t (*grid)[8]) {
+    KEEP_IN_MEMORY(*block);
+    for (size_t pair = 0; pair < 16; pair++, out += 16)
+        put(out, scaled_and_signed(block, pair, two_points(grid, block->indexes + 2 * pair)));
+}
+
+INLINE void put_iq3(float *out, unpacked *block, const int8_t (*grid)[4]) {
+    KEEP_IN_MEMORY(*block);
+    for (size_t pair = 0; pair < 16; pair++, out += 16)
+        put(out, scaled_and_signed(block, pair, four_points(grid, block->indexes + 4 * pair)));
+}
+
+/* A byte of ones for each lane that has `bit`. */
+INLINE __m256i where_set(u16x32 lanes, uint16_t bit) {
+    return _mm256_movm_epi8(_mm512_test_epi16_mask((__m512i)lanes, _mm512_set1_epi16((short)bit)));
+}
+
+DECODER(iq1_s) {
+    for (unpacked block; count--; in += 50, out += 256) {
+        __m128i words = load_16(in + 34);
+        set_indexes(block.indexes, widen_32(load_32(in + 2)) | (fields(words, 4, 3) & 7) << 8);
+        set_signs(&block, where_set(fields(words, 4, 0), 0x8000));
+        set_scales(&block, halves(in)[0], pick_bytes(words, LANE | 1) >> 4, 3);
+        put_iq1(out, &block);
+    }
+}
+
+DECODER(iq1_m) {
+    for (unpacked block; count--; in += 56, out += 256) {
+        u16x32 nibbles = fields(load_16(in + 32), 4, 4);
+        float d = _cvtsh_ss(wb_iq1_m_scale_bits(wb_load_u64(in + 48)));
+        set_indexes(block.indexes, widen_32(load_32(in)) | (nibbles & 7) << 8);
+        set_signs(&block, where_set(nibbles, 8));
+        set_scales(&block, d, first_16(fields(load_8(in + 48), 4, 3)), 3);
+        put_iq1(out, &block);
+    }
+}
+
+DECODER(iq2_xxs) {
+    const __m512i evens_then_odds = (__m512i)(LANE % 8 * 2 + LANE / 8);
+    for (unpacked block; count--; in += 66, out += 256) {
+        __m512i sorted = _mm512_permutexvar_epi32(evens_then_odds, _mm512_loadu_si512(in + 2));
+        set_indexes(block.indexes, widen_32(_mm512_castsi512_si256(sorted)));
+        set_signs_and_scales(&block, halves(in)[0] * 0.125f, _mm512_extracti64x4_epi64(sorted, 1));
+        put_iq2(out, &block, wb_iq2_xxs_grid);
+    }
+}
+
+DECODER(iq2_xs) {
+    for (unpacked block; count--; in += 74, out += 256) {
+        u16x32 words = (u16x32)_mm512_loadu_si512(in + 2);
+        set_indexes(block.indexes, words & 511);
+        set_signs(&block, even_signs(_mm512_cvtepi16_epi8((__m512i)(words >> 9))));
+        set_scales(&block, halves(in)[0] * 0.125f, nibbles_of(in + 66), 4);
+        put_iq2(out, &block, wb_iq2_xs_grid);
+    }
+}
+
+DECODER(iq2_s) {
+    for (unpacked block; count--; in += 82, out += 256) {
+        set_indexes(block.indexes, widen_32(load_32(in + 2)) | (fields(load_8(in + 66), 8, 2) & 3)
+                                                                   << 8);
+        set_signs(&block, load_32(in + 34));
+        set_scales(&block, halves(in)[0] * 0.125f, nibbles_of(in + 74), 4);
+        put_iq2(out, &block, wb_iq2_s_grid);
+    }
+}
+
+DECODER(iq3_xxs) {
+    for (unpacked block; count--; in += 98, out += 256) {
+        for (size_t i = 0; i < 64; i += 32)
+            set_indexes(block.indexes + i, widen_32(load_32(in + 2 + i)));
+        set_signs_and_scales(&block, halves(in)[0] * 0.25f, load_32(in + 66));
+        put_iq3(out, &block, wb_iq3_xxs_grid);
+    }
+}
+
+DECODER(iq3_s) {
+    for (unpacked block; count--; in += 110, out += 256) {
+        for (size_t i = 0; i < 64; i += 32) {
+            u16x32 ninth = (u16x32)_mm512_maskz_set1_epi16(wb_load_u32(in + 66 + i / 8), 256);
+            set_indexes(block.indexes + i, widen_32(load_32(in + 2 + i)) | ninth);
+        }
+        set_signs(&block, load_32(in + 74));
+        set_scales(&block, halves(in)[0], repeat_word(in + 106) >> LANE / 2 * 4, 4);
+        put_iq3(out, &block, wb_iq3_s_grid);
+    }
+}
+
+void wb_avx512_grid_decoders(wb_decoders *table) {
+    table->to_f32[WB_IQ1_S] = decode_iq1_s;
+    table->to_f32[WB_IQ1_M] = decode_iq1_m;
+    table->to_f32[WB_IQ2_XXS] = decode_iq2_xxs;
+    table->to_f32[WB_IQ2_XS] = decode_iq2_xs;
+    table->to_f32[WB_IQ2_S] = decode_iq2_s;
+    table->to_f32[WB_IQ3_XXS] = decode_iq3_xxs;
+    table->to_f32[WB_IQ3_S] = decode_iq3_s;
+}
+#endif
