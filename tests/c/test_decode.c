@@ -10,6 +10,7 @@
 #include "check.h"
 #include "codec/decode.h"
 #include "codec/half.h"
+#include "tiers.h"
 
 enum { MAX_VALUES = 1 << 16, ROOM = 8 * MAX_VALUES, MARKER = 0xA5, MARGIN = 128 };
 
@@ -204,7 +205,7 @@ int main(void) {
     scale_room = guarded_room();
     output_room = guarded_room();
     for (wb_tier tier = 0; tier < WB_TIER_COUNT; tier++) {
-        if (!wb_cpu_supports(tier))
+        if (!tier_is_tested(tier))
             continue;
         test_rounding(tier, WB_ENCODING(WB_F16), wb_f16_to_f32);
         test_rounding(tier, WB_ENCODING(WB_BF16), wb_bf16_to_f32);

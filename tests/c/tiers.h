@@ -1,0 +1,16 @@
+/* Which tiers a kernel test walks. */
+#ifndef WB_TESTS_TIERS_H
+#define WB_TESTS_TIERS_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/cpu.h"
+
+/* All that the processor supports, or only the one that WEIGHTBOX_ISA names: emulators are slow. */
+static inline bool tier_is_tested(wb_tier tier) {
+    const char *only = getenv("WEIGHTBOX_ISA");
+    return wb_cpu_supports(tier) && (!only || !*only || strcmp(only, wb_tier_name(tier)) == 0);
+}
+
+#endif
