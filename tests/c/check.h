@@ -29,6 +29,11 @@ static inline uint64_t random_next(uint64_t *state) {
     return mixed ^ mixed >> 31;
 }
 
+/* Uniform over [-1, 1). */
+static inline float random_unit(uint64_t *state) {
+    return (float)(random_next(state) >> 40) * 0x1p-23f - 1;
+}
+
 static inline void random_fill(uint64_t *state, void *out, size_t size) {
     for (uint8_t *byte = out; size--; byte++)
         *byte = (uint8_t)random_next(state);

@@ -13,4 +13,9 @@ static inline bool tier_is_tested(wb_tier tier) {
     return wb_cpu_supports(tier) && (!only || !*only || strcmp(only, wb_tier_name(tier)) == 0);
 }
 
+/* Runs the next statement with each such `tier` in use. */
+#define EACH_TIER                                        \
+    for (wb_tier tier = 0; tier < WB_TIER_COUNT; tier++) \
+        if (tier_is_tested(tier) && (wb_cpu_use(tier), true))
+
 #endif

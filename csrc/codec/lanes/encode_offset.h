@@ -93,7 +93,7 @@ INLINE line search_line(const offset_search *search, const floats *x) {
     floats low, high;
     range_of(x, search->group_size, &low, &high);
     low = lesser(low, splat(0));
-    floats per_range = pick(is_less(high - low, splat(NEGLIGIBLE)), splat(0), 1 / (high - low));
+    floats per_range = pick(is_less(high - low, splat(NEGLIGIBLE)), splat(NAN), 1 / (high - low));
 
     floats heights[32], weights[32], total_weight = splat(0), total_height = splat(0);
     floats peak = greater(high, -low) + NEGLIGIBLE;
