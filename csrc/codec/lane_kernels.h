@@ -6,12 +6,30 @@
 #include "codec/encoding.h"
 #include "codec/levels.h" /* ahead of the lane types, whose short names it must not see */
 
+/* `sum` and `squares` are of each value less the first, so that a large mean cancels exactly. */
+typedef struct wb_value_sums {
+    double sum, squares;
+    float min, max;
+    uint32_t zeros;
+} wb_value_sums;
+
+/* Sums of products, where an error is a - b; and the largest squared error. */
+typedef struct wb_pair_sums {
+    double errors, aa, bb, ab, worst;
+} wb_pair_sums;
+
 typedef struct wb_lane_kernels {
     /* False if a magnitude is above `limit`, or is not finite and the type cannot hold it. */
     bool (*encode)(const wb_encoding *to, const float *values, size_t block_count, float limit,
                    uint8_t *out);
     void (*low_rank_add)(float *tile, size_t rows, size_t columns, size_t stride, const float *left,
                          const float *right, size_t rank, float scale);
+    /* Of at least one value. If any is not finite, neither is `squares` or `errors`. */
+    wb_value_sums (*sum_values)(const float *values, size_t count);
+    wb_pair_sums (*sum_pairs)(const float *a, const float *b, size_t count);
+    /* Each (value - low) * scale, rounded down and kept within 0 to `last`. */
+    void (*find_bins)(const float *values, size_t count, double low, double scale, uint32_t last,
+                      uint32_t *bins);
 } wb_lane_kernels;
 
 extern const wb_lane_kernels wb_lanes_scalar, wb_lanes_avx2, wb_lanes_avx512, wb_lanes_neon;

@@ -14,6 +14,10 @@
 
 typedef __m256 flags;
 
+INLINE doubles load_doubles(const float *from) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+}
+
 INLINE floats splat(float value) {
     return _mm256_set1_ps(value);
 }
@@ -24,6 +28,10 @@ INLINE flags is_less(floats a, floats b) {
 
 INLINE flags is_same(words a, words b) {
     return (flags)(a == b);
+}
+
+INLINE words tally(words total, flags set) {
+    return total - (words)set;
 }
 
 INLINE bool any(flags set) {
@@ -40,6 +48,10 @@ INLINE floats lesser(floats a, floats b) {
 
 INLINE floats greater(floats a, floats b) {
     return _mm256_max_ps(a, b);
+}
+
+INLINE doubles greater_double(doubles a, doubles b) {
+    return _mm256_max_pd(a, b);
 }
 
 INLINE words greater_word(words a, words b) {

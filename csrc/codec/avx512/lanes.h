@@ -14,6 +14,10 @@
 
 typedef __mmask16 flags;
 
+INLINE doubles load_doubles(const float *from) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+}
+
 INLINE floats splat(float value) {
     return _mm512_set1_ps(value);
 }
@@ -24,6 +28,10 @@ INLINE flags is_less(floats a, floats b) {
 
 INLINE flags is_same(words a, words b) {
     return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
+}
+
+INLINE words tally(words total, flags set) {
+    return (words)_mm512_mask_add_epi32((__m512i)total, set, (__m512i)total, _mm512_set1_epi32(1));
 }
 
 INLINE bool any(flags set) {
@@ -40,6 +48,10 @@ INLINE floats lesser(floats a, floats b) {
 
 INLINE floats greater(floats a, floats b) {
     return _mm512_max_ps(a, b);
+}
+
+INLINE doubles greater_double(doubles a, doubles b) {
+    return _mm512_max_pd(a, b);
 }
 
 INLINE words greater_word(words a, words b) {

@@ -4,8 +4,9 @@
 
 #include "codec/lanes/encode.h"
 #include "codec/lanes/low_rank.h"
+#include "codec/lanes/measure.h"
 
 #define LANE_KERNELS \
-    { encode, low_rank_add }
+    { encode, low_rank_add, sum_values, sum_pairs, find_bins }
 
 #endif

@@ -4,6 +4,9 @@
 
 #include "base/bytes.h"
 
+#define DOUBLE_LANES (LANES / 2)
+
+typedef double doubles __attribute__((vector_size(4 * LANES)));
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef int32_t signed_words __attribute__((vector_size(4 * LANES)));

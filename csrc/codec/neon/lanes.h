@@ -12,6 +12,10 @@
 
 typedef uint32x4_t flags;
 
+INLINE doubles load_doubles(const float *from) {
+    return (doubles)vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8((const uint8_t *)from)));
+}
+
 INLINE floats splat(float value) {
     return (floats)vdupq_n_f32(value);
 }
@@ -22,6 +26,10 @@ INLINE flags is_less(floats a, floats b) {
 
 INLINE flags is_same(words a, words b) {
     return (flags)(a == b);
+}
+
+INLINE words tally(words total, flags set) {
+    return total - (words)set;
 }
 
 INLINE bool any(flags set) {
@@ -39,6 +47,10 @@ INLINE floats lesser(floats a, floats b) {
 
 INLINE floats greater(floats a, floats b) {
     return pick(is_less(b, a), a, b);
+}
+
+INLINE doubles greater_double(doubles a, doubles b) {
+    return (doubles)vbslq_f64((uint64x2_t)(a > b), (float64x2_t)a, (float64x2_t)b);
 }
 
 INLINE words greater_word(words a, words b) {

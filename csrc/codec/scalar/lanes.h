@@ -10,12 +10,19 @@
 #include "codec/half.h"
 
 #define LANES 1
+#define DOUBLE_LANES 1
 #define KERNEL static
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float floats;
+typedef double doubles;
 typedef uint32_t words;
 typedef bool flags;
+
+/* DOUBLE_LANES floats, widened. */
+INLINE doubles load_doubles(const float *from) {
+    return wb_load_f32(from);
+}
 
 INLINE floats splat(float value) {
     return value;
@@ -46,6 +53,11 @@ INLINE flags is_same(words a, words b) {
     return a == b;
 }
 
+/* Adds one where set. */
+INLINE words tally(words total, flags set) {
+    return total + set;
+}
+
 INLINE bool any(flags set) {
     return set;
 }
@@ -54,12 +66,16 @@ INLINE floats pick(flags set, floats yes, floats no) {
     return set ? yes : no;
 }
 
-/* These two give b when the two are equal or either is NaN. */
+/* These three give b when the two are equal or either is NaN. */
 INLINE floats lesser(floats a, floats b) {
     return a < b ? a : b;
 }
 
 INLINE floats greater(floats a, floats b) {
+    return a > b ? a : b;
+}
+
+INLINE doubles greater_double(doubles a, doubles b) {
     return a > b ? a : b;
 }
 

@@ -1,0 +1,151 @@
+/* wb_tensor_diff: the stored bytes first, and the values only if those differ. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "codec/lane_kernels.h"
+#include "model/stream.h"
+#include "ops/tiles.h"
+#include "os/parallel.h"
+
+/* Over the pairs in which both values are finite. */
+typedef struct comparison {
+    wb_wide errors, aa, bb, ab, worst; /* as in wb_pair_sums */
+    bool incomparable;                 /* a NaN or an infinity faces something else */
+} comparison;
+
+typedef struct pairing {
+    wb_tensor *a, *b;
+    comparison *parts;
+} pairing;
+
+typedef struct workspace {
+    wb_tiles a, b;
+    float finite_a[WB_TILE], finite_b[WB_TILE];
+} workspace;
+
+const char *wb_diff_status_name(wb_diff_status status) {
+    static const char *const names[] = {"equal", "changed", "reshaped", "removed", "added"};
+    return (size_t)status < WB_COUNT(names) ? names[status] : "unknown";
+}
+
+static wb_difference without_figures(wb_diff_status status) {
+    return (wb_difference){status, NAN, NAN, NAN};
+}
+
+static const wb_difference no_difference = {WB_DIFF_EQUAL, 0, 0, 1};
+
+static void merge(comparison *into, comparison more) {
+    into->errors += more.errors;
+    into->aa += more.aa;
+    into->bb += more.bb;
+    into->ab += more.ab;
+    into->worst = more.worst > into->worst ? more.worst : into->worst;
+    into->incomparable |= more.incomparable;
+}
+
+static bool both_nan_or_equal(double a, double b) {
+    return a == b || (isnan(a) && isnan(b));
+}
+
+static comparison compare_floats(workspace *space) {
+    const float *a = space->a.floats, *b = space->b.floats;
+    wb_pair_sums sums = wb_lanes()->sum_pairs(a, b, space->a.count);
+    if (!isfinite(sums.errors)) {
+        for (size_t i = 0; i < space->a.count; i++) {
+            bool finite = isfinite(a[i]) && isfinite(b[i]);
+            if (!finite && !both_nan_or_equal(a[i], b[i]))
+                return (comparison){.incomparable = true};
+            space->finite_a[i] = finite ? a[i] : 0;
+            space->finite_b[i] = finite ? b[i] : 0;
+        }
+        sums = wb_lanes()->sum_pairs(space->finite_a, space->finite_b, space->a.count);
+    }
+    return (comparison){sums.errors, sums.aa, sums.bb, sums.ab, sums.worst, false};
+}
+
+static comparison compare_wide(const workspace *space) {
+    comparison tile = {0};
+    for (size_t i = 0; i < space->a.count; i++) {
+        wb_wide a = space->a.wide[i], b = space->b.wide[i], squared_error = (a - b) * (a - b);
+        if (isfinite(a) && isfinite(b))
+            merge(&tile, (comparison){squared_error, a * a, b * b, a * b, squared_error, false});
+        else
+            tile.incomparable |= !both_nan_or_equal((double)a, (double)b);
+    }
+    return tile;
+}
+
+static wb_status compare_part(void *context, uint64_t part, void *scratch, wb_error *err) {
+    const pairing *job = context;
+    workspace *space = scratch;
+    bool wide = wb_tiles_need_wide(job->a) || wb_tiles_need_wide(job->b);
+    comparison total = {0};
+    wb_tiles_start(&space->a, job->a, part, wide);
+    wb_tiles_start(&space->b, job->b, part, wide);
+    while (wb_tiles_remain(&space->a)) {
+        WB_TRY(wb_tiles_advance(&space->a, err));
+        WB_TRY(wb_tiles_advance(&space->b, err));
+        merge(&total, wide ? compare_wide(space) : compare_floats(space));
+    }
+    job->parts[part] = total;
+    return WB_OK;
+}
+
+static wb_difference difference_of(const comparison *total, uint64_t count) {
+    if (total->incomparable)
+        return without_figures(WB_DIFF_CHANGED);
+    if (total->worst == 0)
+        return no_difference;
+    wb_wide norms = sqrtl(total->aa * total->bb);
+    double cosine = norms > 0 ? fmax(-1, fmin(1, (double)(total->ab / norms))) : NAN;
+    return (wb_difference){WB_DIFF_CHANGED, (double)sqrtl(total->worst),
+                           (double)sqrtl(total->errors / (wb_wide)count), cosine};
+}
+
+/* The caller frees what `job` has acquired, whatever the outcome. */
+static wb_status compare_values(pairing *job, const wb_tensor *a, const wb_tensor *b,
+                                const wb_run *run, wb_difference *out, wb_error *err) {
+    WB_TRY(wb_tiles_prepare(a, run, &job->a, err));
+    WB_TRY(wb_tiles_prepare(b, run, &job->b, err));
+    wb_job pass = {compare_part, job, wb_tiles_part_count(a), sizeof(workspace),
+                   wb_tensor_nbytes(a)};
+    job->parts = calloc(pass.count + 1, sizeof *job->parts);
+    if (!job->parts)
+        return wb_fail_memory(err);
+    WB_TRY(wb_parallel_for(&pass, run, err));
+    comparison total = {0};
+    for (uint64_t part = 0; part < pass.count; part++)
+        merge(&total, job->parts[part]);
+    *out = difference_of(&total, a->size);
+    return WB_OK;
+}
+
+static bool has_values(const wb_tensor *tensor) {
+    wb_error unused;
+    return wb_tensor_require_values(tensor, &unused) == WB_OK;
+}
+
+wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *b, const wb_run *run,
+                         wb_difference *out, wb_error *err) {
+    if (!a && !b)
+        return wb_fail(err, WB_ERR_ARGUMENT, "a difference needs at least one tensor");
+    if (!a || !b || !wb_form_same_shape(&a->form, &b->form)) {
+        *out = without_figures(!a ? WB_DIFF_ADDED : !b ? WB_DIFF_REMOVED : WB_DIFF_RESHAPED);
+        return WB_OK;
+    }
+    wb_pass pass = {.run = run};
+    bool same_bytes;
+    WB_TRY(wb_tensor_prepare(a, &pass, err));
+    WB_TRY(wb_tensor_prepare(b, &pass, err));
+    WB_TRY(wb_tensor_same_bytes(a, b, run, &same_bytes, err));
+    if (same_bytes || !has_values(a) || !has_values(b)) {
+        *out = same_bytes ? no_difference : without_figures(WB_DIFF_CHANGED);
+        return WB_OK;
+    }
+    pairing job = {0};
+    wb_status status = compare_values(&job, a, b, run, out, err);
+    free(job.parts);
+    wb_tensor_release(job.a);
+    wb_tensor_release(job.b);
+    return status;
+}
