@@ -58,11 +58,16 @@ INLINE __m256 signed_bytes_as_floats(__m128i bytes) {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes));
 }
 
+/* Lane i of a word that all lanes hold, moved down by `first + i * step` bits. */
+INLINE __m256i staggered(__m256i word, int first, int step) {
+    __m256i steps =
+        _mm256_setr_epi32(0, step, 2 * step, 3 * step, 4 * step, 5 * step, 6 * step, 7 * step);
+    return _mm256_srlv_epi32(word, _mm256_add_epi32(steps, _mm256_set1_epi32(first)));
+}
+
 /* Lane i gets the field of `width` bits that starts at bit i * width. */
 INLINE __m256i fields_of(__m256i word, int width) {
-    __m256i starts = _mm256_setr_epi32(0, width, 2 * width, 3 * width, 4 * width, 5 * width,
-                                       6 * width, 7 * width);
-    return _mm256_and_si256(_mm256_srlv_epi32(word, starts), _mm256_set1_epi32((1 << width) - 1));
+    return _mm256_and_si256(staggered(word, 0, width), _mm256_set1_epi32((1 << width) - 1));
 }
 
 /* In each byte, moves `width` bits from position `from` to position `to`, and clears the rest. */
@@ -72,20 +77,15 @@ INLINE __m256i move_bits(__m256i bytes, int width, int from, int to) {
     return _mm256_and_si256(moved, _mm256_set1_epi8((char)(((1 << width) - 1) << to)));
 }
 
-/* The sign of each lane is bit `first + lane` of the word that they all hold. */
-INLINE __m256 bits_as_signs(__m256i word, int first) {
-    int top = 31 - first;
-    __m256i shifts =
-        _mm256_setr_epi32(top, top - 1, top - 2, top - 3, top - 4, top - 5, top - 6, top - 7);
-    return _mm256_castsi256_ps(_mm256_sllv_epi32(word, shifts));
-}
-
 INLINE __m256 negated(__m256 values) {
     return _mm256_xor_ps(values, _mm256_set1_ps(-0.0f));
 }
 
+/* One permutation across the halves would do, but it is slower on AMD's cores. */
 INLINE __m256i load_dealt(const uint8_t *from) {
-    return _mm256_permutevar8x32_epi32(load_32(from), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    __m256 a = _mm256_castsi256_ps(repeat_16(from)), b = _mm256_castsi256_ps(repeat_16(from + 16));
+    __m256 even = _mm256_shuffle_ps(a, b, 0x88), odd = _mm256_shuffle_ps(a, b, 0xDD);
+    return _mm256_castps_si256(_mm256_blend_ps(even, odd, 0xF0));
 }
 
 /* Four words, picked by `order` from sixteen bytes for each half, then cut down to nibbles. */

@@ -8,7 +8,7 @@ typedef struct points {
     _Alignas(32) float scales[16];
     uint16_t indexes[64];
     uint8_t signs[32];
-    float shifts[8]; /* iq1_s */
+    float shifts[32];
 } points;
 
 INLINE void store_32(void *to, __m256i bytes) {
@@ -57,6 +57,14 @@ INLINE __m128i two_quads(const int8_t *first, const int8_t *second) {
                             1);
 }
 
+/* Negates each lane for which bit `first + lane` is set in the word that they all hold. */
+INLINE __m256 flipped(__m256 values, __m256i word, int first) {
+    __m256i shifts =
+        _mm256_sub_epi32(_mm256_set1_epi32(31 - first), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    __m256 signs = _mm256_castsi256_ps(_mm256_sllv_epi32(word, shifts));
+    return _mm256_xor_ps(values, _mm256_and_ps(signs, _mm256_set1_ps(-0.0f)));
+}
+
 /* Four octets of magnitudes, with one scale for the first two and one for the others. */
 INLINE void put_signed(const __m128i octets[4], const uint8_t *signs, float first, float second,
                        float *out) {
@@ -64,7 +72,7 @@ INLINE void put_signed(const __m128i octets[4], const uint8_t *signs, float firs
     UNROLLED
     for (int i = 0; i < 4; i++, out += 8) {
         __m256 scale = _mm256_set1_ps(i < 2 ? first : second);
-        __m256 signed_scale = _mm256_blendv_ps(scale, negated(scale), bits_as_signs(bits, 8 * i));
+        __m256 signed_scale = flipped(scale, bits, 8 * i);
         _mm256_storeu_ps(out, _mm256_mul_ps(signed_bytes_as_floats(octets[i]), signed_scale));
     }
 }
@@ -159,6 +167,12 @@ INLINE void put_shifted(size_t index, float shift, float scale, float *out) {
     _mm256_storeu_ps(out, times(_mm256_add_ps(point, _mm256_set1_ps(shift)), scale));
 }
 
+/* An eighth, with the sign of each lane. */
+INLINE void store_shifts(float *to, __m256i signs) {
+    __m256 sign = _mm256_and_ps(_mm256_castsi256_ps(signs), _mm256_set1_ps(-0.0f));
+    _mm256_store_ps(to, _mm256_or_ps(sign, _mm256_set1_ps(0.125f)));
+}
+
 /* Every four 16-bit lanes get one of four words, and the field that each needs goes to the top. */
 INLINE void iq1_s_points(const uint8_t *in, points *out) {
     const __m256i picks = _mm256_setr_epi64x(0x0100010001000100, 0x0302030203020302,
@@ -170,8 +184,7 @@ INLINE void iq1_s_points(const uint8_t *in, points *out) {
         store_indexes(out->indexes + 16 * half, in + 2 + 16 * half, _mm256_srli_epi16(top, 5), 3);
     }
     __m256i words = _mm256_cvtepi16_epi32(load_16(in + 34));
-    __m256 sign = _mm256_and_ps(_mm256_castsi256_ps(words), _mm256_set1_ps(-0.0f));
-    _mm256_store_ps(out->shifts, _mm256_or_ps(sign, _mm256_set1_ps(0.125f)));
+    store_shifts(out->shifts, words);
     store_scales(out->scales, _mm256_and_si256(_mm256_srli_epi32(words, 12), _mm256_set1_epi32(7)),
                  repeat_f16(in));
 }
@@ -185,14 +198,17 @@ INLINE void iq1_s_values(const uint8_t *in, const points *from, float *out) {
     }
 }
 
-/* `signs` gets each octet's shift bit. */
 INLINE void iq1_m_points(const uint8_t *in, points *out) {
     __m256i pairs = _mm256_cvtepu8_epi16(load_16(in + 32));
     __m256i nibbles = move_bits(_mm256_or_si256(pairs, _mm256_slli_epi16(pairs, 4)), 4, 0, 0);
     const __m128i halves[2] = {_mm256_castsi256_si128(nibbles),
                                _mm256_extracti128_si256(nibbles, 1)};
     uint16_t d_bits = wb_iq1_m_scale_bits(wb_load_u64(in + 48));
-    store_32(out->signs, move_bits(nibbles, 1, 3, 0));
+    UNROLLED
+    for (size_t i = 0; i < 4; i++)
+        store_shifts(out->shifts + 8 * i,
+                     _mm256_sllv_epi32(repeat_4(in + 32 + 4 * i),
+                                       _mm256_setr_epi32(28, 24, 20, 16, 12, 8, 4, 0)));
     UNROLLED
     for (size_t half = 0; half < 2; half++) {
         __m256i top = _mm256_slli_epi16(_mm256_cvtepu8_epi16(halves[half]), 8);
@@ -205,12 +221,12 @@ INLINE void iq1_m_points(const uint8_t *in, points *out) {
 }
 
 INLINE void iq1_m_values(const uint8_t *in, const points *from, float *out) {
-    static const float shifts[2] = {0.125f, -0.125f};
     (void)in;
-    UNROLLED
-    for (size_t pair = 0; pair < 16; pair++) {
-        for (size_t i = 2 * pair; i < 2 * pair + 2; i++, out += 8)
-            put_shifted(from->indexes[i], shifts[from->signs[i]], from->scales[pair], out);
+    for (size_t row = 0; row < 8; row++) {
+        const float scales[2] = {from->scales[2 * row], from->scales[2 * row + 1]};
+        UNROLLED
+        for (size_t i = 0; i < 4; i++, out += 8)
+            put_shifted(from->indexes[4 * row + i], from->shifts[4 * row + i], scales[i / 2], out);
     }
 }
 

@@ -81,51 +81,82 @@ INLINE void q6_k_values(const uint8_t *in, const groups *from, float *out) {
     }
 }
 
-INLINE __m256 word_as_floats(uint64_t bytes) {
-    return signed_bytes_as_floats(_mm_cvtsi64_si128((long long)bytes));
+/* As wb_unpack_k_scales: the scales, then the minimums. */
+INLINE __m128i six_bit_numbers(const uint8_t *block) {
+    __m128i words = load_16(block);
+    __m128i low = _mm_srlv_epi32(_mm_shuffle_epi32(words, 0xED), _mm_setr_epi32(0, 0, 0, 4));
+    __m128i top = _mm_srli_epi32(_mm_shuffle_epi32(words, 0xA5), 2);
+    return _mm_or_si128(_mm_and_si128(low, _mm_set1_epi64x(0x0F0F0F0F3F3F3F3F)),
+                        _mm_and_si128(top, _mm_set1_epi64x(0x3030303000000000)));
+}
+
+INLINE void store_groups_of_32(const uint8_t *in, __m256 factors, groups *out) {
+    __m128i numbers = six_bit_numbers(in);
+    __m256 pairs = _mm256_mul_ps(_mm256_cvtph_ps(_mm256_castsi256_si128(repeat_4(in))), factors);
+    __m256 scales = signed_bytes_as_floats(numbers);
+    __m256 minimums = signed_bytes_as_floats(_mm_srli_si128(numbers, 8));
+    _mm256_store_ps(out->scales, _mm256_mul_ps(scales, _mm256_moveldup_ps(pairs)));
+    _mm256_store_ps(out->offsets, _mm256_mul_ps(minimums, _mm256_movehdup_ps(pairs)));
 }
 
 INLINE void q4_k_groups(const uint8_t *in, groups *out) {
-    wb_k_scales six_bit = wb_unpack_k_scales(in + 4);
-    __m256 d = times(repeat_f16(in), SHRINK), minus_dmin = negated(repeat_f16(in + 2));
-    _mm256_store_ps(out->scales, _mm256_mul_ps(word_as_floats(six_bit.scales), d));
-    _mm256_store_ps(out->offsets, _mm256_mul_ps(word_as_floats(six_bit.minimums), minus_dmin));
+    store_groups_of_32(in, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), out);
+}
+
+INLINE void q5_k_groups(const uint8_t *in, groups *out) {
+    store_groups_of_32(in, _mm256_setr_ps(SHRINK, -1, SHRINK, -1, SHRINK, -1, SHRINK, -1), out);
 }
 
 INLINE void q4_k_soa_groups(const uint8_t *in, groups *out) {
-    _mm256_store_ps(out->scales, times(_mm256_cvtph_ps(load_16(in + 128)), SHRINK));
+    _mm256_store_ps(out->scales, _mm256_cvtph_ps(load_16(in + 128)));
     _mm256_store_ps(out->offsets, negated(_mm256_cvtph_ps(load_16(in + 144))));
 }
 
-INLINE void put_groups_of_32(const uint8_t *nibbles, const __m256i *fifth_bits, const groups *from,
-                             float *out) {
+/* With nothing to merge into the nibbles, widening first is cheaper: it serves two groups. */
+INLINE void q4_k_soa_values(const uint8_t *in, const groups *from, float *out) {
     UNROLLED
-    for (int row = 0; row < 8; row++, out += 32) {
-        __m256i codes = move_bits(load_dealt(nibbles + (size_t)row / 2 * 32), 4, row % 2 * 4, 0);
-        if (fifth_bits)
-            codes = _mm256_or_si256(codes, move_bits(*fifth_bits, 1, row, 4));
-        put_offset(codes, _mm256_set1_ps(from->scales[row]), _mm256_set1_ps(from->offsets[row]),
-                   out);
+    for (size_t pair = 0; pair < 8; pair += 2, in += 32) {
+        __m256i bytes[4];
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            bytes[i] = _mm256_cvtepu8_epi32(load_8(in + 8 * i));
+        UNROLLED
+        for (size_t group = pair; group < pair + 2; group++) {
+            __m256 scale = _mm256_set1_ps(from->scales[group]);
+            __m256 offset = _mm256_set1_ps(from->offsets[group]);
+            UNROLLED
+            for (size_t i = 0; i < 4; i++, out += 8) {
+                __m256i codes = group % 2 ? _mm256_srli_epi32(bytes[i], 4)
+                                          : _mm256_and_si256(bytes[i], _mm256_set1_epi32(15));
+                _mm256_storeu_ps(out, _mm256_fmadd_ps(_mm256_cvtepi32_ps(codes), scale, offset));
+            }
+        }
     }
 }
 
 INLINE void q4_k_values(const uint8_t *in, const groups *from, float *out) {
-    put_groups_of_32(in + 16, NULL, from, out);
-}
-
-INLINE void q4_k_soa_values(const uint8_t *in, const groups *from, float *out) {
-    put_groups_of_32(in, NULL, from, out);
+    q4_k_soa_values(in + 16, from, out);
 }
 
 INLINE void q5_k_values(const uint8_t *in, const groups *from, float *out) {
     __m256i fifth_bits = load_dealt(in + 16);
-    put_groups_of_32(in + 48, &fifth_bits, from, out);
+    UNROLLED
+    for (int row = 0; row < 8; row += 2, in += 32) {
+        __m256i nibbles = load_dealt(in + 48);
+        UNROLLED
+        for (int i = row; i < row + 2; i++, out += 32) {
+            __m256i codes = _mm256_or_si256(move_bits(nibbles, 4, i % 2 * 4, 0),
+                                            move_bits(fifth_bits, 1, i, 4));
+            put_offset(codes, _mm256_set1_ps(from->scales[i]), _mm256_set1_ps(from->offsets[i]),
+                       out);
+        }
+    }
 }
 
 DEFINE_STAGED(decode_q2_k, 84, groups, q2_k_groups, q2_k_values)
 DEFINE_STAGED(decode_q3_k, 110, groups, q3_k_groups, q3_k_values)
 DEFINE_STAGED(decode_q4_k, 144, groups, q4_k_groups, q4_k_values)
-DEFINE_STAGED(decode_q5_k, 176, groups, q4_k_groups, q5_k_values)
+DEFINE_STAGED(decode_q5_k, 176, groups, q5_k_groups, q5_k_values)
 DEFINE_STAGED(decode_q6_k, 210, groups, q6_k_groups, q6_k_values)
 DEFINE_STAGED(decode_q4_k_soa, 160, groups, q4_k_soa_groups, q4_k_soa_values)
 

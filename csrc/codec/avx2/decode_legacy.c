@@ -22,13 +22,13 @@ INLINE void put_centred(__m256i codes, char centre, const uint8_t *d, float *out
 
 KERNEL decode_q1_0(const uint8_t *restrict in, size_t count, float *restrict out) {
     for (; count--; in += 18) {
-        __m256 d = repeat_f16(in), minus_d = negated(d);
+        __m256 d = repeat_f16(in), levels = _mm256_blend_ps(negated(d), d, 0xAA);
         UNROLLED
         for (int word = 2; word < 18; word += 4) {
             __m256i bits = repeat_4(in + word);
             UNROLLED
             for (int i = 0; i < 32; i += 8, out += 8)
-                _mm256_storeu_ps(out, _mm256_blendv_ps(minus_d, d, bits_as_signs(bits, i)));
+                _mm256_storeu_ps(out, _mm256_permutevar_ps(levels, staggered(bits, i, 1)));
         }
     }
 }

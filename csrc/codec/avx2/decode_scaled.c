@@ -64,11 +64,9 @@ KERNEL decode_dq8(const uint8_t *restrict codes, const uint8_t *restrict scales,
 }
 
 INLINE void put_dqt(const uint8_t *codes, __m256 levels, float *out) {
-    const __m256i shifts = _mm256_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14);
     UNROLLED
     for (size_t i = 0; i < 4; i++, out += 8) {
-        __m256i own = _mm256_add_epi32(shifts, _mm256_set1_epi32(i % 2 ? 16 : 0));
-        __m256i picks = _mm256_srlv_epi32(repeat_4(codes + i / 2 * 4), own);
+        __m256i picks = staggered(repeat_4(codes + i / 2 * 4), i % 2 ? 16 : 0, 2);
         _mm256_storeu_ps(out, _mm256_permutevar_ps(levels, picks));
     }
 }
