@@ -59,21 +59,7 @@ wb_status wb_check_can_encode(const wb_encoding *to, wb_error *err) {
                    to->name);
 }
 
-static bool is_refused(const wb_encoding *to, float value) {
-    if (isnan(value))
-        return to->kind == WB_KIND_BLOCK;
-    if (isinf(value))
-        return to->kind == WB_KIND_BLOCK || to->id == WB_FP8_E4M3;
-    return fabsf(value) > limits[to->id];
-}
-
-/* Names the first value that the kernel refused. */
-static wb_status explain_refusal(const wb_encoding *to, const float *values, size_t count,
-                                 wb_error *err) {
-    size_t at = 0;
-    while (at + 1 < count && !is_refused(to, wb_load_f32(values + at)))
-        at++;
-    float value = wb_load_f32(values + at);
+static wb_status refuse(const wb_encoding *to, float value, wb_error *err) {
     if (!isfinite(value))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "it holds %s, which %s cannot store: repair the values, or use f32, f16 or "
@@ -83,6 +69,37 @@ static wb_status explain_refusal(const wb_encoding *to, const float *values, siz
                    "the value %.9g would overflow %s, which takes magnitudes up to %.9g: use %s",
                    value, to->name, limits[to->id],
                    fabsf(value) > limits[WB_BF16] ? "f32" : "bf16 or f32");
+}
+
+/* Stores a NaN or an infinity, if the type has it. */
+static bool store_non_finite(const wb_encoding *to, float value, uint8_t *out, size_t index) {
+    uint8_t sign = signbit(value) ? 0x80 : 0;
+    if (to->id == WB_F16)
+        wb_store_u16(out + 2 * index, wb_f32_to_f16(value));
+    else if (to->id == WB_BF16)
+        wb_store_u16(out + 2 * index, wb_f32_to_bf16(value));
+    else if (to->id == WB_FP8_E5M2)
+        out[index] = sign | (isnan(value) ? 0x7E : 0x7C);
+    else if (to->id == WB_FP8_E4M3 && isnan(value))
+        out[index] = sign | 0x7F;
+    else
+        return false;
+    return true;
+}
+
+/* The kernels leave out what is beyond the limit. Each such value is stored here, or refused. */
+static wb_status settle_outliers(const wb_encoding *to, const float *values, size_t count,
+                                 uint8_t *out, wb_error *err) {
+    bool found = false;
+    for (size_t i = 0; i < count; i++) {
+        float value = wb_load_f32(values + i);
+        if (fabsf(value) <= limits[to->id])
+            continue;
+        if (isfinite(value) || !store_non_finite(to, value, out, i))
+            return refuse(to, value, err);
+        found = true;
+    }
+    return found ? WB_OK : wb_fail(err, WB_ERR_ARGUMENT, "its values changed while being encoded");
 }
 
 static void widen(const float *values, size_t count, uint8_t *out) {
@@ -100,7 +117,7 @@ wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_cou
     else if (to->id == WB_F64)
         widen(values, block_count, out);
     else if (!wb_lanes()->encode(to, values, block_count, limits[to->id], out))
-        return explain_refusal(to, values, block_count * to->block_elements, err);
+        return settle_outliers(to, values, block_count * to->block_elements, out, err);
     return WB_OK;
 }
 

@@ -19,7 +19,8 @@ typedef struct wb_pair_sums {
 } wb_pair_sums;
 
 typedef struct wb_lane_kernels {
-    /* False if a magnitude is above `limit`, or is not finite and the type cannot hold it. */
+    /* False if a value is NaN or of a magnitude above `limit`. Of a dense type, the others are
+     * stored even then. */
     bool (*encode)(const wb_encoding *to, const float *values, size_t block_count, float limit,
                    uint8_t *out);
     void (*low_rank_add)(float *tile, size_t rows, size_t columns, size_t stride, const float *left,

@@ -78,7 +78,7 @@ INLINE void put_planes(sink to, size_t offset, const words *codes, size_t count,
 INLINE floats peak_of(const floats *x, size_t count) {
     floats peak = splat(0);
     for (size_t i = 0; i < count; i++)
-        peak = greater(magnitude(x[i]), peak);
+        peak = raise_peak(peak, x[i]);
     return peak;
 }
 

@@ -42,6 +42,15 @@ INLINE floats with_sign_of(floats positive, floats other) {
     return from_bits(bits_of(positive) | (bits_of(other) & SIGN_BIT));
 }
 
+/* The larger magnitude. It compares bits, which ranks NaN above infinity. */
+INLINE floats raise_peak(floats peak, floats value) {
+    return from_bits(greater_word(bits_of(peak), bits_of(magnitude(value))));
+}
+
+INLINE bool is_within(floats peak, float limit) {
+    return !any(is_less(splat(limit), lesser(peak, splat(INFINITY))));
+}
+
 /* NaN becomes `low`. */
 INLINE floats clamp(floats value, float low, float high) {
     return lesser(greater(value, splat(low)), splat(high));

@@ -20,16 +20,19 @@ static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
 INLINE bool encode_batch(const wb_encoding *to, const float *values, float limit, uint8_t *out) {
     floats x[MAX_BLOCK_ELEMENTS];
     size_t count = to->block_elements;
-    /* As integers, infinity and NaN are larger than every finite magnitude. */
-    words peak = splat_word(0);
+    floats peak = splat(0);
     for (size_t i = 0; i < count; i += 4) {
+        /* The processor's own prefetcher cannot follow a gather. */
+        for (size_t ahead = 0; ahead < 4 * LANES; ahead += 16)
+            __builtin_prefetch(
+                (const void *)((uintptr_t)(values + i * LANES + ahead) + 1024 * LANES), 0, 2);
         gather_four((const uint8_t *)(values + i), count * sizeof(float), x + i);
         for (size_t j = i; j < i + 4; j++)
-            peak = greater_word(peak, bits_of(magnitude(x[j])));
+            peak = raise_peak(peak, x[j]);
     }
-    if (any(is_less(splat(limit), lesser(from_bits(peak), splat(INFINITY)))))
+    if (!is_within(peak, limit))
         return false;
-    batch_encoders[to->id](x, from_bits(peak), (sink){out, to->block_bytes});
+    batch_encoders[to->id](x, peak, (sink){out, to->block_bytes});
     return true;
 }
 

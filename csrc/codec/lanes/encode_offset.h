@@ -10,31 +10,47 @@
 enum { MAX_TRIALS = 6, TRIALS_AT_ONCE = 2 };
 
 /* How far, in codes, the group's least and greatest values lie outside the first and last code.
- * Less than a half, so no code needs clamping. */
+ * Less than a half, so no code needs clamping. A search's trials are spread apart, so that each
+ * suits groups that the others do not. */
 typedef struct overhang {
     float low, high;
 } overhang;
 
 typedef struct offset_search {
     size_t group_size;
-    float top_code, top_count;
+    float top_code, top_count; /* the largest code, and the largest scale or minimum in units */
     /* With |x| as a share of the group's largest, an error weighs base + |x| + emphasis * x^2. */
     float base, emphasis;
-    size_t trial_count;
+    size_t trial_count; /* a multiple of TRIALS_AT_ONCE */
     overhang trials[MAX_TRIALS];
 } offset_search;
 
-static const offset_search q2_k_search = {16, 3, 15, 0.05f, 10, 2, {{0, 0.2f}, {0.2f, 0}}};
+static const offset_search q2_k_search = {
+    .group_size = 16,
+    .top_code = 3,
+    .top_count = 15,
+    .base = 0.05f,
+    .emphasis = 10,
+    .trial_count = 2,
+    .trials = {{0, 0.2f}, {0.2f, 0}},
+};
 static const offset_search q4_k_search = {
-    32,
-    15,
-    63,
-    0.3f,
-    0,
-    6,
-    {{-0.75f, 0}, {-0.15f, -0.15f}, {-0.15f, 0.3f}, {0, -0.9f}, {0.15f, 0.15f}, {0.3f, -0.15f}}};
+    .group_size = 32,
+    .top_code = 15,
+    .top_count = 63,
+    .base = 0.3f,
+    .trial_count = 6,
+    .trials =
+        {{-0.75f, 0}, {-0.15f, -0.15f}, {-0.15f, 0.3f}, {0, -0.9f}, {0.15f, 0.15f}, {0.3f, -0.15f}},
+};
 static const offset_search q5_k_search = {
-    32, 31, 63, 0.3f, 0, 4, {{-0.9f, -0.9f}, {-0.15f, 0.15f}, {0.15f, -0.9f}, {0.15f, -0.15f}}};
+    .group_size = 32,
+    .top_code = 31,
+    .top_count = 63,
+    .base = 0.3f,
+    .trial_count = 4,
+    .trials = {{-0.9f, -0.9f}, {-0.15f, 0.15f}, {0.15f, -0.9f}, {0.15f, -0.15f}},
+};
 
 /* A line through a group. Whatever its scale is rounded to, it should still pass through the
  * weighted means of the codes and values. */

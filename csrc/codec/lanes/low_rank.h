@@ -4,79 +4,77 @@
 
 #include "codec/lanes/common.h"
 
-/* Twelve sums, three columns and a factor fill AVX2's sixteen registers. */
-enum { PATCH_ROWS = 4, PATCH_VECTORS = 3, PANEL_COLUMNS = PATCH_VECTORS * LANES, PANEL_RANK = 64 };
+/* A patch's sums stay in registers: twelve of AVX2's sixteen. A panel stays in the L1 cache. */
+enum { PATCH_SUMS = 12, PATCH_ROWS = 4, PATCH_COLUMNS = 3 * LANES, PANEL_FLOATS = 3072 };
 
 /* Some columns of the tile, and the same columns of `right`. */
 typedef struct panel {
     float *tile;
     const float *left, *right;
-    size_t tile_stride, right_stride, rank;
+    size_t columns, tile_stride, right_stride, rank;
     float scale;
 } panel;
 
-INLINE void add_patch(panel at, size_t first_row, size_t rows, size_t vectors) {
-    floats sums[PATCH_ROWS][PATCH_VECTORS];
-    for (size_t i = 0; i < rows; i++)
-        for (size_t j = 0; j < vectors; j++)
-            sums[i][j] = splat(0);
-    for (size_t k = 0; k < at.rank; k++) {
-        for (size_t i = 0; i < rows; i++) {
-            floats factor = splat(at.left[(first_row + i) * at.rank + k]);
-            for (size_t j = 0; j < vectors; j++)
-                sums[i][j] =
-                    fused(factor, load(at.right + k * at.right_stride + j * LANES), sums[i][j]);
+INLINE void add_patch(panel at, size_t row, size_t column, size_t rows, size_t vectors) {
+    floats sums[PATCH_SUMS] = {0};
+    const float *right = at.right + column;
+    for (size_t k = 0; k < at.rank; k++, right += at.right_stride) {
+        UNROLL for (size_t i = 0; i < rows * vectors; i++) {
+            floats factor = splat(at.left[(row + i / vectors) * at.rank + k]);
+            sums[i] = fused(factor, load(right + i % vectors * LANES), sums[i]);
         }
     }
-    for (size_t i = 0; i < rows; i++) {
-        for (size_t j = 0; j < vectors; j++) {
-            float *values = at.tile + (first_row + i) * at.tile_stride + j * LANES;
-            store(values, load(values) + sums[i][j] * at.scale);
-        }
+    UNROLL for (size_t i = 0; i < rows * vectors; i++) {
+        float *values =
+            at.tile + (row + i / vectors) * at.tile_stride + column + i % vectors * LANES;
+        store(values, load(values) + sums[i] * at.scale);
     }
 }
 
-INLINE void add_panel(panel at, size_t rows, size_t vectors) {
+INLINE void add_value(panel at, size_t row, size_t column) {
+    float sum = 0;
+    for (size_t k = 0; k < at.rank; k++)
+        sum = fmaf(at.left[row * at.rank + k], at.right[k * at.right_stride + column], sum);
+    at.tile[row * at.tile_stride + column] += sum * at.scale;
+}
+
+INLINE void add_rows(panel at, size_t row, size_t rows) {
+    size_t column = 0, vectors = PATCH_SUMS / rows;
+    for (; column + vectors * LANES <= at.columns; column += vectors * LANES)
+        add_patch(at, row, column, rows, vectors);
+    for (; column + LANES <= at.columns; column += LANES)
+        add_patch(at, row, column, rows, 1);
+    for (; column < at.columns; column++)
+        for (size_t i = 0; i < rows; i++)
+            add_value(at, row + i, column);
+}
+
+INLINE void add_panel(panel at, size_t rows) {
     /* Rows of `right` that lie a power of two apart would evict each other from the cache. */
-    float copy[PANEL_RANK * PANEL_COLUMNS];
-    if (rows >= 2 * PATCH_ROWS && at.rank <= PANEL_RANK) {
+    _Alignas(64) float copy[PANEL_FLOATS];
+    if (rows > PATCH_ROWS && at.rank * at.columns <= PANEL_FLOATS) {
         for (size_t k = 0; k < at.rank; k++)
-            for (size_t j = 0; j < vectors; j++)
-                store(copy + k * PANEL_COLUMNS + j * LANES,
-                      load(at.right + k * at.right_stride + j * LANES));
+            memcpy(copy + k * at.columns, at.right + k * at.right_stride,
+                   at.columns * sizeof(float));
         at.right = copy;
-        at.right_stride = PANEL_COLUMNS;
+        at.right_stride = at.columns;
     }
     size_t row = 0;
     for (; row + PATCH_ROWS <= rows; row += PATCH_ROWS)
-        add_patch(at, row, PATCH_ROWS, vectors);
-    for (; row < rows; row++)
-        add_patch(at, row, 1, vectors);
-}
-
-INLINE void add_column(panel at, size_t rows) {
-    for (size_t row = 0; row < rows; row++) {
-        float sum = 0;
-        for (size_t k = 0; k < at.rank; k++)
-            sum = fmaf(at.left[row * at.rank + k], at.right[k * at.right_stride], sum);
-        at.tile[row * at.tile_stride] += sum * at.scale;
-    }
+        add_rows(at, row, PATCH_ROWS);
+    if (rows & 2)
+        add_rows(at, row, 2);
+    if (rows & 1)
+        add_rows(at, rows - 1, 1);
 }
 
 KERNEL void low_rank_add(float *tile, size_t rows, size_t columns, size_t stride, const float *left,
                          const float *right, size_t rank, float scale) {
-    for (size_t column = 0; column < columns;) {
-        panel at = {tile + column, left, right + column, stride, stride, rank, scale};
-        if (columns - column >= PANEL_COLUMNS) {
-            add_panel(at, rows, PATCH_VECTORS);
-            column += PANEL_COLUMNS;
-        } else if (columns - column >= LANES) {
-            add_panel(at, rows, 1);
-            column += LANES;
-        } else {
-            add_column(at, rows);
-            column++;
-        }
+    size_t step = wb_max(PANEL_FLOATS / PATCH_COLUMNS / wb_max(rank, 1), 1) * PATCH_COLUMNS;
+    for (size_t first = 0; first < columns; first += step) {
+        size_t width = wb_min(step, columns - first);
+        add_panel((panel){tile + first, left, right + first, width, stride, stride, rank, scale},
+                  rows);
     }
 }
 

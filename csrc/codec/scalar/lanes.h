@@ -114,7 +114,7 @@ INLINE floats from_halves(words halves) {
     return wb_f16_to_f32((uint16_t)halves);
 }
 
-/* These store LANES values side by side. Words must fit the narrower type. */
+/* These store LANES values side by side. A word that does not fit gives any value. */
 INLINE void store_halves(uint8_t *out, floats value) {
     wb_store_u16(out, wb_f32_to_f16(value));
 }
