@@ -88,8 +88,9 @@ typedef struct wb_hk_file {
     wb_hk_entry *entries;
     wb_str *later_keys; /* whole metadata entries under our prefix that a later version wrote */
     size_t later_key_count;
-    bool has_checksums;
-    wb_str checksums;    /* the value of WB_HK_CHECKSUM_KEY */
+    wb_str damaged_key;  /* one of ours that could not be read; `data` is NULL without one */
+    wb_str checksums;    /* the value of WB_HK_CHECKSUM_KEY; likewise */
+    bool has_checksums;  /* ... and it matches the table of contents */
     size_t guessed_ties; /* shared_ref entries that several tensors could have meant */
     wb_str first_guessed_tie;
 } wb_hk_file;
@@ -103,7 +104,7 @@ WB_CHECKED wb_status wb_hk_read_tensors(wb_model *model, wb_hk_file *file, wb_er
 WB_CHECKED wb_status wb_hk_check_count(const char *what, uint64_t count, uint64_t limit,
                                        uint64_t section_size, size_t least_size, wb_error *err);
 /* The two refusals that opening skips when told to verify nothing. */
-WB_CHECKED wb_status wb_hk_check_checksum_table(const wb_model *model, wb_error *err);
+WB_CHECKED wb_status wb_hk_check_own_keys(const wb_model *model, wb_error *err);
 WB_CHECKED wb_status wb_hk_check_byte_order(const wb_model *model, wb_error *err);
 
 /* ---- metadata.c, values.c ------------------------------------------------------------------- */
@@ -117,10 +118,15 @@ typedef struct wb_hk_value {
     wb_str bytes;
 } wb_hk_value;
 
+enum {
+    WB_HK_PACKED = 1, /* the bytes are the value as GGUF packs it */
+    WB_HK_UNTYPED = 2 /* ... in a width that nobody chose */
+};
+
 /* What a value was before HK's six types held it. */
 typedef struct wb_hk_hint {
     uint8_t type, item_type; /* wb_type */
-    uint8_t packed;          /* 1: the bytes are the value as GGUF packs it */
+    uint8_t flags;
 } wb_hk_hint;
 
 /* `hint` may be NULL, and is passed over if it does not fit. The result points into the stored

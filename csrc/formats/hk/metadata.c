@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "formats/hk/hk.h"
+#include "os/path.h"
 
 #define TYPES_KEY WB_RESERVED_PREFIX "types"
 #define GGUF_VERSION_KEY WB_RESERVED_PREFIX "gguf_version"
@@ -59,42 +60,55 @@ static wb_status split_pairs(reader *r, wb_error *err) {
     return WB_OK;
 }
 
-static wb_status fail_damaged(wb_error *err) {
-    return wb_fail(err, WB_ERR_FORMAT, "it is damaged, or was rewritten by another tool");
+static bool hints_are_whole(wb_str types) {
+    wb_cursor cursor = wb_cursor_over(types);
+    while (wb_cursor_left(&cursor)) {
+        wb_cursor_prefixed(&cursor, 2);
+        wb_cursor_take(&cursor, 3);
+    }
+    return !cursor.overrun;
 }
 
-static wb_status index_hints(reader *r, wb_hk_value value, wb_error *err) {
-    if (value.tag != WB_HK_BYTES || r->types.data)
-        return fail_damaged(err);
-    r->types = value.bytes;
-    for (wb_cursor cursor = wb_cursor_over(r->types); wb_cursor_left(&cursor);) {
+static wb_status index_hints(reader *r, wb_str types, wb_error *err) {
+    r->types = types;
+    for (wb_cursor cursor = wb_cursor_over(types); wb_cursor_left(&cursor);
+         wb_cursor_take(&cursor, 3)) {
+        size_t earlier;
         wb_str key = wb_cursor_prefixed(&cursor, 2);
-        size_t position = cursor.at, earlier;
-        wb_cursor_take(&cursor, 3);
-        if (cursor.overrun)
-            return fail_damaged(err);
-        WB_TRY(wb_index_add(&r->hints, key, position, &earlier, err));
+        WB_TRY(wb_index_add(&r->hints, key, cursor.at, &earlier, err));
     }
     return WB_OK;
 }
 
+/* A key that is not as we write it is only noted, so that the tensors stay within reach. */
 static wb_status read_own(reader *r, const pair *p, wb_error *err) {
+    wb_hk_file *file = r->file;
     wb_str bytes = p->value.bytes;
-    if (wb_str_is(p->key, TYPES_KEY))
-        return index_hints(r, p->value, err);
-    if (wb_str_starts_with(p->key, FILE_PREFIX))
-        return wb_model_link(r->model, WB_FILES, wb_str_after(p->key, strlen(FILE_PREFIX)),
-                             wb_value_from_text(WB_TYPE_BYTES, bytes), err);
-    if (wb_str_is(p->key, WB_HK_CHECKSUM_KEY)) {
-        r->file->has_checksums = true;
-        r->file->checksums = bytes;
+    bool is_bytes = p->value.tag == WB_HK_BYTES;
+    if (wb_str_is(p->key, TYPES_KEY)) {
+        if (is_bytes && !r->types.data && hints_are_whole(bytes))
+            return index_hints(r, bytes, err);
+    } else if (wb_str_starts_with(p->key, FILE_PREFIX)) {
+        wb_str name = wb_str_after(p->key, strlen(FILE_PREFIX));
+        if (is_bytes && wb_path_is_plain_name(name))
+            return wb_model_link(r->model, WB_FILES, name, wb_value_from_text(WB_TYPE_BYTES, bytes),
+                                 err);
+    } else if (wb_str_is(p->key, WB_HK_CHECKSUM_KEY)) {
+        if (is_bytes && !file->checksums.data) {
+            file->checksums = bytes;
+            return WB_OK;
+        }
     } else if (wb_str_is(p->key, GGUF_VERSION_KEY)) {
-        if (p->value.tag != WB_HK_INT64 || bytes.size != 8 || wb_load_u64(bytes.data) > UINT32_MAX)
-            return fail_damaged(err);
-        r->model->gguf_version = wb_load_u32(bytes.data);
+        if (p->value.tag == WB_HK_INT64 && bytes.size == 8 &&
+            wb_load_u64(bytes.data) <= UINT32_MAX) {
+            r->model->gguf_version = wb_load_u32(bytes.data);
+            return WB_OK;
+        }
     } else {
-        r->file->later_keys[r->file->later_key_count++] = p->whole;
+        file->later_keys[file->later_key_count++] = p->whole;
+        return WB_OK;
     }
+    file->damaged_key = p->key;
     return WB_OK;
 }
 
@@ -201,7 +215,7 @@ static wb_status put_visible(const wb_model *model, const wb_sink *sink, wb_buff
         size_t start = begin_pair(out, "", key);
         if (wb_hk_value_encode(value, &out->bytes, &tag, &hint)) {
             wb_buffer_put_prefixed(types, key, 2);
-            wb_buffer_put(types, (uint8_t[]){hint.type, hint.item_type, hint.packed}, 3);
+            wb_buffer_put(types, (uint8_t[]){hint.type, hint.item_type, hint.flags}, 3);
         }
         WB_TRY(end_pair(out, "", key, start, tag, err));
     }

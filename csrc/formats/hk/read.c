@@ -133,19 +133,28 @@ static wb_status read_shard_fields(wb_model *model, const wb_hk_header *header, 
     return WB_OK;
 }
 
-wb_status wb_hk_check_checksum_table(const wb_model *model, wb_error *err) {
-    const wb_hk_file *file = model->native;
+static bool checksums_match(const wb_hk_file *file) {
     size_t count = file->header.tensor_count;
     wb_str table = file->checksums;
-    if (!file->has_checksums ||
-        (table.size == 4 * (count + 1) && wb_load_u32(table.data + 4 * count) ==
-                                              wb_hk_table_check(table.data, file->entries, count)))
-        return WB_OK;
-    return wb_fail(
-        err, WB_ERR_CHECKSUM,
-        "the checksums in " WB_HK_CHECKSUM_KEY " do not match the table of contents: one "
-        "of the two is damaged, or another tool changed the tensors and kept the key. If "
-        "you trust the tensors, open the file with verify=False and save it again");
+    return table.size == 4 * (count + 1) && wb_load_u32(table.data + 4 * count) ==
+                                                wb_hk_table_check(table.data, file->entries, count);
+}
+
+#define WAY_OUT "If you trust the tensors, open the file with verify=False and save it again"
+
+wb_status wb_hk_check_own_keys(const wb_model *model, wb_error *err) {
+    const wb_hk_file *file = model->native;
+    if (file->damaged_key.data)
+        return wb_fail(err, WB_ERR_FORMAT,
+                       "metadata key '%.*s' is damaged, or another tool rewrote it. " WAY_OUT,
+                       WB_SHOW(file->damaged_key));
+    if (file->checksums.data && !file->has_checksums)
+        return wb_fail(err, WB_ERR_CHECKSUM,
+                       "the checksums in " WB_HK_CHECKSUM_KEY
+                       " do not match the table of contents: one "
+                       "of the two is damaged, or another tool changed the tensors and kept the "
+                       "key. " WAY_OUT);
+    return WB_OK;
 }
 
 wb_status wb_hk_check_byte_order(const wb_model *model, wb_error *err) {
@@ -160,18 +169,14 @@ wb_status wb_hk_check_byte_order(const wb_model *model, wb_error *err) {
 
 static wb_status attach_checksums(wb_model *model, const wb_hk_file *file, wb_verify_mode mode,
                                   wb_error *err) {
-    wb_status status = wb_hk_check_checksum_table(model, err);
-    bool usable = file->has_checksums && status == WB_OK;
-    for (size_t i = 0; usable && i < file->header.tensor_count; i++) {
+    for (size_t i = 0; file->has_checksums && i < file->header.tensor_count; i++) {
         wb_tensor *tensor = (wb_tensor *)wb_model_tensor(model, i);
         tensor->has_crc = true;
         tensor->always_check = mode == WB_VERIFY_ALWAYS;
         tensor->crc = wb_load_u32(file->checksums.data + 4 * i);
     }
-    if (mode != WB_VERIFY_NEVER)
-        WB_TRY(status);
     return wb_model_link(model, WB_HEADER, wb_cstr("tensor_checksums"),
-                         wb_value_from_int(WB_TYPE_BOOL, usable), err);
+                         wb_value_from_int(WB_TYPE_BOOL, file->has_checksums), err);
 }
 
 /* In the tensors' order. Nobody has published what the hashes cover, so they are only shown. */
@@ -210,8 +215,11 @@ wb_status wb_hk_read(wb_model *model, const wb_open_options *options, wb_error *
     WB_TRY(status);
 
     WB_TRY(wb_hk_read_metadata(model, file, err));
-    if (mode != WB_VERIFY_NEVER)
+    file->has_checksums = checksums_match(file);
+    if (mode != WB_VERIFY_NEVER) {
+        WB_TRY(wb_hk_check_own_keys(model, err));
         WB_TRY(wb_hk_check_byte_order(model, err));
+    }
     WB_TRY(wb_hk_read_tensors(model, file, err));
     WB_TRY(wb_hk_header_publish(&file->header, model, err));
     WB_TRY(wb_model_header_int(model, "payload_alignment", file->alignment, err));

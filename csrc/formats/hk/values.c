@@ -148,8 +148,10 @@ static bool read_opaque(wb_str bytes, const wb_hk_hint *hint, wb_value *out) {
     }
     wb_cursor cursor = wb_cursor_over(bytes);
     wb_error misfit;
-    return hint->packed && wb_value_parse(&cursor, hint->type, out, &misfit) == WB_OK &&
-           !cursor.overrun && wb_cursor_left(&cursor) == 0;
+    if (!(hint->flags & WB_HK_PACKED) || wb_value_parse(&cursor, hint->type, out, &misfit) != WB_OK)
+        return false;
+    out->untyped = hint->flags & WB_HK_UNTYPED;
+    return wb_cursor_left(&cursor) == 0;
 }
 
 wb_status wb_hk_value_decode(wb_hk_value stored, const wb_hk_hint *hint, wb_arena *arena,
@@ -162,7 +164,7 @@ wb_status wb_hk_value_decode(wb_hk_value stored, const wb_hk_hint *hint, wb_aren
     if (!hint || !out->untyped)
         return WB_OK;
     if (out->type == WB_TYPE_ARRAY)
-        return hint->type == WB_TYPE_ARRAY && !hint->packed
+        return hint->type == WB_TYPE_ARRAY && !hint->flags
                    ? restore_items(out, hint->item_type, arena, err)
                    : WB_OK;
     wb_value restored;
@@ -233,19 +235,16 @@ bool wb_hk_value_encode(const wb_value *value, wb_buffer *out, uint8_t *tag, wb_
     size_t start = out->size;
     bool is_array = value->type == WB_TYPE_ARRAY;
     *tag = put_plain(value, out);
-    *hint = (wb_hk_hint){(uint8_t)value->type, is_array ? (uint8_t)value->item_type : 0, !*tag};
-    if (hint->packed) {
+    *hint = (wb_hk_hint){(uint8_t)value->type, is_array ? (uint8_t)value->item_type : 0, 0};
+    if (!*tag) {
         out->size = start;
         wb_value_put(out, value);
         *tag = WB_HK_BYTES;
+        hint->flags = WB_HK_PACKED | (value->untyped ? WB_HK_UNTYPED : 0);
         return true;
     }
-    if (value->type == WB_TYPE_BYTES)
-        return blob_kind(value->data) != 0;
-    if (is_array)
-        return value->item_type != WB_TYPE_STRING &&
-               !(value->untyped &&
-                 (value->item_type == WB_TYPE_F32 || value->item_type == WB_TYPE_I32));
-    return (*tag == WB_HK_INT64 || *tag == WB_HK_FLOAT64) &&
-           !(value->untyped && (value->type == WB_TYPE_I64 || value->type == WB_TYPE_F64));
+    wb_type kind = is_array ? value->item_type : value->type;
+    if (wb_type_is_integer(kind) || wb_type_is_float(kind))
+        return !value->untyped;
+    return kind == WB_TYPE_BYTES ? blob_kind(value->data) != 0 : is_array && kind == WB_TYPE_BOOL;
 }

@@ -183,7 +183,7 @@ wb_status wb_hk_verify(const wb_model *part, const wb_model *source,
     const wb_hk_file *file = part->native;
     WB_TRY(absorb(part, report, wb_hk_check_journal(part->path, err), err));
     WB_TRY(absorb(part, report, check_seal(part, &options->run, err), err));
-    WB_TRY(absorb(part, report, wb_hk_check_checksum_table(part, err), err));
+    WB_TRY(absorb(part, report, wb_hk_check_own_keys(part, err), err));
     WB_TRY(absorb(part, report, wb_hk_check_byte_order(part, err), err));
     for (size_t i = 0; i < file->header.tensor_count; i++)
         WB_TRY(absorb(part, report, check_contents(wb_model_tensor(part, i), &options->run, err),

@@ -7,8 +7,8 @@
 
 /* Equal for tensors that may be tied; wb_tensor_same_storage decides. */
 typedef struct storage_key {
-    const void *owner;
-    uint64_t offset, size, rows;
+    const void *bytes, *encoding;
+    uint64_t size, rows;
 } storage_key;
 
 typedef struct slot {
@@ -91,13 +91,8 @@ static wb_status find_tie(writer *w, size_t position, wb_error *err) {
     const wb_tensor *tensor = wb_model_tensor(w->model, position);
     const wb_source *data = tensor->streams[WB_STREAM_DATA];
     slot *own = &w->slots[position];
-    own->key = (storage_key){data, 0, data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
-    if (data->data) {
-        own->key.owner = data->data;
-    } else if (data->file) {
-        own->key.owner = data->file;
-        own->key.offset = data->file_offset;
-    }
+    own->key = (storage_key){data->data ? data->data : (const void *)data, tensor->form.encoding,
+                             data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
     size_t earlier;
     WB_TRY(wb_index_add(&w->storages, (wb_str){(const char *)&own->key, sizeof own->key}, position,
                         &earlier, err));
@@ -225,6 +220,10 @@ static void note_changes(const writer *w, bool seal) {
         wb_report_add(report, WB_NOTE_LOSS,
                       "the hashes and backend layout ids of the source's V2 entries are left out: "
                       "the output is HK 1.0, which every release of HK reads");
+    if (w->origin->damaged_key.data)
+        wb_report_add(report, WB_NOTE_LOSS,
+                      "the source's metadata key '%.*s' is damaged, and is left out",
+                      WB_SHOW(w->origin->damaged_key));
     if ((w->origin->header.flags & WB_HK_SEALED) && !seal)
         wb_report_add(report, WB_NOTE_INFO,
                       "the source was sealed and the output is not: `weightbox seal` seals it");

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "codec/decode.h"
+#include "codec/levels.h"
 #include "model/packed/forms.h"
 
 static wb_status refuse_non_finite(const wb_tensor *tensor, uint64_t first, const float *values,
@@ -147,17 +148,14 @@ static wb_status read_scaled(const wb_source *base, uint64_t offset, size_t size
 }
 
 static void find_borders(float borders[15]) {
-    static const uint8_t every_code[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
-    float one = 1, levels[16];
-    wb_decode_scaled(WB_DQ4, every_code, &one, 16, 1, levels);
     for (size_t i = 0; i < 15; i++) {
-        double exact = ((double)levels[i] + levels[i + 1]) / 2;
+        double exact = ((double)wb_nf4_levels[i] + wb_nf4_levels[i + 1]) / 2;
         borders[i] = (float)exact > exact ? nextafterf((float)exact, -1) : (float)exact;
     }
 }
 
 static wb_source *scaled_stream(const wb_tensor *tensor, wb_encoding_id id, wb_stream stream) {
-    static const wb_source_ops ops = {wb_packed_prepare_input, read_scaled, NULL};
+    static const wb_source_ops ops = {.read = read_scaled};
     const size_t units[] = {code_bytes(id), sizeof(float), GROUP * sizeof(float)};
     uint64_t size = stream == WB_STREAM_RESIDUAL ? tensor->size * sizeof(float)
                                                  : wb_div_up(tensor->size, GROUP) * units[stream];
@@ -206,7 +204,6 @@ static wb_status add_magnitudes(void *context, uint64_t first, const float *valu
 static wb_status prepare_ternary(wb_source *base, const wb_pass *pass, wb_error *err) {
     ternary_source *source = (ternary_source *)base;
     const wb_tensor *input = base->inputs[0];
-    WB_TRY(wb_packed_prepare_input(base, pass, err));
     if (atomic_load(&source->scale) >= 0)
         return WB_OK;
 
@@ -258,7 +255,7 @@ static wb_status read_ternary(const wb_source *base, uint64_t offset, size_t siz
 
 wb_status wb_packed_to_ternary(const wb_tensor *tensor, wb_form form,
                                const wb_encode_options *options, wb_tensor **out, wb_error *err) {
-    static const wb_source_ops ops = {prepare_ternary, read_ternary, NULL};
+    static const wb_source_ops ops = {.prepare = prepare_ternary, .read = read_ternary};
     (void)options;
     ternary_source *source = wb_packed_source(
         sizeof *source, &ops, tensor, sizeof(float) + wb_div_up(tensor->size, 5), sizeof(float));

@@ -137,7 +137,7 @@ static void destroy_sparse(wb_source *base) {
 /* Takes over `before`. */
 static wb_status make_sparse(const wb_tensor *tensor, wb_form form, uint64_t stored, bool prune,
                              uint64_t *before, wb_tensor **out, wb_error *err) {
-    static const wb_source_ops ops = {wb_packed_prepare_input, read_sparse, destroy_sparse};
+    static const wb_source_ops ops = {.read = read_sparse, .destroy = destroy_sparse};
     sparse_source *source = wb_packed_source(sizeof *source, &ops, tensor,
                                              wb_sparse_values_at(tensor->size) + 4 * stored, 4);
     if (!source) {

@@ -42,11 +42,9 @@ bool wb_packed_is_reordered(const wb_form *form);
 WB_CHECKED wb_status wb_packed_gather(const wb_tensor *tensor, uint64_t first, size_t count,
                                       void *out, wb_error *err);
 
-/* A source computed from the values of inputs[0]; NULL when memory runs out. Its `prepare` must be
- * wb_packed_prepare_input, or call it. */
+/* A source computed from inputs[0]; NULL when memory runs out. */
 void *wb_packed_source(size_t struct_size, const wb_source_ops *ops, const wb_tensor *input,
                        uint64_t size, size_t unit);
-WB_CHECKED wb_status wb_packed_prepare_input(wb_source *source, const wb_pass *pass, wb_error *err);
 
 /* Shows `visit` each WB_PIECE values of a prepared tensor. One thread takes all the pieces of a
  * span, in order, so a result kept for each span does not depend on the threads. */

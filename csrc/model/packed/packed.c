@@ -120,10 +120,6 @@ void *wb_packed_source(size_t struct_size, const wb_source_ops *ops, const wb_te
     return source;
 }
 
-wb_status wb_packed_prepare_input(wb_source *source, const wb_pass *pass, wb_error *err) {
-    return wb_tensor_prepare_values(source->inputs[0], pass, err);
-}
-
 static wb_status read_decoded(const wb_source *source, uint64_t offset, size_t size, void *out,
                               wb_error *err) {
     return wb_tensor_values(source->inputs[0], offset / 4, size / 4, out, err);
@@ -136,18 +132,15 @@ static wb_status read_gathered(const wb_source *source, uint64_t offset, size_t 
 }
 
 wb_status wb_packed_expand(const wb_tensor *tensor, wb_tensor **out, wb_error *err) {
-    static const wb_source_ops decoded = {wb_packed_prepare_input, read_decoded, NULL};
-    static const wb_source_ops gathered = {NULL, read_gathered, NULL};
+    static const wb_source_ops decoded = {.read = read_decoded};
+    static const wb_source_ops gathered = {.read = read_gathered};
     bool dense = wb_packed_is_reordered(&tensor->form);
     if (!dense)
         WB_TRY(wb_tensor_require_values(tensor, err));
     wb_form form = wb_form_as(&tensor->form, dense ? tensor->form.encoding : WB_ENCODING(WB_F32));
-    uint64_t size;
-    if (!wb_form_bytes(&form, &size))
-        return wb_fail(err, WB_ERR_UNSUPPORTED, "the shape %s is too large to expand",
-                       wb_form_shape_text(&form).text);
-    wb_source *data = wb_packed_source(sizeof *data, dense ? &gathered : &decoded, tensor, size,
-                                       form.encoding->block_bytes);
+    size_t width = form.encoding->block_bytes;
+    wb_source *data = wb_packed_source(sizeof *data, dense ? &gathered : &decoded, tensor,
+                                       tensor->size * width, width);
     return wb_tensor_of_source(tensor->name, &form, data, out, err);
 }
 
@@ -196,10 +189,6 @@ static wb_packed_encoder *find_encoder(const wb_encoding *encoding) {
     }
 }
 
-bool wb_packed_can_encode(const wb_encoding *encoding) {
-    return find_encoder(encoding) != NULL;
-}
-
 wb_status wb_packed_encode(const wb_tensor *tensor, const wb_encoding *encoding,
                            const wb_encode_options *options, wb_tensor **out, wb_error *err) {
     static const wb_encode_options defaults;
@@ -208,10 +197,13 @@ wb_status wb_packed_encode(const wb_tensor *tensor, const wb_encoding *encoding,
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "%s can be read but not written: use dq4, dq8, dqt, bitmask or sparse_2_4",
                        encoding->name);
-    if (tensor->size > UINT64_MAX / 8)
-        return wb_fail(err, WB_ERR_UNSUPPORTED, "the shape %s is too large to encode",
-                       wb_form_shape_text(&tensor->form).text);
     WB_TRY(wb_tensor_require_values(tensor, err));
-    return encode(tensor, wb_form_as(&tensor->form, encoding), options ? options : &defaults, out,
-                  err);
+    /* By way of the f32 encoder, which refuses a double that would overflow. */
+    wb_tensor *narrowed = NULL;
+    if (tensor->form.encoding->id == WB_F64)
+        WB_TRY(wb_tensor_encode(tensor, WB_ENCODING(WB_F32), options, &narrowed, err));
+    wb_status status = encode(narrowed ? narrowed : tensor, wb_form_as(&tensor->form, encoding),
+                              options ? options : &defaults, out, err);
+    wb_tensor_release(narrowed);
+    return status;
 }

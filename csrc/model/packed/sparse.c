@@ -132,7 +132,7 @@ const wb_packed_form wb_packed_bitmask = {check_bitmask, index_bitmask, bitmask_
  * for each nibble. Where both positions are the same, the second value stands. */
 
 static wb_status check_2_4(const wb_tensor *tensor, wb_error *err) {
-    if (tensor->size % 4 || tensor->size > UINT64_MAX / 4)
+    if (tensor->size % 4)
         return wb_fail(err, WB_ERR_FORMAT,
                        "sparse_2_4 holds whole groups of four elements, and shape %s does not",
                        wb_form_shape_text(&tensor->form).text);
