@@ -4,6 +4,9 @@
 
 #include "base/bytes.h"
 
+/* Begins a step. The dense types have no use for the scale. */
+#define WB_STEP(name) void name(const uint8_t *in, float scale __attribute__((unused)), void *out)
+
 typedef struct wb_step {
     void (*convert)(const uint8_t *in, float scale, void *out);
     size_t in_size, out_size; /* in bytes; at most 128 and 320 */
@@ -25,12 +28,27 @@ static inline __attribute__((always_inline)) void wb_in_steps(wb_step step, cons
     }
 }
 
-/* The same for each of `groups` runs of `size` bytes, each with its own f32 in `scales`. */
-static inline __attribute__((always_inline)) void
-wb_groups_in_steps(wb_step step, const uint8_t *in, const uint8_t *scales, size_t size,
-                   size_t groups, float *out) {
-    for (; groups--; in += size, scales += 4, out += size * (step.out_size / 4 / step.in_size))
-        wb_in_steps(step, in, size, wb_load_f32(scales), out);
-}
+/* These define a tier's kernels from its steps. `KERNEL` is how that tier's functions begin. */
+#define WB_STEPPED_DECODER(name, element_size, elements)                                     \
+    KERNEL decode_##name(const uint8_t *restrict in, size_t count, float *restrict out) {    \
+        size_t size = (element_size), each = (elements);                                     \
+        wb_in_steps((wb_step){from_##name, size * each, 4 * each}, in, size *count, 1, out); \
+    }
+
+#define WB_STEPPED_NARROWER(name, elements)                                                  \
+    KERNEL narrow_to_##name(const float *restrict in, size_t count, uint8_t *restrict out) { \
+        size_t each = (elements);                                                            \
+        wb_in_steps((wb_step){to_##name, 4 * each, 2 * each}, in, 4 * count, 1, out);        \
+    }
+
+/* For HK's dq types, whose steps convert sixteen codes. */
+#define WB_STEPPED_GROUPS(name, bits)                                                   \
+    KERNEL decode_##name(const uint8_t *restrict codes, const uint8_t *restrict scales, \
+                         size_t group_size, size_t groups, float *restrict out) {       \
+        const wb_step step = {from_##name, 16 * (bits) / 8, 16 * sizeof *out};          \
+        size_t size = group_size * (bits) / 8;                                          \
+        for (; groups--; codes += size, scales += 4, out += group_size)                 \
+            wb_in_steps(step, codes, size, wb_load_f32(scales), out);                   \
+    }
 
 #endif

@@ -11,9 +11,10 @@
 #include "codec/levels.h"
 
 #define INLINE static inline WB_TARGET_AVX512
-#define DECODER(name)                                                                    \
-    static WB_TARGET_AVX512 void decode_##name(const uint8_t *restrict in, size_t count, \
-                                               float *restrict out)
+#define UNROLLED _Pragma("GCC unroll 16")
+#define KERNEL static WB_TARGET_AVX512 void
+#define DECODER(name) \
+    KERNEL decode_##name(const uint8_t *restrict in, size_t count, float *restrict out)
 
 /* Makes the compiler read an array back from memory. A broadcast or a widening that loads its
  * operand spares the one shuffle port, which is what limits these loops. */

@@ -6,34 +6,30 @@
 #include "codec/avx512/decode.h"
 #include "codec/steps.h"
 
-INLINE void from_f16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(from_f16) {
     put(out, _mm512_cvtph_ps(load_32(in)));
 }
 
-INLINE void from_bf16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(from_bf16) {
     put(out, (__m512)_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_32(in)), 16));
 }
 
 /* The fields go into an f16, where they read 256 times too small. */
-INLINE void from_e4m3(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(from_fp8_e4m3) {
     enum { ALL_ONES = 0x3F80, QUIET_NAN = 0x7E00 };
     __m512i bits = (__m512i)((u16x32)_mm512_cvtepi8_epi16(load_32(in)) << 7 & (0x8000 | ALL_ONES));
-    __mmask32 is_nan = _mm512_testn_epi16_mask(~bits, _mm512_set1_epi16(ALL_ONES));
+    __m512i all_ones = _mm512_set1_epi16(ALL_ONES);
+    __mmask32 is_nan = _mm512_cmpeq_epi16_mask(bits & all_ones, all_ones);
     bits = _mm512_mask_add_epi16(bits, is_nan, bits, _mm512_set1_epi16(QUIET_NAN - ALL_ONES));
     put(out, _mm512_cvtph_ps(_mm512_castsi512_si256(bits)) * 256.0f);
     put((float *)out + 16, _mm512_cvtph_ps(_mm512_extracti64x4_epi64(bits, 1)) * 256.0f);
 }
 
-INLINE void from_e5m2(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(from_fp8_e5m2) {
     put(out, _mm512_cvtph_ps(_mm256_slli_epi16(_mm256_cvtepu8_epi16(load_16(in)), 8)));
 }
 
-INLINE void to_f16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(to_f16) {
     _mm256_storeu_si256(out, _mm512_cvtps_ph(_mm512_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT));
 }
 
@@ -47,47 +43,22 @@ INLINE __m512i round_to_bf16(const uint8_t *in) {
                                 _mm512_set1_epi32(0x00400000));
 }
 
-INLINE void to_bf16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+INLINE WB_STEP(to_bf16) {
     __m512i top_halves = (__m512i)(2 * SHORT_LANE + 1);
     _mm512_storeu_si512(
         out, _mm512_permutex2var_epi16(round_to_bf16(in), top_halves, round_to_bf16(in + 64)));
 }
 
-DECODER(f16) {
-    wb_in_steps((wb_step){from_f16, 32, 64}, in, 2 * count, 1, out);
-}
+WB_STEPPED_DECODER(f16, 2, 16)
+WB_STEPPED_DECODER(bf16, 2, 16)
+WB_STEPPED_DECODER(fp8_e4m3, 1, 32)
+WB_STEPPED_DECODER(fp8_e5m2, 1, 16)
+WB_STEPPED_NARROWER(f16, 16)
+WB_STEPPED_NARROWER(bf16, 32)
 
-DECODER(bf16) {
-    wb_in_steps((wb_step){from_bf16, 32, 64}, in, 2 * count, 1, out);
-}
-
-DECODER(fp8_e4m3) {
-    wb_in_steps((wb_step){from_e4m3, 32, 128}, in, count, 1, out);
-}
-
-DECODER(fp8_e5m2) {
-    wb_in_steps((wb_step){from_e5m2, 16, 64}, in, count, 1, out);
-}
-
-static WB_TARGET_AVX512 void narrow_to_f16(const float *restrict in, size_t count,
-                                           uint8_t *restrict out) {
-    wb_in_steps((wb_step){to_f16, 64, 32}, in, 4 * count, 1, out);
-}
-
-static WB_TARGET_AVX512 void narrow_to_bf16(const float *restrict in, size_t count,
-                                            uint8_t *restrict out) {
-    wb_in_steps((wb_step){to_bf16, 128, 64}, in, 4 * count, 1, out);
-}
-
-static WB_TARGET_AVX512 void stream(const uint8_t *restrict in, size_t lines,
-                                    uint8_t *restrict out) {
+KERNEL stream(const uint8_t *restrict in, size_t lines, uint8_t *restrict out) {
     for (; lines--; in += WB_CACHE_LINE, out += WB_CACHE_LINE)
         _mm512_stream_si512((void *)out, _mm512_loadu_si512(in));
-}
-
-static void stream_end(void) {
-    _mm_sfence();
 }
 
 void wb_avx512_dense_decoders(wb_decoders *table) {
@@ -98,6 +69,5 @@ void wb_avx512_dense_decoders(wb_decoders *table) {
     table->to_f16 = narrow_to_f16;
     table->to_bf16 = narrow_to_bf16;
     table->stream = stream;
-    table->stream_end = stream_end;
 }
 #endif

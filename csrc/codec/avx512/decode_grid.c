@@ -61,14 +61,15 @@ INLINE void set_signs_and_scales(unpacked *block, float unit, __m256i words) {
 
 /* Sixteen coordinates. Gathers would be slower: on AMD always, and on Intel since 2023's microcode.
  */
-INLINE __m512 two_points(const int8_t (*grid)[8], const uint16_t *indexes) {
-    return signed_floats(_mm_unpacklo_epi64(load_8(grid[indexes[0]]), load_8(grid[indexes[1]])));
+INLINE __m512 two_points(const int8_t *grid, const uint16_t *indexes) {
+    return signed_floats(_mm_unpacklo_epi64(load_8(grid + 8 * (size_t)indexes[0]),
+                                            load_8(grid + 8 * (size_t)indexes[1])));
 }
 
-INLINE __m512 four_points(const int8_t (*grid)[4], const uint16_t *indexes) {
+INLINE __m512 four_points(const int8_t *grid, const uint16_t *indexes) {
     __m128i points[4];
     for (size_t i = 0; i < 4; i++)
-        points[i] = _mm_set1_epi32((int)wb_load_u32(grid[indexes[i]]));
+        points[i] = _mm_set1_epi32((int)wb_load_u32(grid + 4 * (size_t)indexes[i]));
     return signed_floats(_mm_blend_epi32(_mm_blend_epi32(points[0], points[1], 2),
                                          _mm_blend_epi32(points[2], points[3], 8), 12));
 }
@@ -81,26 +82,18 @@ INLINE __m512 scaled_and_signed(const unpacked *block, size_t pair, __m512 point
 }
 
 /* Here `signs` says which way each coordinate shifts. */
-INLINE void put_iq1(float *out, unpacked *block) {
+INLINE __m512 shifted_pair(const unpacked *block, size_t pair, const void *grid) {
     const __m512 up = _mm512_set1_ps(0.125f);
-    KEEP_IN_MEMORY(*block);
-    for (size_t pair = 0; pair < 16; pair++, out += 16) {
-        __m512 shift = _mm512_mask_blend_ps(load_mask(block->signs + 2 * pair), up, -up);
-        put(out,
-            block->scales[pair] * (two_points(wb_iq1_grid, block->indexes + 2 * pair) + shift));
-    }
+    __m512 shift = _mm512_mask_blend_ps(load_mask(block->signs + 2 * pair), up, -up);
+    return block->scales[pair] * (two_points(grid, block->indexes + 2 * pair) + shift);
 }
 
-INLINE void put_iq2(float *out, unpacked *block, const int8_t (*grid)[8]) {
-    KEEP_IN_MEMORY(*block);
-    for (size_t pair = 0; pair < 16; pair++, out += 16)
-        put(out, scaled_and_signed(block, pair, two_points(grid, block->indexes + 2 * pair)));
+INLINE __m512 iq2_pair(const unpacked *block, size_t pair, const void *grid) {
+    return scaled_and_signed(block, pair, two_points(grid, block->indexes + 2 * pair));
 }
 
-INLINE void put_iq3(float *out, unpacked *block, const int8_t (*grid)[4]) {
-    KEEP_IN_MEMORY(*block);
-    for (size_t pair = 0; pair < 16; pair++, out += 16)
-        put(out, scaled_and_signed(block, pair, four_points(grid, block->indexes + 4 * pair)));
+INLINE __m512 iq3_pair(const unpacked *block, size_t pair, const void *grid) {
+    return scaled_and_signed(block, pair, four_points(grid, block->indexes + 4 * pair));
 }
 
 /* A byte of ones for each lane that has `bit`. */
@@ -108,77 +101,79 @@ INLINE __m256i where_set(u16x32 lanes, uint16_t bit) {
     return _mm256_movm_epi8(_mm512_test_epi16_mask((__m512i)lanes, _mm512_set1_epi16((short)bit)));
 }
 
-DECODER(iq1_s) {
-    for (unpacked block; count--; in += 50, out += 256) {
-        __m128i words = load_16(in + 34);
-        set_indexes(block.indexes, widen_32(load_32(in + 2)) | (fields(words, 4, 3) & 7) << 8);
-        set_signs(&block, where_set(fields(words, 4, 0), 0x8000));
-        set_scales(&block, halves(in)[0], pick_bytes(words, LANE | 1) >> 4, 3);
-        put_iq1(out, &block);
-    }
+INLINE void unpack_iq1_s(const uint8_t *in, unpacked *block) {
+    __m128i words = load_16(in + 34);
+    set_indexes(block->indexes, widen_32(load_32(in + 2)) | (fields(words, 4, 3) & 7) << 8);
+    set_signs(block, where_set(fields(words, 4, 0), 0x8000));
+    set_scales(block, halves(in)[0], pick_bytes(words, LANE | 1) >> 4, 3);
 }
 
-DECODER(iq1_m) {
-    for (unpacked block; count--; in += 56, out += 256) {
-        u16x32 nibbles = fields(load_16(in + 32), 4, 4);
-        float d = _cvtsh_ss(wb_iq1_m_scale_bits(wb_load_u64(in + 48)));
-        set_indexes(block.indexes, widen_32(load_32(in)) | (nibbles & 7) << 8);
-        set_signs(&block, where_set(nibbles, 8));
-        set_scales(&block, d, first_16(fields(load_8(in + 48), 4, 3)), 3);
-        put_iq1(out, &block);
-    }
+INLINE void unpack_iq1_m(const uint8_t *in, unpacked *block) {
+    u16x32 nibbles = fields(load_16(in + 32), 4, 4);
+    float d = _cvtsh_ss(wb_iq1_m_scale_bits(wb_load_u64(in + 48)));
+    set_indexes(block->indexes, widen_32(load_32(in)) | (nibbles & 7) << 8);
+    set_signs(block, where_set(nibbles, 8));
+    set_scales(block, d, first_16(fields(load_8(in + 48), 4, 3)), 3);
 }
 
-DECODER(iq2_xxs) {
+INLINE void unpack_iq2_xxs(const uint8_t *in, unpacked *block) {
     const __m512i evens_then_odds = (__m512i)(LANE % 8 * 2 + LANE / 8);
-    for (unpacked block; count--; in += 66, out += 256) {
-        __m512i sorted = _mm512_permutexvar_epi32(evens_then_odds, _mm512_loadu_si512(in + 2));
-        set_indexes(block.indexes, widen_32(_mm512_castsi512_si256(sorted)));
-        set_signs_and_scales(&block, halves(in)[0] * 0.125f, _mm512_extracti64x4_epi64(sorted, 1));
-        put_iq2(out, &block, wb_iq2_xxs_grid);
-    }
+    __m512i sorted = _mm512_permutexvar_epi32(evens_then_odds, _mm512_loadu_si512(in + 2));
+    set_indexes(block->indexes, widen_32(_mm512_castsi512_si256(sorted)));
+    set_signs_and_scales(block, halves(in)[0] * 0.125f, _mm512_extracti64x4_epi64(sorted, 1));
 }
 
-DECODER(iq2_xs) {
-    for (unpacked block; count--; in += 74, out += 256) {
-        u16x32 words = (u16x32)_mm512_loadu_si512(in + 2);
-        set_indexes(block.indexes, words & 511);
-        set_signs(&block, even_signs(_mm512_cvtepi16_epi8((__m512i)(words >> 9))));
-        set_scales(&block, halves(in)[0] * 0.125f, nibbles_of(in + 66), 4);
-        put_iq2(out, &block, wb_iq2_xs_grid);
-    }
+INLINE void unpack_iq2_xs(const uint8_t *in, unpacked *block) {
+    u16x32 words = (u16x32)_mm512_loadu_si512(in + 2);
+    set_indexes(block->indexes, words & 511);
+    set_signs(block, even_signs(_mm512_cvtepi16_epi8((__m512i)(words >> 9))));
+    set_scales(block, halves(in)[0] * 0.125f, nibbles_of(in + 66), 4);
 }
 
-DECODER(iq2_s) {
-    for (unpacked block; count--; in += 82, out += 256) {
-        set_indexes(block.indexes, widen_32(load_32(in + 2)) | (fields(load_8(in + 66), 8, 2) & 3)
-                                                                   << 8);
-        set_signs(&block, load_32(in + 34));
-        set_scales(&block, halves(in)[0] * 0.125f, nibbles_of(in + 74), 4);
-        put_iq2(out, &block, wb_iq2_s_grid);
-    }
+INLINE void unpack_iq2_s(const uint8_t *in, unpacked *block) {
+    set_indexes(block->indexes, widen_32(load_32(in + 2)) | (fields(load_8(in + 66), 8, 2) & 3)
+                                                                << 8);
+    set_signs(block, load_32(in + 34));
+    set_scales(block, halves(in)[0] * 0.125f, nibbles_of(in + 74), 4);
 }
 
-DECODER(iq3_xxs) {
-    for (unpacked block; count--; in += 98, out += 256) {
-        for (size_t i = 0; i < 64; i += 32)
-            set_indexes(block.indexes + i, widen_32(load_32(in + 2 + i)));
-        set_signs_and_scales(&block, halves(in)[0] * 0.25f, load_32(in + 66));
-        put_iq3(out, &block, wb_iq3_xxs_grid);
-    }
+INLINE void unpack_iq3_xxs(const uint8_t *in, unpacked *block) {
+    for (size_t i = 0; i < 64; i += 32)
+        set_indexes(block->indexes + i, widen_32(load_32(in + 2 + i)));
+    set_signs_and_scales(block, halves(in)[0] * 0.25f, load_32(in + 66));
 }
 
-DECODER(iq3_s) {
-    for (unpacked block; count--; in += 110, out += 256) {
-        for (size_t i = 0; i < 64; i += 32) {
-            u16x32 ninth = (u16x32)_mm512_maskz_set1_epi16(wb_load_u32(in + 66 + i / 8), 256);
-            set_indexes(block.indexes + i, widen_32(load_32(in + 2 + i)) | ninth);
-        }
-        set_signs(&block, load_32(in + 74));
-        set_scales(&block, halves(in)[0], repeat_word(in + 106) >> LANE / 2 * 4, 4);
-        put_iq3(out, &block, wb_iq3_s_grid);
+INLINE void unpack_iq3_s(const uint8_t *in, unpacked *block) {
+    for (size_t i = 0; i < 64; i += 32) {
+        u16x32 ninth = (u16x32)_mm512_maskz_set1_epi16(wb_load_u32(in + 66 + i / 8), 256);
+        set_indexes(block->indexes + i, widen_32(load_32(in + 2 + i)) | ninth);
     }
+    set_signs(block, load_32(in + 74));
+    set_scales(block, halves(in)[0], repeat_word(in + 106) >> LANE / 2 * 4, 4);
 }
+
+/* Unpacking runs a block ahead, so that its long chain of dependent steps overlaps the stores. */
+#define DEFINE_GRID_DECODER(name, block_bytes, pair_of, grid)          \
+    DECODER(name) {                                                    \
+        unpacked blocks[2];                                            \
+        for (size_t i = 0; i <= count; i++) {                          \
+            if (i < count)                                             \
+                unpack_##name(in + i * (block_bytes), &blocks[i % 2]); \
+            if (i == 0)                                                \
+                continue;                                              \
+            UNROLLED                                                   \
+            for (size_t pair = 0; pair < 16; pair++, out += 16)        \
+                put(out, pair_of(&blocks[(i - 1) % 2], pair, grid));   \
+        }                                                              \
+    }
+
+DEFINE_GRID_DECODER(iq1_s, 50, shifted_pair, wb_iq1_grid)
+DEFINE_GRID_DECODER(iq1_m, 56, shifted_pair, wb_iq1_grid)
+DEFINE_GRID_DECODER(iq2_xxs, 66, iq2_pair, wb_iq2_xxs_grid)
+DEFINE_GRID_DECODER(iq2_xs, 74, iq2_pair, wb_iq2_xs_grid)
+DEFINE_GRID_DECODER(iq2_s, 82, iq2_pair, wb_iq2_s_grid)
+DEFINE_GRID_DECODER(iq3_xxs, 98, iq3_pair, wb_iq3_xxs_grid)
+DEFINE_GRID_DECODER(iq3_s, 110, iq3_pair, wb_iq3_s_grid)
 
 void wb_avx512_grid_decoders(wb_decoders *table) {
     table->to_f32[WB_IQ1_S] = decode_iq1_s;

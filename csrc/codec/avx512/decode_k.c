@@ -13,7 +13,7 @@ DECODER(q2_k) {
         kept_floats scale, minimum;
         keep(&scale, half(in + 80) * floats(widen(in) & 15));
         keep(&minimum, half(in + 82) * floats(widen(in) >> 4));
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16) {
             __m512 levels =
                 scale_less_minimum(scale.of[group], two_bit_levels(group), minimum.of[group]);
@@ -79,7 +79,7 @@ INLINE __m512 scales_and_minimums(const uint8_t *in) {
 INLINE void put_four_bit_plane(float *out, const uint8_t *plane, __m512 scales_then_minimums) {
     kept_floats kept;
     keep(&kept, scales_then_minimums);
-#pragma GCC unroll 8
+    UNROLLED
     for (size_t row = 0; row < 8; row++) {
         __m512 levels = scale_less_minimum(kept.of[row], floats(LANE), kept.of[8 + row]);
         for (size_t i = 0; i < 32; i += 16, out += 16)

@@ -5,8 +5,7 @@
 #include "codec/avx512/decode.h"
 
 /* For a block that begins with f16 d and m. */
-INLINE __m512 scale_and_offset(const uint8_t *in, __m512 codes) {
-    __m128 header = halves(in);
+INLINE __m512 scale_and_offset(__m128 header, __m512 codes) {
     return _mm512_fmadd_ps(_mm512_set1_ps(header[0]), codes, _mm512_set1_ps(header[1]));
 }
 
@@ -25,25 +24,37 @@ DECODER(q4_0) {
 
 DECODER(q4_1) {
     for (; count--; in += 20, out += 32)
-        put_nibbles(out, in + 4, scale_and_offset(in, floats(LANE)));
+        put_nibbles(out, in + 4, scale_and_offset(halves(in), floats(LANE)));
 }
 
-/* One half of a block whose fifth bits are at `fifth_bits`, before its nibbles. */
-INLINE __m512 five_bit_levels(const uint8_t *fifth_bits, size_t part, int lowest) {
-    __m512 low = pick(floats(LANE + lowest), widen(fifth_bits + 4) >> (int)(4 * part));
-    return _mm512_mask_add_ps(low, load_mask(fifth_bits + 2 * part), low, _mm512_set1_ps(16));
+typedef struct block_levels {
+    __m512 first, second;
+} block_levels;
+
+/* For a block whose fifth bits are at `in`, before its nibbles. */
+INLINE block_levels five_bit_levels(const uint8_t *in, int lowest) {
+    const __m512 levels = floats(LANE + lowest), fifth = _mm512_set1_ps(16);
+    __m512 first = pick(levels, widen(in + 4)), second = pick(levels, widen(in + 4) >> 4);
+    return (block_levels){_mm512_mask_add_ps(first, load_mask(in), first, fifth),
+                          _mm512_mask_add_ps(second, load_mask(in + 2), second, fifth)};
 }
 
 DECODER(q5_0) {
-    for (; count--; in += 22)
-        for (size_t part = 0; part < 2; part++, out += 16)
-            put(out, halves(in)[0] * five_bit_levels(in + 2, part, -16));
+    for (; count--; in += 22, out += 32) {
+        float d = halves(in)[0];
+        block_levels levels = five_bit_levels(in + 2, -16);
+        put(out, d * levels.first);
+        put(out + 16, d * levels.second);
+    }
 }
 
 DECODER(q5_1) {
-    for (; count--; in += 24)
-        for (size_t part = 0; part < 2; part++, out += 16)
-            put(out, scale_and_offset(in, five_bit_levels(in + 4, part, 0)));
+    for (; count--; in += 24, out += 32) {
+        __m128 header = halves(in);
+        block_levels levels = five_bit_levels(in + 4, 0);
+        put(out, scale_and_offset(header, levels.first));
+        put(out + 16, scale_and_offset(header, levels.second));
+    }
 }
 
 INLINE void put_bytes(float *out, const uint8_t *codes, size_t count, float d) {

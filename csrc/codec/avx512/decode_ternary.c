@@ -32,15 +32,15 @@ DECODER(tq1_0) {
 DECODER(tq2_0) {
     for (; count--; in += 66) {
         float scale = half(in + 64);
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16)
             put(out, pick(scale * (two_bit_levels(group) - 1.0f), two_bit_codes(in, group)));
     }
 }
 
 /* Digit k of a byte is the first digit after the point of byte / 3^(k + 1). */
-INLINE void put_80_trits(const uint8_t *in, float scale, void *out) {
-#pragma GCC unroll 5
+INLINE WB_STEP(put_80_trits) {
+    UNROLLED
     for (size_t first = 0; first < 80; first += 16) {
         i32x16 value = LANE + (int)first, k = value % 5;
         i32x16 divisor =
@@ -50,8 +50,8 @@ INLINE void put_80_trits(const uint8_t *in, float scale, void *out) {
     }
 }
 
-static WB_TARGET_AVX512 void decode_trits(const uint8_t *restrict in, size_t byte_count,
-                                          float scale, float *restrict out) {
+KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
+                    float *restrict out) {
     wb_in_steps((wb_step){put_80_trits, 16, 320}, in, byte_count, scale, out);
 }
 

@@ -10,8 +10,10 @@
 #include "codec/decoders.h"
 #include "codec/levels.h"
 
+#define UNROLLED _Pragma("GCC unroll 16")
+#define KERNEL static void
 #define DECODER(name) \
-    static void decode_##name(const uint8_t *restrict in, size_t count, float *restrict out)
+    KERNEL decode_##name(const uint8_t *restrict in, size_t count, float *restrict out)
 
 /* Each lane's number. What is computed from these folds to a constant. */
 #define LANE ((uint8x16_t){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})

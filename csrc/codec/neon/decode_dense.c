@@ -15,20 +15,17 @@ static inline void put_halves(float *out, uint16x8_t bits) {
     vst1q_f32(out + 4, widen_halves(vget_high_u16(bits)));
 }
 
-static inline void from_f16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(from_f16) {
     put_halves(out, load_shorts(in));
 }
 
-static inline void from_bf16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(from_bf16) {
     vst1q_f32(out, vreinterpretq_f32_u32(vshll_n_u16(vget_low_u16(load_shorts(in)), 16)));
     vst1q_f32((float *)out + 4, vreinterpretq_f32_u32(vshll_high_n_u16(load_shorts(in), 16)));
 }
 
 /* The fields go into an f16, where they read 256 times too small. */
-static inline void from_e4m3(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(from_fp8_e4m3) {
     enum { ALL_ONES = 0x3F80, QUIET_NAN = 0x7E00 };
     uint16x8_t bits =
         vreinterpretq_u16_s16(vshll_n_s8(vreinterpret_s8_u8(vld1_u8(in)), 7)) & (0x8000 | ALL_ONES);
@@ -37,8 +34,7 @@ static inline void from_e4m3(const uint8_t *in, float unused, void *out) {
     vst1q_f32((float *)out + 4, widen_halves(vget_high_u16(bits)) * 256.0f);
 }
 
-static inline void from_e5m2(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(from_fp8_e5m2) {
     put_halves(out, vshll_n_u8(vld1_u8(in), 8));
 }
 
@@ -46,8 +42,7 @@ static inline float32x4_t load_floats(const uint8_t *from) {
     return vreinterpretq_f32_u8(vld1q_u8(from));
 }
 
-static inline void to_f16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(to_f16) {
     float16x8_t halves = vcvt_high_f16_f32(vcvt_f16_f32(load_floats(in)), load_floats(in + 16));
     vst1q_u8(out, vreinterpretq_u8_f16(halves));
 }
@@ -58,36 +53,18 @@ static inline uint16x8_t round_to_bf16(float32x4_t values) {
     return vreinterpretq_u16_u32(vbslq_u32(vceqq_f32(values, values), rounded, bits | 0x00400000));
 }
 
-static inline void to_bf16(const uint8_t *in, float unused, void *out) {
-    (void)unused;
+static inline WB_STEP(to_bf16) {
     uint16x8_t halves =
         vuzp2q_u16(round_to_bf16(load_floats(in)), round_to_bf16(load_floats(in + 16)));
     vst1q_u8(out, vreinterpretq_u8_u16(halves));
 }
 
-DECODER(f16) {
-    wb_in_steps((wb_step){from_f16, 16, 32}, in, 2 * count, 1, out);
-}
-
-DECODER(bf16) {
-    wb_in_steps((wb_step){from_bf16, 16, 32}, in, 2 * count, 1, out);
-}
-
-DECODER(fp8_e4m3) {
-    wb_in_steps((wb_step){from_e4m3, 8, 32}, in, count, 1, out);
-}
-
-DECODER(fp8_e5m2) {
-    wb_in_steps((wb_step){from_e5m2, 8, 32}, in, count, 1, out);
-}
-
-static void narrow_to_f16(const float *restrict in, size_t count, uint8_t *restrict out) {
-    wb_in_steps((wb_step){to_f16, 32, 16}, in, 4 * count, 1, out);
-}
-
-static void narrow_to_bf16(const float *restrict in, size_t count, uint8_t *restrict out) {
-    wb_in_steps((wb_step){to_bf16, 32, 16}, in, 4 * count, 1, out);
-}
+WB_STEPPED_DECODER(f16, 2, 8)
+WB_STEPPED_DECODER(bf16, 2, 8)
+WB_STEPPED_DECODER(fp8_e4m3, 1, 8)
+WB_STEPPED_DECODER(fp8_e5m2, 1, 8)
+WB_STEPPED_NARROWER(f16, 8)
+WB_STEPPED_NARROWER(bf16, 8)
 
 void wb_neon_dense_decoders(wb_decoders *table) {
     table->to_f32[WB_F16] = decode_f16;

@@ -9,7 +9,7 @@ DECODER(q2_k) {
         float scales[16], offsets[16];
         put(scales, nibbles(in, 0), half(in + 80));
         put(offsets, nibbles(in, 1), -half(in + 82));
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16)
             put_offset(out, plane_group(in + 16, 2, group), scales[group], offsets[group]);
     }
@@ -21,7 +21,7 @@ DECODER(q3_k) {
         uint8x16_t low = vcombine_u8(vld1_u8(in + 96) & 15, vld1_u8(in + 96) >> 4);
         uint8x16_t top = repeat_word(in + 104) >> LANE / 4 * 2 & 3;
         put(scales, (low | top << 4) - 32, half(in + 108));
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16)
             put(out, (plane_group(in + 32, 2, group) | plane_group(in, 1, group) << 2) - 4,
                 scales[group]);
@@ -45,7 +45,7 @@ static inline group_scales six_bit_scales(const uint8_t *in) {
 
 static inline __attribute__((always_inline)) void
 put_planes(float *out, group_scales groups, const uint8_t *low, const uint8_t *fifth_bits) {
-#pragma GCC unroll 16
+    UNROLLED
     for (size_t group = 0; group < 16; group++, out += 16) {
         uint8x16_t codes = plane_group(low, 4, group);
         if (fifth_bits)
@@ -79,7 +79,7 @@ DECODER(q6_k) {
     for (; count--; in += 210) {
         float scales[16];
         put(scales, vld1q_u8(in + 192), half(in + 208));
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16) {
             uint8x16_t low = nibbles(in + group / 8 * 64 + group % 4 * 16, group / 4 % 2);
             put(out, (low | plane_group(in + 128, 2, group) << 4) - 32, scales[group]);

@@ -6,7 +6,7 @@
 #include "codec/steps.h"
 
 /* The levels are not whole numbers, so each is looked up as its four bytes. */
-static inline void put_dq4(const uint8_t *in, float scale, void *out) {
+static inline WB_STEP(from_dq4) {
     uint8x16x4_t levels = vld1q_u8_x4((const uint8_t *)wb_nf4_levels);
     uint8x16_t bytes = vcombine_u8(vld1_u8(in), vdup_n_u8(0));
     uint8x16_t starts = vzip1q_u8(bytes & 15, bytes >> 4) * 4;
@@ -16,29 +16,18 @@ static inline void put_dq4(const uint8_t *in, float scale, void *out) {
     }
 }
 
-static inline void put_dq8(const uint8_t *in, float scale, void *out) {
+static inline WB_STEP(from_dq8) {
     put(out, vld1q_u8(in), scale);
 }
 
-static inline void put_dqt(const uint8_t *in, float scale, void *out) {
+static inline WB_STEP(from_dqt) {
     uint8x16_t codes = vqtbl1q_u8(repeat_word(in), LANE / 4) >> LANE % 4 * 2 & 3;
     put(out, codes | vcgtq_u8(codes, vdupq_n_u8(1)), scale);
 }
 
-static void decode_dq4(const uint8_t *restrict codes, const uint8_t *restrict scales,
-                       size_t group_size, size_t groups, float *restrict out) {
-    wb_groups_in_steps((wb_step){put_dq4, 8, 64}, codes, scales, group_size / 2, groups, out);
-}
-
-static void decode_dq8(const uint8_t *restrict codes, const uint8_t *restrict scales,
-                       size_t group_size, size_t groups, float *restrict out) {
-    wb_groups_in_steps((wb_step){put_dq8, 16, 64}, codes, scales, group_size, groups, out);
-}
-
-static void decode_dqt(const uint8_t *restrict codes, const uint8_t *restrict scales,
-                       size_t group_size, size_t groups, float *restrict out) {
-    wb_groups_in_steps((wb_step){put_dqt, 4, 64}, codes, scales, group_size / 4, groups, out);
-}
+WB_STEPPED_GROUPS(dq4, 4)
+WB_STEPPED_GROUPS(dq8, 8)
+WB_STEPPED_GROUPS(dqt, 2)
 
 void wb_neon_scaled_decoders(wb_decoders *table) {
     table->dq4 = decode_dq4;

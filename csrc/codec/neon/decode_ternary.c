@@ -29,19 +29,19 @@ DECODER(tq1_0) {
 
 DECODER(tq2_0) {
     for (; count--; in += 66) {
-#pragma GCC unroll 16
+        UNROLLED
         for (size_t group = 0; group < 16; group++, out += 16)
             put(out, plane_group(in, 2, group) - 1, half(in + 64));
     }
 }
 
 /* Each division by three leaves a register of digits, and lookups then put them in order. */
-static inline void put_80_trits(const uint8_t *in, float scale, void *out) {
+static inline WB_STEP(put_80_trits) {
     uint8x16_t rest = vld1q_u8(in);
     uint8x16x4_t first_four;
     for (size_t k = 0; k < 4; k++, rest /= 3)
         first_four.val[k] = rest % 3;
-#pragma GCC unroll 5
+    UNROLLED
     for (uint8_t first = 0; first < 80; first += 16) {
         uint8x16_t value = LANE + first, place = value % 5 * 16 + value / 5;
         uint8x16_t digits = vqtbx1q_u8(vqtbl4q_u8(first_four, place), rest % 3, place - 64);
@@ -49,8 +49,8 @@ static inline void put_80_trits(const uint8_t *in, float scale, void *out) {
     }
 }
 
-static void decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
-                         float *restrict out) {
+KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
+                    float *restrict out) {
     wb_in_steps((wb_step){put_80_trits, 16, 320}, in, byte_count, scale, out);
 }
 
