@@ -1,0 +1,24 @@
+#include "formats/p64/p64.h"
+
+static bool recognises(wb_str head) {
+    return head.size >= sizeof WB_P64_MAGIC &&
+           memcmp(head.data, WB_P64_MAGIC, sizeof WB_P64_MAGIC) == 0;
+}
+
+static bool holds(const wb_form *form) {
+    if (form->layout != WB_ROW_MAJOR && form->layout != WB_PADDED_ROWS)
+        return false;
+    if (form->encoding->id != WB_UNKNOWN)
+        return form->encoding->p64 != WB_NO_CODE;
+    return form->foreign_code <= UINT16_MAX && !wb_encoding_from_p64((int)form->foreign_code);
+}
+
+const wb_format wb_format_p64 = {
+    .name = "p64",
+    .recognises = recognises,
+    .read = wb_p64_read,
+    .verify = wb_p64_verify,
+    .holds = holds,
+    .choose = wb_p64_choose,
+    .write = wb_p64_write,
+};
