@@ -21,6 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Without -ffp-contract=off, compilers fuse multiplies with adds and the tiers differ in the last bit.
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wstrict-prototypes
                     -Wmissing-prototypes -Wvla $<$<BOOL:${WB_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE=1)
 if(WB_SANITIZE)
   add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g -O1)
   add_link_options(-fsanitize=${WB_SANITIZE})

@@ -41,6 +41,16 @@ bool wb_str_is_caseless(wb_str text, const char *lower_case) {
     return true;
 }
 
+bool wb_str_to_u64(wb_str digits, uint64_t *out) {
+    *out = 0;
+    for (size_t i = 0; i < digits.size; i++) {
+        unsigned digit = (unsigned)digits.data[i] - '0';
+        if (digit > 9 || !wb_mul(*out, 10, out) || !wb_add(*out, digit, out))
+            return false;
+    }
+    return digits.size > 0;
+}
+
 size_t wb_str_distance(wb_str a, wb_str b, size_t limit) {
     size_t row[257];
     if (b.size >= WB_COUNT(row) || wb_max(a.size, b.size) - wb_min(a.size, b.size) > limit)

@@ -25,6 +25,8 @@ bool wb_str_ends_with(wb_str text, const char *suffix);
 /* The position of the first occurrence, or SIZE_MAX. */
 size_t wb_str_find(wb_str text, const char *needle);
 bool wb_str_is_caseless(wb_str text, const char *lower_case);
+/* Decimal digits and nothing else; false on overflow. */
+bool wb_str_to_u64(wb_str digits, uint64_t *out);
 /* Edit distance; anything over `limit` comes back as limit + 1. */
 size_t wb_str_distance(wb_str a, wb_str b, size_t limit);
 

@@ -56,6 +56,9 @@ WB_CHECKED wb_status wb_model_adopt(wb_model *model, wb_tensor *tensor, wb_error
  * that it keeps, or be static. A repeated key is WB_ERR_FORMAT. */
 WB_CHECKED wb_status wb_model_link(wb_model *model, wb_table table, wb_str key, wb_value value,
                                    wb_error *err);
+WB_CHECKED wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table table,
+                                         wb_error *err);
+WB_CHECKED wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err);
 /* A header field that is a number, or text to be copied. */
 WB_CHECKED wb_status wb_model_header_int(wb_model *model, const char *key, uint64_t number,
                                          wb_error *err);
@@ -64,6 +67,7 @@ WB_CHECKED wb_status wb_model_header_text(wb_model *model, const char *key, wb_t
 /* Each adds a reference that lasts as long as the model. */
 WB_CHECKED wb_status wb_model_keep_source(wb_model *model, const wb_source *source, wb_error *err);
 WB_CHECKED wb_status wb_model_keep_model(wb_model *model, const wb_model *other, wb_error *err);
+WB_CHECKED wb_status wb_model_add_shard(wb_model *set, const wb_model *shard, wb_error *err);
 
 /* Metadata by key: "" and false where it is missing or of another type. */
 wb_str wb_model_text(const wb_model *model, const char *key);

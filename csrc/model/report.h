@@ -18,6 +18,7 @@ void wb_report_add(wb_report *report, wb_note_kind kind, const char *format, ...
 void wb_report_add_row(wb_report *report, wb_report_row row);
 /* Turns a format, checksum or lineage error into a problem and WB_OK; passes on any other. */
 WB_CHECKED wb_status wb_report_absorb(wb_report *report, wb_status status, const wb_error *err);
+WB_CHECKED wb_status wb_report_check(const wb_report *report, wb_error *err);
 /* Hands the report to `out` if `status` is WB_OK and `out` is not NULL, and otherwise frees it. */
 WB_CHECKED wb_status wb_report_finish(wb_report *report, wb_status status, wb_report **out,
                                       wb_error *err);

@@ -7,6 +7,8 @@
 
 #include "os/file.h"
 
+enum { WB_TASK_BYTES = 2 << 20 };
+
 typedef struct wb_source wb_source;
 
 /* Who is about to read. */
@@ -41,6 +43,7 @@ struct wb_source {
     /* Where the bytes lie in a file that we hold open, if they do. */
     const wb_file *file;
     uint64_t file_offset;
+    bool mapped; /* this source itself is a mapping of that file */
 };
 
 /* Zeroed, with one reference and a unit of 1; NULL when memory runs out. */
@@ -64,6 +67,8 @@ WB_CHECKED wb_status wb_source_view(const wb_source *source, uint64_t offset, si
                                     void *scratch, const void **out, wb_error *err);
 /* A whole number of units near `wanted` bytes: a good step for a loop over the source. */
 size_t wb_source_step(const wb_source *source, size_t wanted);
+/* The step for one thread's task: at most WB_TASK_BYTES, unless one unit is larger. */
+size_t wb_source_task_size(const wb_source *source);
 
 /* All of a source that is in memory. */
 static inline wb_str wb_source_str(const wb_source *source) {

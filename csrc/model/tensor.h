@@ -71,16 +71,26 @@ wb_form wb_form_as(const wb_form *form, const wb_encoding *encoding);
 bool wb_form_elements(const wb_form *form, uint64_t *out);
 bool wb_form_bytes(const wb_form *form, uint64_t *out);
 bool wb_form_same_shape(const wb_form *a, const wb_form *b);
+bool wb_form_equal(const wb_form *a, const wb_form *b); /* labels aside */
 /* The last axis; 1 for a scalar. */
 uint64_t wb_form_row_length(const wb_form *form);
 /* Row-major, and each row a whole number of dense elements or blocks: what ggml requires. */
 bool wb_form_is_plain(const wb_form *form);
+
+/* For a caller's arguments. */
+WB_CHECKED wb_status wb_form_set_shape(wb_form *form, int ndim, const uint64_t *shape,
+                                       wb_error *err);
+WB_CHECKED wb_status wb_form_require_whole_blocks(const wb_form *form, wb_error *err);
+
+const char *wb_layout_name(wb_layout layout);
 
 typedef struct wb_shape_text {
     char text[WB_MAX_RANK * 22 + 3];
 } wb_shape_text;
 
 wb_shape_text wb_form_shape_text(const wb_form *form); /* "[768, 2304]" */
+
+WB_CHECKED wb_status wb_encoding_require_encoder(const wb_encoding *encoding, wb_error *err);
 
 uint64_t wb_tensor_nbytes(const wb_tensor *tensor);
 /* Whether both read the very same stored bytes in the same form, as tied weights do. */
@@ -90,7 +100,11 @@ wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err);
 
 /* Must succeed before the streams are read. It is cheap the second time. */
 WB_CHECKED wb_status wb_tensor_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_error *err);
-/* The same, and fails with WB_ERR_UNSUPPORTED unless the tensor's values can be decoded. */
+/* The same, for a caller that copies the bytes and compares the tensor's own CRC itself. */
+WB_CHECKED wb_status wb_tensor_prepare_streams(const wb_tensor *tensor, const wb_pass *pass,
+                                               wb_error *err);
+/* wb_tensor_prepare, which fails with WB_ERR_UNSUPPORTED unless the tensor's values can be decoded.
+ */
 WB_CHECKED wb_status wb_tensor_prepare_values(const wb_tensor *tensor, const wb_pass *pass,
                                               wb_error *err);
 /* That refusal alone, which reads nothing. */

@@ -18,6 +18,8 @@ WB_CHECKED wb_status wb_value_parse(wb_cursor *cursor, uint32_t type, wb_value *
 void wb_value_put(wb_buffer *out, const wb_value *value);
 /* Whether a number fits `type`: an integer exactly, and a float without overflowing. */
 bool wb_value_cast(const wb_value *number, wb_type type, wb_value *out);
+/* The same for every item of an array. The result points into `items`. */
+bool wb_value_cast_array(const wb_value *array, wb_type item_type, wb_buffer *items, wb_value *out);
 /* Writes the value as JSON. False if JSON cannot hold it: bytes, NaN, text that is not UTF-8. */
 bool wb_value_put_json(wb_buffer *out, const wb_value *value);
 

@@ -1,0 +1,212 @@
+/* Reading a range of a tensor, as values or as stored bytes. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "codec/decode.h"
+#include "model/packed.h"
+#include "model/stream.h"
+#include "os/parallel.h"
+
+enum {
+    LARGEST_BLOCK = 256,    /* elements */
+    TILE = 64 * 1024,       /* elements that pass through a buffer at once: it stays in L2 */
+    CHUNK_BYTES = 2 << 20,  /* of output for one task: a huge page, and worth a thread's start */
+    CACHE_BYTES = 32 << 20, /* an output above this only evicts itself */
+};
+
+static wb_status verify_crc(const wb_tensor *tensor, const wb_run *run, wb_error *err) {
+    if (!tensor->has_crc || atomic_load(&tensor->crc_verified))
+        return WB_OK;
+    wb_placement placement = {.tensor = tensor};
+    WB_TRY(wb_stream_checksums(&placement, 1, run, err));
+    return wb_tensor_match_crc(tensor, placement.crc, err);
+}
+
+wb_status wb_tensor_prepare_streams(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
+    for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
+        if (tensor->streams[stream] && wb_source_prepare(tensor->streams[stream], pass, err))
+            return wb_tensor_blame(tensor, err);
+    return WB_OK;
+}
+
+static wb_status prepare_bytes(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
+    WB_TRY(wb_tensor_prepare_streams(tensor, pass, err));
+    return pass->check || tensor->always_check ? verify_crc(tensor, pass->run, err) : WB_OK;
+}
+
+wb_status wb_tensor_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
+    WB_TRY(prepare_bytes(tensor, pass, err));
+    wb_error undecodable;
+    if (wb_form_is_packed(&tensor->form) && !wb_tensor_require_values(tensor, &undecodable) &&
+        wb_packed_prepare(tensor, pass->run, err))
+        return wb_tensor_blame(tensor, err);
+    return WB_OK;
+}
+
+wb_status wb_tensor_require_values(const wb_tensor *tensor, wb_error *err) {
+    const wb_encoding *encoding = tensor->form.encoding;
+    if (encoding->id == WB_UNKNOWN)
+        wb_error_set(err, WB_ERR_UNSUPPORTED,
+                     "its type code %" PRIu32 " is unknown, so it can only be listed and copied",
+                     tensor->form.foreign_code);
+    else if (encoding->kind == WB_KIND_OPAQUE)
+        wb_error_set(err, WB_ERR_UNSUPPORTED,
+                     "%s has no published layout, so it can only be listed and copied",
+                     encoding->name);
+    else if (encoding->kind != WB_KIND_PACKED && !wb_can_decode(encoding))
+        wb_error_set(err, WB_ERR_UNSUPPORTED, "%s does not decode to real numbers", encoding->name);
+    else if (!wb_form_is_packed(&tensor->form) || !wb_packed_require_values(tensor, err))
+        return WB_OK;
+    return wb_tensor_blame(tensor, err);
+}
+
+wb_status wb_tensor_prepare_values(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
+    WB_TRY(wb_tensor_require_values(tensor, err));
+    return wb_tensor_prepare(tensor, pass, err);
+}
+
+/* A range being decoded. */
+typedef struct request {
+    const wb_tensor *tensor;
+    uint64_t first, count;
+    const wb_encoding *as;
+    char *out;
+    bool bypass_cache;
+} request;
+
+static void advance(request *rest, uint64_t elements) {
+    rest->first += elements;
+    rest->count -= elements;
+    rest->out += elements * rest->as->block_bytes;
+}
+
+static wb_status decode_packed(request rest, wb_error *err) {
+    if (rest.as->id == WB_F32)
+        return wb_packed_values(rest.tensor, rest.first, rest.count, (float *)rest.out, err);
+    float tile[4096];
+    while (rest.count) {
+        size_t count = wb_min(rest.count, WB_COUNT(tile));
+        WB_TRY(wb_packed_values(rest.tensor, rest.first, count, tile, err));
+        wb_decode(WB_ENCODING(WB_F32), tile, count, rest.as, rest.out, rest.bypass_cache);
+        advance(&rest, count);
+    }
+    return WB_OK;
+}
+
+/* Decodes from the front of the range: whole blocks, or else the part of one that it covers. */
+static wb_status decode_some(request *rest, void *scratch, wb_error *err) {
+    const wb_encoding *from = rest->tensor->form.encoding;
+    const wb_source *source = rest->tensor->streams[WB_STREAM_DATA];
+    size_t block = from->block_elements, lead = rest->first % block;
+    size_t whole = lead ? 0 : (source->data ? rest->count : wb_min(rest->count, TILE)) / block;
+    const void *bytes;
+    WB_TRY(wb_source_view(source, rest->first / block * from->block_bytes,
+                          wb_max(whole, 1) * from->block_bytes, scratch, &bytes, err));
+    if (whole) {
+        wb_decode(from, bytes, whole, rest->as, rest->out, rest->bypass_cache);
+        advance(rest, whole * block);
+        return WB_OK;
+    }
+    float values[LARGEST_BLOCK];
+    size_t count = wb_min(rest->count, block - lead), width = rest->as->block_bytes;
+    wb_decode(from, bytes, 1, rest->as, values, false);
+    memcpy(rest->out, (char *)values + lead * width, count * width);
+    advance(rest, count);
+    return WB_OK;
+}
+
+static wb_status decode_range(request rest, wb_error *err) {
+    const wb_encoding *from = rest.tensor->form.encoding;
+    const wb_source *source = rest.tensor->streams[WB_STREAM_DATA];
+    if (wb_form_is_packed(&rest.tensor->form))
+        return decode_packed(rest, err);
+    if (from == rest.as && !source->data)
+        return wb_source_read(source, rest.first * from->block_bytes,
+                              rest.count * from->block_bytes, rest.out, err);
+    void *scratch = NULL;
+    if (!source->data) {
+        scratch = malloc((wb_min(rest.count, TILE) / from->block_elements + 1) * from->block_bytes);
+        if (!scratch)
+            return wb_fail_memory(err);
+    }
+    wb_status status = WB_OK;
+    while (rest.count && !status)
+        status = decode_some(&rest, scratch, err);
+    free(scratch);
+    return status;
+}
+
+wb_status wb_tensor_values(const wb_tensor *tensor, uint64_t first, size_t count, float *out,
+                           wb_error *err) {
+    request range = {tensor, first, count, WB_ENCODING(WB_F32), (char *)out, false};
+    return count ? decode_range(range, err) : WB_OK;
+}
+
+static wb_status decode_chunk(void *context, uint64_t index, void *scratch, wb_error *err) {
+    (void)scratch;
+    request chunk = *(const request *)context;
+    uint64_t elements = CHUNK_BYTES / chunk.as->block_bytes;
+    advance(&chunk, index * elements);
+    chunk.count = wb_min(chunk.count, elements);
+    return decode_range(chunk, err);
+}
+
+static wb_status check_range(uint64_t first, uint64_t count, uint64_t size, const char *unit,
+                             wb_error *err) {
+    if (wb_fits(first, count, size))
+        return WB_OK;
+    return wb_fail(err, WB_ERR_ARGUMENT,
+                   "%" PRIu64 " %s from offset %" PRIu64 " are out of range: it has %" PRIu64,
+                   count, unit, first, size);
+}
+
+wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count,
+                         const wb_encoding *as, void *out, const wb_run *run, wb_error *err) {
+    if (as->id != WB_F32 && as->id != WB_F16 && as->id != WB_BF16)
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "tensors decode to float32, float16 or bfloat16, not %s", as->name);
+    if (check_range(first, count, tensor->size, "elements", err))
+        return wb_tensor_blame(tensor, err);
+    WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){run, false}, err));
+    uint64_t bytes = count * as->block_bytes;
+    request range = {tensor, first, count, as, out, bytes > CACHE_BYTES};
+    wb_job job = {decode_chunk, &range, wb_div_up(bytes, CHUNK_BYTES), 0, bytes};
+    wb_status status = job.count == 1 ? decode_range(range, err) : wb_parallel_for(&job, run, err);
+    return status ? wb_tensor_blame(tensor, err) : WB_OK;
+}
+
+wb_status wb_tensor_bytes(const wb_tensor *tensor, wb_stream stream, const wb_run *run,
+                          const void **out, wb_error *err) {
+    WB_TRY(prepare_bytes(tensor, &(wb_pass){run, false}, err));
+    bool present = (unsigned)stream < WB_STREAM_COUNT && tensor->streams[stream];
+    *out = present ? tensor->streams[stream]->data : "";
+    return WB_OK;
+}
+
+typedef struct byte_request {
+    const wb_source *source;
+    uint64_t offset, size, step;
+    char *out;
+} byte_request;
+
+static wb_status copy_chunk(void *context, uint64_t index, void *scratch, wb_error *err) {
+    (void)scratch;
+    const byte_request *range = context;
+    uint64_t done = index * range->step;
+    return wb_source_read(range->source, range->offset + done,
+                          wb_min(range->step, range->size - done), range->out + done, err);
+}
+
+wb_status wb_tensor_read_bytes(const wb_tensor *tensor, wb_stream stream, uint64_t offset,
+                               uint64_t size, void *out, const wb_run *run, wb_error *err) {
+    if (check_range(offset, size, wb_tensor_stream_size(tensor, stream), "bytes", err))
+        return wb_tensor_blame(tensor, err);
+    WB_TRY(prepare_bytes(tensor, &(wb_pass){run, false}, err));
+    if (size == 0)
+        return WB_OK;
+    const wb_source *source = tensor->streams[stream];
+    byte_request range = {source, offset, size, wb_source_task_size(source), out};
+    wb_job job = {copy_chunk, &range, wb_div_up(size, range.step), 0, size};
+    return wb_parallel_for(&job, run, err) ? wb_tensor_blame(tensor, err) : WB_OK;
+}

@@ -1,0 +1,89 @@
+#include "model/report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+wb_status wb_report_new(wb_report **out, wb_error *err) {
+    *out = calloc(1, sizeof **out);
+    return *out ? WB_OK : wb_fail_memory(err);
+}
+
+void wb_report_free(wb_report *report) {
+    if (!report)
+        return;
+    wb_arena_free(&report->arena);
+    wb_buffer_free(&report->notes);
+    wb_buffer_free(&report->rows);
+    free(report);
+}
+
+void wb_report_add(wb_report *report, wb_note_kind kind, const char *format, ...) {
+    if (!report)
+        return;
+    char raw[8192], shown[sizeof raw];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    wb_text_printable(wb_cstr(raw), shown, sizeof shown);
+    /* A path has to stay one that can be opened. */
+    wb_note note = {kind,
+                    wb_arena_copy(&report->arena, wb_cstr(kind == WB_NOTE_OUTPUT ? raw : shown))};
+    report->failed |= !note.text;
+    if (note.text)
+        wb_buffer_put(&report->notes, &note, sizeof note);
+}
+
+void wb_report_add_row(wb_report *report, wb_report_row row) {
+    row.name.data = wb_arena_copy(&report->arena, row.name);
+    report->failed |= !row.name.data;
+    wb_buffer_put(&report->rows, &row, sizeof row);
+}
+
+wb_status wb_report_absorb(wb_report *report, wb_status status, const wb_error *err) {
+    if (status != WB_ERR_FORMAT && status != WB_ERR_CHECKSUM && status != WB_ERR_LINEAGE)
+        return status;
+    wb_report_add(report, WB_NOTE_PROBLEM, "%s", err->message);
+    return WB_OK;
+}
+
+wb_status wb_report_check(const wb_report *report, wb_error *err) {
+    bool failed = report->failed || report->notes.failed || report->rows.failed;
+    return failed ? wb_fail_memory(err) : WB_OK;
+}
+
+wb_status wb_report_finish(wb_report *report, wb_status status, wb_report **out, wb_error *err) {
+    if (!status && out)
+        status = wb_report_check(report, err);
+    if (!status && out)
+        *out = report;
+    else
+        wb_report_free(report);
+    return status;
+}
+
+const wb_note *wb_report_note(const wb_report *report, size_t index) {
+    const wb_buffer *notes = &report->notes;
+    return index < notes->size / sizeof(wb_note) ? (const wb_note *)notes->data + index : NULL;
+}
+
+const wb_report_row *wb_report_tensor(const wb_report *report, size_t index) {
+    const wb_buffer *rows = &report->rows;
+    return index < rows->size / sizeof(wb_report_row) ? (const wb_report_row *)rows->data + index
+                                                      : NULL;
+}
+
+uint64_t wb_report_size(const wb_report *report) {
+    return report->size;
+}
+
+bool wb_report_ok(const wb_report *report) {
+    const wb_note *note;
+    for (size_t i = 0; (note = wb_report_note(report, i)); i++)
+        if (note->kind == WB_NOTE_PROBLEM)
+            return false;
+    return true;
+}

@@ -1,0 +1,188 @@
+#include "model/source.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "model/tensor.h"
+
+void *wb_source_new(size_t struct_size, const wb_source_ops *ops, uint64_t size) {
+    wb_source *source = calloc(1, struct_size);
+    if (source) {
+        source->ops = ops;
+        atomic_init(&source->references, 1);
+        source->size = size;
+        source->unit = 1;
+    }
+    return source;
+}
+
+wb_source *wb_source_retain(const wb_source *source) {
+    wb_source *shared = (wb_source *)source;
+    if (shared)
+        atomic_fetch_add_explicit(&shared->references, 1, memory_order_relaxed);
+    return shared;
+}
+
+void wb_source_release(wb_source *source) {
+    if (!source || atomic_fetch_sub(&source->references, 1) != 1)
+        return;
+    if (source->ops->destroy)
+        source->ops->destroy(source);
+    wb_source_release(source->parent);
+    for (size_t i = 0; i < WB_COUNT(source->inputs); i++)
+        wb_tensor_release(source->inputs[i]);
+    free(source);
+}
+
+wb_status wb_source_prepare(const wb_source *source, const wb_pass *pass, wb_error *err) {
+    if (source->parent)
+        WB_TRY(wb_source_prepare(source->parent, pass, err));
+    for (size_t i = 0; i < WB_COUNT(source->inputs); i++)
+        if (source->inputs[i])
+            WB_TRY(wb_tensor_prepare(source->inputs[i], pass, err));
+    return source->ops->prepare ? source->ops->prepare((wb_source *)source, pass, err) : WB_OK;
+}
+
+size_t wb_source_step(const wb_source *source, size_t wanted) {
+    return wb_max(wanted / source->unit, 1) * source->unit;
+}
+
+/* Computed bytes are slower to come by, and should still be in the cache when they are used. */
+size_t wb_source_task_size(const wb_source *source) {
+    return wb_source_step(source, source->data ? WB_TASK_BYTES : WB_TASK_BYTES / 8);
+}
+
+/* For a range that splits a unit or goes to an odd address: whole units into a buffer first. */
+static wb_status read_bounced(const wb_source *source, uint64_t offset, size_t size, char *out,
+                              wb_error *err) {
+    size_t step = wb_source_step(source, wb_min(size + source->unit, 1 << 16));
+    char *bounce = malloc(step);
+    wb_status status = bounce ? WB_OK : wb_fail_memory(err);
+    while (size && !status) {
+        uint64_t lead = offset % source->unit, start = offset - lead;
+        size_t wanted = wb_min(size, step - lead);
+        size_t span = wb_min(wb_round_up(lead + wanted, source->unit), source->size - start);
+        status = source->ops->read(source, start, span, bounce, err);
+        if (!status)
+            memcpy(out, bounce + lead, wanted);
+        out += wanted;
+        offset += wanted;
+        size -= wanted;
+    }
+    free(bounce);
+    return status;
+}
+
+wb_status wb_source_read(const wb_source *source, uint64_t offset, size_t size, void *out,
+                         wb_error *err) {
+    if (size == 0)
+        return WB_OK;
+    if (source->data) {
+        memcpy(out, source->data + offset, size);
+        return WB_OK;
+    }
+    uint64_t end = offset + size;
+    bool whole = offset % source->unit == 0 && (end % source->unit == 0 || end == source->size);
+    bool aligned = source->unit % sizeof(float) != 0 || (uintptr_t)out % sizeof(float) == 0;
+    if (whole && aligned)
+        return source->ops->read(source, offset, size, out, err);
+    return read_bounced(source, offset, size, out, err);
+}
+
+wb_status wb_source_view(const wb_source *source, uint64_t offset, size_t size, void *scratch,
+                         const void **out, wb_error *err) {
+    *out = source->data ? source->data + offset : scratch;
+    return source->data ? WB_OK : wb_source_read(source, offset, size, scratch, err);
+}
+
+typedef struct slice {
+    wb_source source;
+    uint64_t start;
+} slice;
+
+static wb_status read_slice(const wb_source *source, uint64_t offset, size_t size, void *out,
+                            wb_error *err) {
+    return wb_source_read(source->parent, ((const slice *)source)->start + offset, size, out, err);
+}
+
+wb_source *wb_source_slice(const wb_source *parent, uint64_t offset, uint64_t size) {
+    static const wb_source_ops ops = {.read = read_slice};
+    slice *part = wb_source_new(sizeof *part, &ops, size);
+    if (!part)
+        return NULL;
+    part->start = offset;
+    part->source.parent = wb_source_retain(parent);
+    part->source.data = parent->data ? parent->data + offset : NULL;
+    part->source.file = parent->file;
+    part->source.file_offset = parent->file_offset + offset;
+    return &part->source;
+}
+
+typedef struct borrowed {
+    wb_source source;
+    wb_memory memory;
+} borrowed;
+
+static void give_back(wb_memory memory) {
+    if (memory.release)
+        memory.release(memory.owner);
+}
+
+static void destroy_borrowed(wb_source *source) {
+    give_back(((borrowed *)source)->memory);
+}
+
+wb_source *wb_source_of_memory(wb_memory memory) {
+    static const wb_source_ops ops = {.destroy = destroy_borrowed};
+    borrowed *held = wb_source_new(sizeof *held, &ops, memory.size);
+    if (!held) {
+        give_back(memory);
+        return NULL;
+    }
+    held->memory = memory;
+    held->source.data = memory.data ? memory.data : "";
+    return &held->source;
+}
+
+typedef struct file_bytes {
+    wb_source source;
+    wb_file *file;
+    wb_mapping mapping;
+    char *copy;
+} file_bytes;
+
+static void destroy_file_bytes(wb_source *source) {
+    file_bytes *bytes = (file_bytes *)source;
+    wb_mapping_close(&bytes->mapping);
+    wb_file_close(bytes->file);
+    free(bytes->copy);
+}
+
+static wb_status load_file(file_bytes *bytes, bool map, wb_error *err) {
+    uint64_t size = bytes->source.size;
+    if (map && size) {
+        WB_TRY(wb_file_map(bytes->file, 0, size, false, &bytes->mapping, err));
+        bytes->source.data = bytes->mapping.data;
+        bytes->source.mapped = true;
+        return WB_OK;
+    }
+    bytes->source.data = bytes->copy = wb_alloc_large(size);
+    return bytes->copy ? wb_file_read(bytes->file, 0, bytes->copy, size, err) : wb_fail_memory(err);
+}
+
+wb_status wb_source_of_file(wb_file *file, uint64_t size, bool map, wb_source **out,
+                            wb_error *err) {
+    static const wb_source_ops ops = {.destroy = destroy_file_bytes};
+    file_bytes *bytes = wb_source_new(sizeof *bytes, &ops, size);
+    if (!bytes) {
+        wb_file_close(file);
+        return wb_fail_memory(err);
+    }
+    bytes->source.file = bytes->file = file;
+    wb_status status = load_file(bytes, map, err);
+    if (status)
+        wb_source_release(&bytes->source);
+    else
+        *out = &bytes->source;
+    return status;
+}

@@ -1,0 +1,181 @@
+#include "model/stream.h"
+
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "base/bytes.h"
+#include "hash/hash.h"
+#include "os/parallel.h"
+
+enum { WRITEBACK_WINDOW = 16 << 20, SMALLEST_PIECE_COST = 4096 };
+
+/* A run of one stream. Pieces are listed in the order that their CRCs join. */
+typedef struct piece {
+    wb_placement *placement;
+    const wb_source *source;
+    uint64_t offset, output_offset;
+    size_t size;
+    uint32_t crc;
+} piece;
+
+typedef struct batch {
+    wb_buffer pieces;
+    wb_buffer task_ends; /* of size_t: small pieces share a task, so tiny models start no thread */
+    size_t task_cost, scratch_size;
+    uint64_t bytes;
+    const wb_file *output;
+} batch;
+
+static void end_task(batch *work) {
+    size_t end = work->pieces.size / sizeof(piece);
+    if (work->task_cost)
+        wb_buffer_put(&work->task_ends, &end, sizeof end);
+    work->task_cost = 0;
+}
+
+static void add_stream(batch *work, wb_placement *placement, int stream) {
+    const wb_source *source = placement->tensor->streams[stream];
+    if (!source)
+        return;
+    size_t step = wb_source_task_size(source);
+    if (!source->data)
+        work->scratch_size = wb_max(work->scratch_size, wb_min(step, source->size));
+    for (uint64_t at = 0; at < source->size && !work->pieces.failed; at += step) {
+        piece next = {
+            placement, source, at, placement->offsets[stream] + at, wb_min(step, source->size - at),
+            0};
+        wb_buffer_put(&work->pieces, &next, sizeof next);
+        work->task_cost += wb_max(next.size, SMALLEST_PIECE_COST);
+        if (work->task_cost >= step)
+            end_task(work);
+    }
+    work->bytes += source->size;
+}
+
+/* Keeps the disk busy a window behind the writer, where the pages are already complete. */
+static void start_writeback(const wb_file *output, const piece *written) {
+    uint64_t window = (written->output_offset + written->size) / WRITEBACK_WINDOW;
+    if (window >= 2 && window != written->output_offset / WRITEBACK_WINDOW)
+        wb_file_start_sync(output, (window - 2) * WRITEBACK_WINDOW, WRITEBACK_WINDOW);
+}
+
+static wb_status run_task(void *context, uint64_t index, void *scratch, wb_error *err) {
+    const batch *work = context;
+    const size_t *ends = (const size_t *)work->task_ends.data;
+    for (size_t i = index ? ends[index - 1] : 0; i < ends[index]; i++) {
+        piece *next = (piece *)work->pieces.data + i;
+        const void *bytes;
+        if (wb_source_view(next->source, next->offset, next->size, scratch, &bytes, err))
+            return wb_tensor_blame(next->placement->tensor, err);
+        next->crc = wb_crc32c(0, bytes, next->size);
+        if (work->output) {
+            WB_TRY(wb_file_write(work->output, next->output_offset, bytes, next->size, err));
+            start_writeback(work->output, next);
+        }
+    }
+    return WB_OK;
+}
+
+static wb_status run_batch(batch *work, const wb_run *run, wb_error *err) {
+    end_task(work);
+    WB_TRY(wb_buffer_check(&work->pieces, err));
+    WB_TRY(wb_buffer_check(&work->task_ends, err));
+    wb_job job = {run_task, work, work->task_ends.size / sizeof(size_t), work->scratch_size,
+                  work->bytes};
+    WB_TRY(wb_parallel_for(&job, run, err));
+    for (size_t i = 0; i < work->pieces.size / sizeof(piece); i++) {
+        const piece *next = (const piece *)work->pieces.data + i;
+        uint32_t *crc = &next->placement->crc;
+        *crc = *crc ? wb_crc32c_join(*crc, next->crc, next->size) : next->crc;
+    }
+    return WB_OK;
+}
+
+static wb_status stream_prepared(wb_placement *placements, size_t count, const wb_file *output,
+                                 const wb_run *run, wb_error *err) {
+    batch work = {.output = output};
+    for (size_t i = 0; i < count; i++) {
+        placements[i].crc = 0;
+        for (int stream = 0; stream < WB_STREAM_COUNT && placements[i].tensor; stream++)
+            add_stream(&work, &placements[i], stream);
+    }
+    wb_status status = run_batch(&work, run, err);
+    wb_buffer_free(&work.pieces);
+    wb_buffer_free(&work.task_ends);
+    return status;
+}
+
+wb_status wb_stream_checksums(wb_placement *placements, size_t count, const wb_run *run,
+                              wb_error *err) {
+    return stream_prepared(placements, count, NULL, run, err);
+}
+
+wb_status wb_stream_tensors(wb_placement *placements, size_t count, const wb_file *output,
+                            const wb_run *run, wb_error *err) {
+    const wb_pass pass = {run, true};
+    for (size_t i = 0; i < count; i++)
+        if (placements[i].tensor)
+            WB_TRY(wb_tensor_prepare_streams(placements[i].tensor, &pass, err));
+    WB_TRY(stream_prepared(placements, count, output, run, err));
+    for (size_t i = 0; i < count; i++)
+        if (placements[i].tensor)
+            WB_TRY(wb_tensor_match_crc(placements[i].tensor, placements[i].crc, err));
+    return WB_OK;
+}
+
+wb_status wb_tensor_match_crc(const wb_tensor *tensor, uint32_t actual, wb_error *err) {
+    if (!tensor->has_crc)
+        return WB_OK;
+    if (tensor->crc == actual) {
+        atomic_store(&((wb_tensor *)tensor)->crc_verified, true);
+        return WB_OK;
+    }
+    wb_error_set(err, WB_ERR_CHECKSUM,
+                 "its bytes are damaged (the CRC-32C is %08" PRIx32 ", and %08" PRIx32
+                 " was stored): restore the file from a good copy",
+                 actual, tensor->crc);
+    return wb_tensor_blame(tensor, err);
+}
+
+typedef struct comparison {
+    const wb_source *a, *b;
+    size_t step;
+    atomic_bool differs;
+} comparison;
+
+static wb_status compare_chunk(void *context, uint64_t index, void *scratch, wb_error *err) {
+    comparison *pair = context;
+    uint64_t offset = index * pair->step;
+    size_t size = wb_min(pair->step, pair->a->size - offset);
+    const void *a, *b;
+    if (atomic_load(&pair->differs))
+        return WB_OK;
+    WB_TRY(wb_source_view(pair->a, offset, size, scratch, &a, err));
+    WB_TRY(wb_source_view(pair->b, offset, size, (char *)scratch + pair->step, &b, err));
+    if (memcmp(a, b, size) != 0)
+        atomic_store(&pair->differs, true);
+    return WB_OK;
+}
+
+wb_status wb_tensor_same_bytes(const wb_tensor *a, const wb_tensor *b, const wb_run *run,
+                               bool *same, wb_error *err) {
+    *same = wb_tensor_same_storage(a, b);
+    if (*same || !wb_form_equal(&a->form, &b->form))
+        return WB_OK;
+    for (int stream = 0; stream < WB_STREAM_COUNT; stream++) {
+        uint64_t size = wb_tensor_stream_size(a, (wb_stream)stream);
+        if (size != wb_tensor_stream_size(b, (wb_stream)stream))
+            return WB_OK;
+        if (size == 0)
+            continue;
+        comparison pair = {.a = a->streams[stream], .b = b->streams[stream]};
+        pair.step = wb_source_task_size(pair.a->unit > pair.b->unit ? pair.a : pair.b);
+        size_t scratch_size = pair.a->data && pair.b->data ? 0 : 2 * pair.step;
+        wb_job job = {compare_chunk, &pair, wb_div_up(size, pair.step), scratch_size, size};
+        WB_TRY(wb_parallel_for(&job, run, err));
+        if (atomic_load(&pair.differs))
+            return WB_OK;
+    }
+    *same = true;
+    return WB_OK;
+}

@@ -1,0 +1,222 @@
+#include "os/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "os/parallel.h"
+
+enum { LARGEST_TRANSFER = 1 << 30, HUGE_PAGE = 2 << 20 };
+
+wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err) {
+    size_t path_size = strlen(path) + 1;
+    wb_file *file = malloc(sizeof *file + path_size);
+    if (!file) {
+        close(fd);
+        return wb_fail_memory(err);
+    }
+    file->fd = fd;
+    file->locked = false;
+    memcpy(file->path, path, path_size);
+    *out = file;
+    return WB_OK;
+}
+
+static wb_status require_regular(const wb_file *file, wb_error *err) {
+    wb_file_status status;
+    WB_TRY(wb_file_stat(file, &status, err));
+    if (status.is_folder)
+        return wb_fail_os(err, EISDIR, "%s", file->path);
+    if (!status.is_regular)
+        return wb_fail(err, WB_ERR_FORMAT,
+                       "%s: a pipe or device, not a file: save it to disk first", file->path);
+    return WB_OK;
+}
+
+wb_status wb_file_open(const char *path, wb_access access, wb_file **out, wb_error *err) {
+    int fd;
+    do
+        fd = open(path, (access == WB_READ ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NONBLOCK);
+    while (fd < 0 && errno == EINTR);
+    if (fd < 0)
+        return wb_fail_os(err, errno, "%s", path);
+    wb_file *file;
+    WB_TRY(wb_file_adopt(fd, path, &file, err));
+    wb_status status = require_regular(file, err);
+    if (status)
+        wb_file_close(file);
+    else
+        *out = file;
+    return status;
+}
+
+void wb_file_close(wb_file *file) {
+    if (!file)
+        return;
+    wb_file_unlock(file);
+    close(file->fd);
+    free(file);
+}
+
+static wb_file_status status_of(const struct stat *info) {
+    return (wb_file_status){
+        .size = (uint64_t)info->st_size,
+        .device = info->st_dev,
+        .inode = info->st_ino,
+        .modified_ns =
+            (uint64_t)info->st_mtim.tv_sec * 1000000000u + (uint64_t)info->st_mtim.tv_nsec,
+        .mode = info->st_mode & 07777,
+        .is_folder = S_ISDIR(info->st_mode),
+        .is_regular = S_ISREG(info->st_mode),
+    };
+}
+
+wb_status wb_file_stat(const wb_file *file, wb_file_status *out, wb_error *err) {
+    struct stat info;
+    if (fstat(file->fd, &info) != 0)
+        return wb_fail_os(err, errno, "%s", file->path);
+    *out = status_of(&info);
+    return WB_OK;
+}
+
+wb_status wb_path_stat(const char *path, wb_file_status *out, wb_error *err) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return wb_fail_os(err, errno, "%s", path);
+    *out = status_of(&info);
+    return WB_OK;
+}
+
+wb_status wb_file_read(const wb_file *file, uint64_t offset, void *out, size_t size,
+                       wb_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(file->fd, (char *)out + done, wb_min(size - done, LARGEST_TRANSFER),
+                            (off_t)(offset + done));
+        if (got == 0)
+            return wb_fail(err, WB_ERR_FORMAT, "%s: the file ends before byte %" PRIu64, file->path,
+                           offset + size);
+        if (got < 0 && errno != EINTR)
+            return wb_fail_os(err, errno, "%s: cannot read", file->path);
+        done += got < 0 ? 0 : (size_t)got;
+    }
+    return WB_OK;
+}
+
+wb_status wb_file_write(const wb_file *file, uint64_t offset, const void *data, size_t size,
+                        wb_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = pwrite(file->fd, (const char *)data + done,
+                             wb_min(size - done, LARGEST_TRANSFER), (off_t)(offset + done));
+        if (put == 0 || (put < 0 && errno != EINTR))
+            return wb_fail_os(err, put == 0 ? ENOSPC : errno, "%s: cannot write", file->path);
+        done += put < 0 ? 0 : (size_t)put;
+    }
+    return WB_OK;
+}
+
+wb_status wb_file_resize(const wb_file *file, uint64_t size, wb_error *err) {
+    while (ftruncate(file->fd, (off_t)size) != 0)
+        if (errno != EINTR)
+            return wb_fail_os(err, errno, "%s: cannot set the size", file->path);
+    return WB_OK;
+}
+
+wb_status wb_file_sync(const wb_file *file, wb_error *err) {
+    while (fsync(file->fd) != 0)
+        if (errno != EINTR)
+            return wb_fail_os(err, errno, "%s: cannot sync", file->path);
+    return WB_OK;
+}
+
+void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size) {
+#ifdef SYNC_FILE_RANGE_WRITE
+    /* Without the WAIT flags this consumes no error, so the real sync still reports them. */
+    sync_file_range(file->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+#else
+    (void)file, (void)offset, (void)size;
+#endif
+}
+
+/* Polls, because a blocking flock could be neither cancelled nor interrupted by Ctrl-C. */
+static wb_status take_lock(wb_file *file, wb_lock lock, const wb_run *run, wb_error *err) {
+    long pause_ns = 50000;
+    while (flock(file->fd, (lock == WB_LOCK_SHARED ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK && errno != EINTR)
+            return wb_fail_os(err, errno, "%s: cannot lock", file->path);
+        WB_TRY(wb_run_tick(run, 0, 0, err));
+        nanosleep(&(struct timespec){0, pause_ns}, NULL);
+        pause_ns += pause_ns < 2000000 ? pause_ns : 0;
+    }
+    file->locked = true;
+    return WB_OK;
+}
+
+static wb_status lock_if_current(wb_file *file, wb_lock lock, const wb_run *run, bool *current,
+                                 wb_error *err) {
+    wb_file_status held, named;
+    WB_TRY(take_lock(file, lock, run, err));
+    WB_TRY(wb_file_stat(file, &held, err));
+    WB_TRY(wb_path_stat(file->path, &named, err));
+    *current = wb_same_file(&held, &named);
+    return WB_OK;
+}
+
+wb_status wb_file_open_locked(const char *path, wb_access access, wb_lock lock, const wb_run *run,
+                              wb_file **out, wb_error *err) {
+    for (;;) {
+        wb_file *file;
+        bool current = false;
+        WB_TRY(wb_file_open(path, access, &file, err));
+        wb_status status = lock_if_current(file, lock, run, &current, err);
+        if (current) {
+            *out = file;
+            return WB_OK;
+        }
+        wb_file_close(file);
+        WB_TRY(status);
+    }
+}
+
+/* Closing is not enough: a forked child would keep the lock alive. */
+void wb_file_unlock(wb_file *file) {
+    if (file->locked)
+        flock(file->fd, LOCK_UN);
+    file->locked = false;
+}
+
+wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size, bool private_copy,
+                      wb_mapping *out, wb_error *err) {
+    uint64_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    /* MAP_NORESERVE: a private mapping larger than memory is fine until it is written to. */
+    void *start = mmap(NULL, lead + size, private_copy ? PROT_READ | PROT_WRITE : PROT_READ,
+                       private_copy ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED, file->fd,
+                       (off_t)(offset - lead));
+    if (start == MAP_FAILED)
+        return wb_fail_os(err, errno, "%s: cannot map the file (mmap=False reads it instead)",
+                          file->path);
+    *out = (wb_mapping){start, lead + size, (char *)start + lead};
+    return WB_OK;
+}
+
+void wb_mapping_close(wb_mapping *mapping) {
+    if (mapping->start)
+        munmap(mapping->start, mapping->length);
+    *mapping = (wb_mapping){0};
+}
+
+void *wb_alloc_large(size_t size) {
+    char *block = malloc(size ? size : 1);
+#ifdef MADV_HUGEPAGE
+    size_t lead = -(uintptr_t)block % HUGE_PAGE;
+    if (block && size >= 2 * (size_t)HUGE_PAGE)
+        madvise(block + lead, (size - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return block;
+}

@@ -1,0 +1,162 @@
+#include "os/path.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+const char *wb_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static wb_str folder_of(const char *path) {
+    size_t size = (size_t)(wb_path_name(path) - path);
+    return size ? (wb_str){path, size > 1 ? size - 1 : 1} : wb_cstr(".");
+}
+
+const char *wb_path_folder(wb_arena *arena, const char *path) {
+    return wb_arena_copy(arena, folder_of(path));
+}
+
+const char *wb_path_join(wb_arena *arena, const char *folder, wb_str name) {
+    if (!folder)
+        return NULL;
+    const char *slash = wb_str_ends_with(wb_cstr(folder), "/") ? "" : "/";
+    return wb_arena_printf(arena, "%s%s%.*s", folder, slash, (int)name.size, name.data);
+}
+
+bool wb_path_is_plain_name(wb_str name) {
+    return name.size > 0 && name.size <= NAME_MAX && !wb_str_is(name, ".") &&
+           !wb_str_is(name, "..") && !memchr(name.data, '/', name.size) &&
+           !memchr(name.data, '\\', name.size) && !memchr(name.data, '\0', name.size);
+}
+
+bool wb_path_exists(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 || (errno != ENOENT && errno != ENOTDIR);
+}
+
+bool wb_path_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+wb_status wb_path_absolute(wb_arena *arena, const char *path, const char **out, wb_error *err) {
+    char current[PATH_MAX];
+    if (!path[0])
+        return wb_fail_os(err, ENOENT, "the path is empty");
+    if (path[0] != '/' && !getcwd(current, sizeof current))
+        return wb_fail_os(err, errno, "cannot find the working directory");
+    wb_str text = wb_cstr(path);
+    while (text.size > 1 && text.data[text.size - 1] == '/')
+        text.size--;
+    *out = path[0] == '/' ? wb_arena_copy(arena, text) : wb_path_join(arena, current, text);
+    return *out ? WB_OK : wb_fail_memory(err);
+}
+
+static bool in_hub_cache(const char *path) {
+    return wb_glob_match(wb_cstr("*/models--*/blobs/*"), wb_cstr(path)) ||
+           wb_glob_match(wb_cstr("*/models--*/snapshots/*"), wb_cstr(path));
+}
+
+wb_status wb_path_for_writing(wb_arena *arena, const char *path, const char **out, wb_error *err) {
+    const char *absolute;
+    char resolved[PATH_MAX];
+    WB_TRY(wb_path_absolute(arena, path, &absolute, err));
+    if (realpath(absolute, resolved)) {
+        *out = wb_arena_copy(arena, wb_cstr(resolved));
+    } else {
+        if (errno != ENOENT)
+            return wb_fail_os(err, errno, "%s", path);
+        const char *folder = wb_path_folder(arena, absolute);
+        if (folder && !realpath(folder, resolved))
+            return wb_fail_os(err, errno, "%s: cannot write there: %s", path, folder);
+        *out = folder ? wb_path_join(arena, resolved, wb_cstr(wb_path_name(absolute))) : NULL;
+    }
+    if (!*out)
+        return wb_fail_memory(err);
+    if (in_hub_cache(*out))
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "%s: it is inside the Hugging Face cache, whose files are shared and must "
+                       "not change: copy or convert it to a folder of your own",
+                       path);
+    return WB_OK;
+}
+
+wb_status wb_path_remove(const char *path, wb_error *err) {
+    if (remove(path) != 0 && errno != ENOENT)
+        return wb_fail_os(err, errno, "%s: cannot remove it", path);
+    return WB_OK;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static wb_status read_names(wb_arena *arena, DIR *stream, const char *folder, wb_buffer *names,
+                            wb_error *err) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        if (!entry)
+            return errno ? wb_fail_os(err, errno, "%s", folder) : wb_buffer_check(names, err);
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        const char *name = wb_arena_copy(arena, wb_cstr(entry->d_name));
+        names->failed |= !name;
+        wb_buffer_put(names, &name, sizeof name);
+    }
+}
+
+wb_status wb_folder_list(wb_arena *arena, const char *folder, wb_listing *out, wb_error *err) {
+    DIR *stream = opendir(folder);
+    if (!stream)
+        return wb_fail_os(err, errno, "%s", folder);
+    wb_buffer names = {0};
+    wb_status status = read_names(arena, stream, folder, &names, err);
+    closedir(stream);
+    void *copy = status ? NULL : wb_arena_copy(arena, wb_buffer_str(&names));
+    *out = (wb_listing){copy, names.size / sizeof(char *)};
+    wb_buffer_free(&names);
+    if (!copy)
+        return status ? status : wb_fail_memory(err);
+    qsort(copy, out->count, sizeof(char *), by_name);
+    return WB_OK;
+}
+
+wb_status wb_folder_create(const char *folder, wb_error *err) {
+    if (mkdir(folder, 0777) != 0)
+        return wb_fail_os(err, errno, "%s: cannot create the folder", folder);
+    return WB_OK;
+}
+
+/* Allocates nothing: it runs after a rename, when it is too late to back out. */
+wb_status wb_path_sync_entry(const char *path, wb_error *err) {
+    char folder[PATH_MAX];
+    wb_str name = folder_of(path);
+    snprintf(folder, sizeof folder, "%.*s", (int)name.size, name.data);
+    int fd, cause = 0;
+    do
+        fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    while (fd < 0 && errno == EINTR);
+    if (fd < 0) {
+        cause = errno;
+    } else {
+        do
+            cause = fsync(fd) == 0 ? 0 : errno;
+        while (cause == EINTR);
+        close(fd);
+    }
+    /* Some filesystems cannot sync a folder, and a write-only folder cannot be opened. */
+    if (cause && cause != EINVAL && cause != EACCES)
+        return wb_fail_os(err, cause, "%s: it is in place, but may not survive a power cut", path);
+    return WB_OK;
+}
