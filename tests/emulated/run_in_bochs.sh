@@ -23,8 +23,10 @@ make_initrd() {
     cat >root/init <<'INIT'
 #!/bin/sh
 mount -n -t devtmpfs dev /dev
+export WEIGHTBOX_ISA=avx512
+export LD_BIND_NOW=1 # Bochs can fault on the xrstor in the lazy binder
 for test in /tests/*; do
-    WEIGHTBOX_ISA=avx512 "$test" >"$test.out" 2>&1
+    "$test" >"$test.out" 2>&1
     echo "exit $?" >>"$test.out"
     while read -r line; do echo "${test##*/}: $line"; done <"$test.out"
 done
