@@ -80,13 +80,7 @@ static wb_status read_encoded(const wb_source *source, uint64_t offset, size_t s
 }
 
 wb_status wb_encoding_require_encoder(const wb_encoding *encoding, wb_error *err) {
-    if (wb_encoding_describe(encoding).encodes)
-        return WB_OK;
-    if (encoding->kind == WB_KIND_BLOCK)
-        return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "%s is decode-only: choose q2_k, q3_k or iq4_xs, or use llama-quantize",
-                       encoding->name);
-    return wb_fail(err, WB_ERR_UNSUPPORTED, "weights cannot be encoded as %s", encoding->name);
+    return wb_encoding_describe(encoding).encodes ? WB_OK : wb_check_can_encode(encoding, err);
 }
 
 static wb_status encode_blocks(const wb_tensor *input, wb_str name, const wb_encoding *to,

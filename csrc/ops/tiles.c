@@ -75,9 +75,8 @@ static wb_status read_wide(wb_tiles *tiles, wb_error *err) {
     }
     size_t width = tensor->form.encoding->block_bytes;
     const void *bytes;
-    if (wb_source_view(tensor->streams[WB_STREAM_DATA], tiles->next * width, tiles->count * width,
-                       tiles->span, &bytes, err) != WB_OK)
-        return wb_tensor_blame(tensor, err);
+    WB_TRY(wb_source_view(tensor->streams[WB_STREAM_DATA], tiles->next * width,
+                          tiles->count * width, tiles->span, &bytes, err));
     for (size_t i = 0; i < tiles->count; i++)
         tiles->wide[i] = load_wide(tensor->form.encoding->id, (const char *)bytes + i * width);
     return WB_OK;
@@ -87,5 +86,5 @@ wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err) {
     tiles->count = wb_min(WB_TILE, tiles->end - tiles->next);
     wb_status status = tiles->is_wide ? read_wide(tiles, err) : read_floats(tiles, err);
     tiles->next += tiles->count;
-    return status;
+    return status == WB_OK ? WB_OK : wb_tensor_blame(tiles->tensor, err);
 }
