@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "formats/p64/plan.h"
 
-enum { LIST_SIZE = 720 };
+enum { LIST_SIZE = 2000 };
 
 /* Names for one note: as many as fit, and a count of the rest. */
 typedef struct name_list {

@@ -80,6 +80,9 @@ static inline bool wb_p64_is_hash_of(uint64_t hash, wb_str name) {
     return hash == full || hash == (full & WB_P64_RAW_HASH_MASK);
 }
 
+/* The GGUF profile's hash for a name: "tensor.<hash>" stands for the name that had that hash. */
+uint64_t wb_p64_source_hash(wb_str name);
+
 /* Sets each entry's `name`: the usual GGUF name that has its hash, where the stored one does not
  * and no other entry has that name; otherwise the stored one. New text goes in the arena. */
 WB_CHECKED wb_status wb_p64_recover_names(wb_p64_entry *entries, size_t count, uint32_t layers,

@@ -133,8 +133,9 @@ static uint64_t hash_of(const wb_p64_plan *plan, wb_str name) {
     bool as_upstream = plan->settings.revision == 2;
     if (original && (as_upstream || !wb_p64_is_hash_of(original->hash, name)))
         return original->hash;
-    bool full = plan->profile == WB_P64_GGUF ||
-                (as_upstream && plan->settings.ffn == WB_ENCODING(WB_TERNARY));
+    if (plan->profile == WB_P64_GGUF)
+        return wb_p64_source_hash(name);
+    bool full = as_upstream && plan->settings.ffn == WB_ENCODING(WB_TERNARY);
     return wb_p64_hash(name) & (full ? UINT64_MAX : WB_P64_RAW_HASH_MASK);
 }
 

@@ -175,6 +175,20 @@ static wb_status run_search(search *s, size_t count, uint32_t layers, wb_error *
     return s->out_of_memory ? wb_fail_memory(err) : WB_OK;
 }
 
+uint64_t wb_p64_source_hash(wb_str name) {
+    static const char prefix[] = "tensor.", digits[] = "0123456789abcdef";
+    uint64_t hash = 0;
+    if (name.size != strlen(prefix) + 2 * sizeof hash || !wb_str_starts_with(name, prefix))
+        return wb_p64_hash(name);
+    for (size_t i = strlen(prefix); i < name.size; i++) {
+        const char *digit = memchr(digits, name.data[i], strlen(digits));
+        if (!digit)
+            return wb_p64_hash(name);
+        hash = hash << 4 | (uint64_t)(digit - digits);
+    }
+    return hash;
+}
+
 wb_status wb_p64_recover_names(wb_p64_entry *entries, size_t count, uint32_t layers,
                                wb_arena *arena, wb_error *err) {
     search s = {.entries = entries, .arena = arena};

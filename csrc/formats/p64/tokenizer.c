@@ -126,7 +126,7 @@ static char *append(char *at, wb_str text) {
  * a space joins. */
 static wb_status expose_strings(wb_model *model, key_id key, wb_str strings, uint32_t count,
                                 wb_error *err) {
-    char *packed = wb_arena_alloc(&model->arena, strings.size + (size_t)count * 4, 1);
+    char *packed = wb_arena_alloc(&model->arena, strings.size + (size_t)count * (8 + 1), 1);
     if (!packed)
         return wb_fail_memory(err);
     wb_cursor cursor = wb_cursor_over(strings);

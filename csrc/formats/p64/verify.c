@@ -276,8 +276,9 @@ static bool hash_matches(const wb_p64_file *file, const wb_p64_entry *entry, con
         if (other->entries[wb_index_find(&source->names, name)].hash == entry->hash)
             return true;
     }
-    return file->profile == WB_P64_GGUF ? entry->hash == wb_p64_hash(name)
-                                        : wb_p64_is_hash_of(entry->hash, name);
+    if (file->profile != WB_P64_GGUF)
+        return wb_p64_is_hash_of(entry->hash, name);
+    return entry->hash == wb_p64_hash(name) || entry->hash == wb_p64_source_hash(name);
 }
 
 static void check_parity(const wb_p64_file *file, const wb_model *source, wb_report *report) {
