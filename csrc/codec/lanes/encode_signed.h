@@ -20,7 +20,7 @@ typedef struct signed_search {
 } signed_search;
 
 static const signed_search q3_k_search = {16, 4, 1, 3, {-4.1f, -3.85f, -3.1f}};
-static const signed_search q6_k_search = {16, 32, 0, 4, {-32, -31, -30, -29}};
+static const signed_search q6_k_search = {16, 32, 5, 4, {-32, -31, -30, -29}};
 static const signed_search iq4_search = {32, 0, 0, 4, {-128, -122, -108, 113}};
 
 /* A cubic through the boundaries between iq4's levels: it gives the code to within 0.13. */
