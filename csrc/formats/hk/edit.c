@@ -109,7 +109,7 @@ wb_status wb_hk_check_seal(const wb_file *file, const wb_hk_state *state, const 
     return wb_fail(
         err, WB_ERR_CHECKSUM,
         "%s: its seal does not match: it is damaged, or a tool from before HK 2.0 edited "
-        "it. If you trust it, convert it to a new file",
+        "it. If you trust it, open it with verify=False and save it again",
         file->path);
 }
 

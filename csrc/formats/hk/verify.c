@@ -49,7 +49,7 @@ static bool is_private_q4_k(const wb_tensor *tensor) {
     return has_factors;
 }
 
-static wb_status check_contents(const wb_tensor *tensor, const wb_run *run, wb_error *err) {
+static wb_status check_contents(const wb_tensor *tensor, wb_error *err) {
     wb_encoding_id id = tensor->form.encoding->id;
     if (id == WB_Q4_K && is_private_q4_k(tensor)) {
         wb_error_set(
@@ -58,12 +58,9 @@ static wb_status check_contents(const wb_tensor *tensor, const wb_run *run, wb_e
             "values: quantize the original again");
         return wb_tensor_blame(tensor, err);
     }
-    if (tensor->form.encoding->kind != WB_KIND_PACKED || tensor->form.layout != WB_ROW_MAJOR)
-        return WB_OK;
-    if (wb_packed_require_values(tensor, err) != WB_OK ||
-        wb_packed_prepare(tensor, run, err) != WB_OK)
-        return wb_tensor_blame(tensor, err);
-    return WB_OK;
+    bool packed =
+        tensor->form.encoding->kind == WB_KIND_PACKED && tensor->form.layout == WB_ROW_MAJOR;
+    return packed ? wb_tensor_require_values(tensor, err) : WB_OK; /* it may lack its scales */
 }
 
 /* ---- Departures from the specification ------------------------------------------------------ */
@@ -186,16 +183,11 @@ wb_status wb_hk_verify(const wb_model *part, const wb_model *source,
     WB_TRY(absorb(part, report, wb_hk_check_own_keys(part, err), err));
     WB_TRY(absorb(part, report, wb_hk_check_byte_order(part, err), err));
     for (size_t i = 0; i < file->header.tensor_count; i++)
-        WB_TRY(absorb(part, report, check_contents(wb_model_tensor(part, i), &options->run, err),
-                      err));
+        WB_TRY(absorb(part, report, check_contents(wb_model_tensor(part, i), err), err));
     if (file->guessed_ties)
         wb_report_add(report, WB_NOTE_PROBLEM,
                       "%s: %zu shared_ref entries, the first of them '%.*s', do not say which of "
                       "several tensors of their shape they are tied to; the first was taken",
                       part->path, file->guessed_ties, WB_SHOW(file->first_guessed_tie));
-    if (!file->has_checksums && !(file->header.flags & WB_HK_SEALED))
-        wb_report_add(report, WB_NOTE_INFO,
-                      "%s has neither checksums nor a seal, so damage to its values cannot be seen",
-                      part->path);
     return options->strict ? list_departures(part, report, err) : WB_OK;
 }
