@@ -9,9 +9,11 @@
 wb_status wb_fail_cut_short(uint64_t expected_size, uint64_t actual_size, wb_str first_cut,
                             wb_error *err) {
     return wb_fail(err, WB_ERR_FORMAT,
-                   "the file is cut short (truncated): it has %" PRIu64 " bytes of %" PRIu64
-                   ", and the first tensor that is cut is '%.*s': download or copy it again",
-                   actual_size, expected_size, WB_SHOW(first_cut));
+                   "the file is cut short (truncated): it has %" PRIu64 " bytes of %s%" PRIu64
+                   "%s%.*s%s: download or copy it again",
+                   actual_size, first_cut.size ? "" : "at least ", expected_size,
+                   first_cut.size ? ", and the first tensor that is cut is '" : "",
+                   WB_SHOW(first_cut), first_cut.size ? "'" : "");
 }
 
 static int by_offset(const void *left, const void *right) {
