@@ -48,25 +48,27 @@ static bool both_nan_or_equal(double a, double b) {
 }
 
 static comparison compare_floats(workspace *space) {
-    const float *a = space->a.floats, *b = space->b.floats;
-    wb_pair_sums sums = wb_lanes()->sum_pairs(a, b, space->a.count);
+    const float *a = space->a.tile.values, *b = space->b.tile.values;
+    size_t count = space->a.tile.count;
+    wb_pair_sums sums = wb_lanes()->sum_pairs(a, b, count);
     if (!isfinite(sums.errors)) {
-        for (size_t i = 0; i < space->a.count; i++) {
+        for (size_t i = 0; i < count; i++) {
             bool finite = isfinite(a[i]) && isfinite(b[i]);
             if (!finite && !both_nan_or_equal(a[i], b[i]))
                 return (comparison){.incomparable = true};
             space->finite_a[i] = finite ? a[i] : 0;
             space->finite_b[i] = finite ? b[i] : 0;
         }
-        sums = wb_lanes()->sum_pairs(space->finite_a, space->finite_b, space->a.count);
+        sums = wb_lanes()->sum_pairs(space->finite_a, space->finite_b, count);
     }
     return (comparison){sums.errors, sums.aa, sums.bb, sums.ab, sums.worst, false};
 }
 
-static comparison compare_wide(const workspace *space) {
+static comparison compare_wide(wb_tile a_tile, wb_tile b_tile) {
     comparison tile = {0};
-    for (size_t i = 0; i < space->a.count; i++) {
-        wb_wide a = space->a.wide[i], b = space->b.wide[i], squared_error = (a - b) * (a - b);
+    for (size_t i = 0; i < a_tile.count; i++) {
+        wb_wide a = wb_tile_value(a_tile, i), b = wb_tile_value(b_tile, i);
+        wb_wide squared_error = (a - b) * (a - b);
         if (isfinite(a) && isfinite(b))
             merge(&tile, (comparison){squared_error, a * a, b * b, a * b, squared_error, false});
         else
@@ -78,14 +80,15 @@ static comparison compare_wide(const workspace *space) {
 static wb_status compare_part(void *context, uint64_t part, void *scratch, wb_error *err) {
     const pairing *job = context;
     workspace *space = scratch;
-    bool wide = wb_tiles_need_wide(job->a) || wb_tiles_need_wide(job->b);
     comparison total = {0};
-    wb_tiles_start(&space->a, job->a, part, wide);
-    wb_tiles_start(&space->b, job->b, part, wide);
+    wb_tiles_start(&space->a, job->a, part);
+    wb_tiles_start(&space->b, job->b, part);
     while (wb_tiles_remain(&space->a)) {
         WB_TRY(wb_tiles_advance(&space->a, err));
         WB_TRY(wb_tiles_advance(&space->b, err));
-        merge(&total, wide ? compare_wide(space) : compare_floats(space));
+        wb_tile a = space->a.tile, b = space->b.tile;
+        merge(&total,
+              a.type == WB_F32 && b.type == WB_F32 ? compare_floats(space) : compare_wide(a, b));
     }
     job->parts[part] = total;
     return WB_OK;

@@ -47,63 +47,66 @@ static void merge(summary *into, const summary *more) {
 }
 
 /* From the sums of the values less `origin`, and of their squares. */
-static void set_moments(summary *tile, wb_wide origin, wb_wide sum, wb_wide squares) {
-    wb_wide mean_offset = sum / (wb_wide)tile->finite;
-    tile->mean = origin + mean_offset;
-    tile->spread = squares - sum * mean_offset;
+static void set_moments(summary *found, wb_wide origin, wb_wide sum, wb_wide squares) {
+    wb_wide mean_offset = sum / (wb_wide)found->finite;
+    found->mean = origin + mean_offset;
+    found->spread = squares - sum * mean_offset;
 }
 
-/* Copies the tile's finite values to `space->finite`, and counts each kind. */
-static summary keep_finite(workspace *space) {
-    summary tile = {0};
-    for (size_t i = 0; i < space->tiles.count; i++) {
-        float value = space->tiles.floats[i];
-        space->finite[tile.finite] = value;
-        tile.finite += isfinite(value) != 0;
-        tile.nans += isnan(value) != 0;
+/* Copies the finite values of an f32 tile to `out`, and counts each kind. */
+static summary keep_finite(wb_tile tile, float *out) {
+    const float *values = tile.values;
+    summary kinds = {0};
+    for (size_t i = 0; i < tile.count; i++) {
+        out[kinds.finite] = values[i];
+        kinds.finite += isfinite(values[i]) != 0;
+        kinds.nans += isnan(values[i]) != 0;
     }
-    tile.infs = space->tiles.count - tile.finite - tile.nans;
-    return tile;
+    kinds.infs = tile.count - kinds.finite - kinds.nans;
+    return kinds;
 }
 
-static summary summarise_floats(workspace *space) {
-    const float *values = space->tiles.floats;
-    summary tile = {.finite = space->tiles.count};
-    wb_value_sums sums = wb_lanes()->sum_values(values, tile.finite);
+static summary summarise_floats(wb_tile tile, float *spare) {
+    const float *values = tile.values;
+    summary found = {.finite = tile.count};
+    wb_value_sums sums = wb_lanes()->sum_values(values, found.finite);
     if (!isfinite(sums.squares)) {
-        tile = keep_finite(space);
-        if (tile.finite == 0)
-            return tile;
-        values = space->finite;
-        sums = wb_lanes()->sum_values(values, tile.finite);
+        found = keep_finite(tile, spare);
+        if (found.finite == 0)
+            return found;
+        values = spare;
+        sums = wb_lanes()->sum_values(values, found.finite);
     }
-    tile.zeros = sums.zeros;
-    tile.min = sums.min;
-    tile.max = sums.max;
-    set_moments(&tile, values[0], sums.sum, sums.squares);
-    return tile;
+    found.zeros = sums.zeros;
+    found.min = sums.min;
+    found.max = sums.max;
+    set_moments(&found, values[0], sums.sum, sums.squares);
+    return found;
 }
 
-static summary summarise_wide(const wb_tiles *tiles) {
-    summary tile = {.min = INFINITY, .max = -INFINITY};
-    wb_wide origin = 0, sum = 0, squares = 0;
-    for (size_t i = 0; i < tiles->count; i++) {
-        wb_wide value = tiles->wide[i];
+static summary summarise_wide(wb_tile tile) {
+    size_t first = 0;
+    while (first + 1 < tile.count && !isfinite(wb_tile_value(tile, first)))
+        first++;
+    wb_wide origin = wb_tile_value(tile, first), sum = 0, squares = 0;
+    summary found = {.min = origin, .max = origin};
+    for (size_t i = 0; i < tile.count; i++) {
+        wb_wide value = wb_tile_value(tile, i);
         if (!isfinite(value)) {
-            ++*(isnan(value) ? &tile.nans : &tile.infs);
+            found.nans += isnan(value) != 0;
             continue;
         }
-        if (tile.finite++ == 0)
-            origin = value;
-        tile.zeros += value == 0;
-        tile.min = value < tile.min ? value : tile.min;
-        tile.max = value > tile.max ? value : tile.max;
+        found.finite++;
+        found.zeros += value == 0;
+        found.min = value < found.min ? value : found.min;
+        found.max = value > found.max ? value : found.max;
         sum += value - origin;
         squares += (value - origin) * (value - origin);
     }
-    if (tile.finite > 0)
-        set_moments(&tile, origin, sum, squares);
-    return tile;
+    found.infs = tile.count - found.finite - found.nans;
+    if (found.finite > 0)
+        set_moments(&found, origin, sum, squares);
+    return found;
 }
 
 static wb_status summarise_part(void *context, uint64_t part, void *scratch, wb_error *err) {
@@ -111,11 +114,12 @@ static wb_status summarise_part(void *context, uint64_t part, void *scratch, wb_
     workspace *space = scratch;
     wb_tiles *tiles = &space->tiles;
     summary total = {0};
-    wb_tiles_start(tiles, job->tensor, part, wb_tiles_need_wide(job->tensor));
+    wb_tiles_start(tiles, job->tensor, part);
     while (wb_tiles_remain(tiles)) {
         WB_TRY(wb_tiles_advance(tiles, err));
-        summary tile = tiles->is_wide ? summarise_wide(tiles) : summarise_floats(space);
-        merge(&total, &tile);
+        summary found = tiles->tile.type == WB_F32 ? summarise_floats(tiles->tile, space->finite)
+                                                   : summarise_wide(tiles->tile);
+        merge(&total, &found);
     }
     job->parts[part] = total;
     return WB_OK;
@@ -123,23 +127,23 @@ static wb_status summarise_part(void *context, uint64_t part, void *scratch, wb_
 
 /* Fills `space->bins` for the tile's finite values, and returns how many there are. */
 static size_t find_bins(const survey *job, const summary *part, workspace *space) {
-    const wb_tiles *tiles = &space->tiles;
+    wb_tile tile = space->tiles.tile;
     wb_wide low = job->total.min, range = job->total.max - low;
     /* A hair too large, so that rounding cannot drop a value on an edge into the bin below. */
     wb_wide scale = range > 0 ? (wb_wide)job->bins / range * (1 + 0x1p-50L) : 0;
     uint32_t last = (uint32_t)job->bins - 1;
     size_t count = 0;
-    if (tiles->is_wide) {
-        for (size_t i = 0; i < tiles->count; i++) {
-            double bin = (double)((tiles->wide[i] - low) * scale);
+    if (tile.type != WB_F32) {
+        for (size_t i = 0; i < tile.count; i++) {
+            double bin = (double)((wb_tile_value(tile, i) - low) * scale);
             if (isfinite(bin))
                 space->bins[count++] = bin < last ? (uint32_t)bin : last;
         }
         return count;
     }
     bool all_finite = part->nans + part->infs == 0;
-    count = all_finite ? tiles->count : keep_finite(space).finite;
-    wb_lanes()->find_bins(all_finite ? tiles->floats : space->finite, count, (double)low,
+    count = all_finite ? tile.count : keep_finite(tile, space->finite).finite;
+    wb_lanes()->find_bins(all_finite ? tile.values : space->finite, count, (double)low,
                           (double)scale, last, space->bins);
     return count;
 }
@@ -162,7 +166,7 @@ static wb_status count_part(void *context, uint64_t part, void *scratch, wb_erro
     workspace *space = scratch;
     size_t local_bins = job->bins <= LOCAL_BINS ? job->bins : 0;
     memset(space->counts, 0, local_bins * sizeof space->counts[0]);
-    wb_tiles_start(&space->tiles, job->tensor, part, wb_tiles_need_wide(job->tensor));
+    wb_tiles_start(&space->tiles, job->tensor, part);
     while (wb_tiles_remain(&space->tiles)) {
         WB_TRY(wb_tiles_advance(&space->tiles, err));
         size_t count = find_bins(job, &job->parts[part], space);

@@ -11,20 +11,20 @@ enum { WB_TILE = 1 << 12, WB_TILE_SPAN = 1 << 16, WB_TILE_PART = 1 << 20 };
 /* Holds every 64-bit integer, and the square of every f64, on x86-64 and on aarch64 Linux. */
 typedef long double wb_wide;
 
+/* `type` is WB_F32, and the values are aligned, unless f32 would round the tensor's own type. */
+typedef struct wb_tile {
+    wb_encoding_id type;
+    const void *values;
+    size_t count;
+} wb_tile;
+
 /* A walk over one part. It is large, and belongs in a thread's scratch memory. */
 typedef struct wb_tiles {
     float span[WB_TILE_SPAN];
-    wb_wide wide[WB_TILE]; /* the tile, in a wide walk */
-    const float *floats;   /* the tile, otherwise */
-    size_t count;
-
+    wb_tile tile;
     const wb_tensor *tensor;
-    bool is_wide;
     uint64_t next, end, span_end;
 } wb_tiles;
-
-/* Whether f32 would round some of its values. */
-bool wb_tiles_need_wide(const wb_tensor *tensor);
 
 static inline uint64_t wb_tiles_part_count(const wb_tensor *tensor) {
     return wb_div_up(tensor->size, WB_TILE_PART);
@@ -33,12 +33,31 @@ static inline uint64_t wb_tiles_part_count(const wb_tensor *tensor) {
 /* A reference to a tensor with the same values, ready for walks. */
 WB_CHECKED wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_run *run, wb_tensor **out,
                                       wb_error *err);
-/* `wide` must be set if the tensor needs it. */
-void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part, bool wide);
+void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part);
+/* Sets `tile` to the next one. */
 WB_CHECKED wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err);
 
 static inline bool wb_tiles_remain(const wb_tiles *tiles) {
     return tiles->next < tiles->end;
+}
+
+/* Exact, in a tile of any type. */
+static inline wb_wide wb_tile_value(wb_tile tile, size_t index) {
+    const char *bytes = tile.values;
+    switch (tile.type) {
+    case WB_F64:
+        return wb_load_f64(bytes + 8 * index);
+    case WB_INT64:
+        return (wb_wide)(int64_t)wb_load_u64(bytes + 8 * index);
+    case WB_UINT64:
+        return (wb_wide)wb_load_u64(bytes + 8 * index);
+    case WB_INT32:
+        return (int32_t)wb_load_u32(bytes + 4 * index);
+    case WB_UINT32:
+        return wb_load_u32(bytes + 4 * index);
+    default:
+        return wb_load_f32(bytes + 4 * index);
+    }
 }
 
 #endif

@@ -259,6 +259,5 @@ int main(void) {
     test_diff_statuses();
     test_wide_diff();
     test_refusals();
-    EACH_TIER printf("%s passed\n", wb_isa());
     return 0;
 }

@@ -224,6 +224,5 @@ int main(void) {
         }
     }
     test_repacking();
-    EACH_TIER printf("%s passed\n", wb_isa());
     return 0;
 }
