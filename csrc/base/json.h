@@ -31,9 +31,8 @@ typedef struct wb_json {
 /* The tree lives in `arena` and points into `text`. Failures are WB_ERR_FORMAT. */
 WB_CHECKED wb_status wb_json_parse(wb_str text, wb_arena *arena, const wb_json **out,
                                    wb_error *err);
-/* The same for a file that an editor may have saved: with a byte-order mark, or as UTF-16. */
-WB_CHECKED wb_status wb_json_parse_edited(wb_str bytes, wb_arena *arena, const wb_json **out,
-                                          wb_error *err);
+/* Undoes what an editor may do to a JSON file: a byte-order mark, UTF-16 and CRLF line ends. */
+WB_CHECKED wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err);
 
 /* These accept NULL, so that lookups chain. */
 const wb_json *wb_json_get(const wb_json *object, const char *key);

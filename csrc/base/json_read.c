@@ -250,15 +250,29 @@ static wb_status from_utf16(wb_str *text, bool big_endian, wb_arena *arena, wb_e
     return WB_OK;
 }
 
-wb_status wb_json_parse_edited(wb_str bytes, wb_arena *arena, const wb_json **out, wb_error *err) {
+static wb_status drop_carriage_returns(wb_str *text, wb_arena *arena, wb_error *err) {
+    if (!text->size || !memchr(text->data, '\r', text->size))
+        return WB_OK;
+    char *kept = wb_arena_alloc(arena, text->size, 1);
+    if (!kept)
+        return wb_fail_memory(err);
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; i++)
+        if (!wb_str_starts_with(wb_str_after(*text, i), "\r\n"))
+            kept[size++] = text->data[i];
+    *text = (wb_str){kept, size};
+    return WB_OK;
+}
+
+wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err) {
     /* JSON starts with ASCII, so a zero byte gives UTF-16 away even without the mark. */
-    bool big = wb_str_starts_with(bytes, "\xFE\xFF") || (bytes.size > 1 && !bytes.data[0]);
-    bool little = wb_str_starts_with(bytes, "\xFF\xFE") || (bytes.size > 1 && !bytes.data[1]);
+    bool big = wb_str_starts_with(*text, "\xFE\xFF") || (text->size > 1 && !text->data[0]);
+    bool little = wb_str_starts_with(*text, "\xFF\xFE") || (text->size > 1 && !text->data[1]);
     if (big || little)
-        WB_TRY(from_utf16(&bytes, big, arena, err));
-    if (wb_str_starts_with(bytes, "\xEF\xBB\xBF"))
-        bytes = wb_str_after(bytes, 3);
-    return wb_json_parse(bytes, arena, out, err);
+        WB_TRY(from_utf16(text, big, arena, err));
+    if (wb_str_starts_with(*text, "\xEF\xBB\xBF"))
+        *text = wb_str_after(*text, 3);
+    return drop_carriage_returns(text, arena, err);
 }
 
 bool wb_json_is(const wb_json *value, wb_json_type type) {

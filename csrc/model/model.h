@@ -35,6 +35,7 @@ struct wb_model {
     const char *format, *path;
     wb_source *file;
     wb_file_status status;
+    wb_verify_mode verify;
     uint32_t shard_index, shard_count; /* a count of 0 or 1 means a whole model */
     wb_buffer shards;                  /* of a set: pointers to the model of each file */
     const void *native;                /* the reader's own notes, in the arena */

@@ -4,6 +4,10 @@
 
 #include "formats/format.h"
 
+enum { WB_SAFETENSORS_MAX_HEADER = 100000000 }; /* the reference implementation's limit */
+
+#define WB_SAFETENSORS_METADATA_KEY "__metadata__"
+
 /* Adds the document's tensors and metadata to the model. The source need not be in memory: only
  * the header is read, and the tensors are slices of it. */
 WB_CHECKED wb_status wb_safetensors_read(wb_model *model, const wb_source *document, wb_error *err);

@@ -1,0 +1,66 @@
+#include "ops/names.h"
+
+#include <inttypes.h>
+
+#include "base/bytes.h"
+#include "base/text.h"
+#include "os/path.h"
+
+enum { DIGITS = 5, NUMBERING_SIZE = sizeof "-00001-of-00002" - 1 };
+
+wb_shard_name wb_shard_name_parse(const char *path) {
+    const char *dot = strrchr(wb_path_name(path), '.');
+    wb_str stem = {path, dot ? (size_t)(dot - path) : strlen(path)};
+    wb_shard_name name = {stem, wb_cstr(dot), 0, 0};
+    if (stem.size < NUMBERING_SIZE)
+        return name;
+    wb_str numbering = wb_str_after(stem, stem.size - NUMBERING_SIZE);
+    uint64_t number, count;
+    if (wb_glob_match(wb_cstr("-*-of-*"), numbering) &&
+        wb_str_to_u64((wb_str){numbering.data + 1, DIGITS}, &number) &&
+        wb_str_to_u64(wb_str_after(numbering, NUMBERING_SIZE - DIGITS), &count) && number >= 1 &&
+        number <= count) {
+        name.stem.size -= NUMBERING_SIZE;
+        name.index = (uint32_t)number - 1;
+        name.count = (uint32_t)count;
+    }
+    return name;
+}
+
+const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t index) {
+    return wb_arena_printf(arena, "%.*s-%05" PRIu32 "-of-%05" PRIu32 "%s", (int)name->stem.size,
+                           name->stem.data, index + 1, name->count, name->extension.data);
+}
+
+const char *wb_index_path(wb_arena *arena, const wb_shard_name *name) {
+    return wb_arena_printf(arena, "%.*s%s" WB_INDEX_SUFFIX, (int)name->stem.size, name->stem.data,
+                           name->extension.data);
+}
+
+/* Also the only names that a stored model may create in a folder. */
+bool wb_is_side_file(wb_str name) {
+    static const char *const patterns[] = {
+        "config.json",
+        "*_config.json",
+        "tokenizer*.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "vocab.json",
+        "vocab.txt",
+        "merges.txt",
+        "normalizer.json",
+        "chat_template.*",
+        "*.model",
+        "tokenizer.model.v[0-9]*",
+        "*.spm",
+        "*.tiktoken",
+        "bpe.codes",
+        "modeling_*.py",
+        "configuration_*.py",
+        "tokenization_*.py",
+    };
+    for (size_t i = 0; i < WB_COUNT(patterns); i++)
+        if (wb_glob_match(wb_cstr(patterns[i]), name))
+            return wb_path_is_plain_name(name) && name.data[0] != '.';
+    return false;
+}

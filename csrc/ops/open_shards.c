@@ -1,0 +1,163 @@
+/* A set of shards as one model, found through any of its files or through its index. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "ops/names.h"
+#include "ops/open.h"
+#include "os/path.h"
+
+static wb_status take_over_first(wb_model *set, const wb_model *first, wb_error *err) {
+    set->format = first->format;
+    set->file = wb_source_retain(first->file);
+    set->status = first->status;
+    set->verify = first->verify;
+    set->native = first->native;
+    set->gguf_version = first->gguf_version;
+    for (wb_table table = WB_METADATA; table <= WB_FILES; table++)
+        WB_TRY(wb_model_link_table(set, first, table, err));
+    return WB_OK;
+}
+
+static wb_status join(wb_model *set, const wb_model *shard, uint32_t index, wb_error *err) {
+    bool numbered = shard->shard_count > 1;
+    if (numbered && (shard->shard_index != index || shard->shard_count != set->shard_count))
+        return wb_fail(err, WB_ERR_FORMAT,
+                       "it says that it is shard %" PRIu32 " of %" PRIu32 ", not %" PRIu32
+                       " of %" PRIu32 ": the set is mixed up",
+                       shard->shard_index + 1, shard->shard_count, index + 1, set->shard_count);
+    if (index && strcmp(shard->format, set->format) != 0)
+        return wb_fail(err, WB_ERR_FORMAT, "a %s file among %s shards", shard->format, set->format);
+    WB_TRY(wb_model_add_shard(set, shard, err));
+    if (index == 0)
+        WB_TRY(take_over_first(set, shard, err));
+    for (size_t i = 0; i < wb_model_count(shard); i++)
+        WB_TRY(wb_model_adopt(set, wb_tensor_retain(wb_model_tensor(shard, i)), err));
+    return WB_OK;
+}
+
+static wb_status add_shard(wb_model *set, const char *path, uint32_t index,
+                           const wb_open_options *options, wb_error *err) {
+    wb_model *shard;
+    if (!path)
+        return wb_fail_memory(err);
+    if (!wb_path_exists(path))
+        return wb_fail(err, WB_ERR_FORMAT,
+                       "shard %" PRIu32 " of %" PRIu32
+                       " is missing: %s: put the whole set in one folder",
+                       index + 1, set->shard_count, path);
+    WB_TRY(wb_open_file(path, options, &shard, err));
+    wb_status status = join(set, shard, index, err);
+    if (status)
+        wb_error_prefix(err, "%s", path);
+    wb_model_release(shard);
+    return status;
+}
+
+static int by_text(const void *a, const void *b) {
+    return wb_str_compare(*(const wb_str *)a, *(const wb_str *)b);
+}
+
+/* The distinct file names of a weight map, sorted. */
+static wb_status list_files(const wb_json *map, wb_str *names, size_t *count, wb_error *err) {
+    size_t total = 0;
+    WB_JSON_EACH(entry, map) {
+        if (entry->type != WB_JSON_STRING || !wb_path_is_plain_name(entry->text))
+            return wb_fail(err, WB_ERR_FORMAT,
+                           "the shard name '%.*s' is not a plain file name: an index may not point "
+                           "outside its own folder",
+                           WB_SHOW(entry->text));
+        names[total++] = entry->text;
+    }
+    qsort(names, total, sizeof *names, by_text);
+    *count = 0;
+    for (size_t i = 0; i < total; i++)
+        if (i == 0 || !wb_str_equal(names[i], names[*count - 1]))
+            names[(*count)++] = names[i];
+    return *count <= WB_MAX_SHARDS
+               ? WB_OK
+               : wb_fail(err, WB_ERR_FORMAT, "more than %d shards", WB_MAX_SHARDS);
+}
+
+static wb_status fill_from_index(wb_model *set, wb_arena *arena, const wb_open_options *options,
+                                 wb_error *err) {
+    wb_str text;
+    const wb_json *root;
+    WB_TRY(wb_load_side_file(set, set->path, options, &text, err));
+    WB_TRY(wb_json_parse(text, arena, &root, err));
+    const wb_json *map = wb_json_get(root, "weight_map");
+    if (!wb_json_is(map, WB_JSON_OBJECT) || !map->count)
+        return wb_fail(
+            err, WB_ERR_FORMAT,
+            "this JSON file is not an index of shards, as it has no weight_map: open the "
+            "model's folder or its weight file");
+    size_t count;
+    wb_str *names = wb_arena_alloc(arena, map->count, sizeof *names);
+    WB_TRY(names ? list_files(map, names, &count, err) : wb_fail_memory(err));
+    set->shard_count = (uint32_t)count;
+    const char *folder = wb_path_folder(arena, set->path);
+    for (uint32_t i = 0; i < count; i++)
+        WB_TRY(add_shard(set, wb_path_join(arena, folder, names[i]), i, options, err));
+    WB_JSON_EACH(entry, map) {
+        if (!wb_model_find(set, entry->key))
+            return wb_fail(err, WB_ERR_FORMAT, "tensor '%.*s' is in the index, but not in %.*s",
+                           WB_SHOW(entry->key), WB_SHOW(entry->text));
+    }
+    return WB_OK;
+}
+
+static wb_status fill_from_name(wb_model *set, wb_arena *arena, const wb_open_options *options,
+                                wb_error *err) {
+    wb_shard_name name = wb_shard_name_parse(set->path);
+    set->shard_count = name.count;
+    for (uint32_t i = 0; i < name.count; i++)
+        WB_TRY(add_shard(set, wb_shard_path(arena, &name, i), i, options, err));
+    return WB_OK;
+}
+
+typedef wb_status (*set_filler)(wb_model *, wb_arena *, const wb_open_options *, wb_error *);
+
+static wb_status open_set(const char *path, set_filler fill, const wb_open_options *options,
+                          wb_model **out, wb_error *err) {
+    wb_model *set;
+    wb_arena arena = {0};
+    WB_TRY(wb_model_new(NULL, &set, err));
+    set->path = wb_arena_copy(&set->arena, wb_cstr(path));
+    wb_status status = set->path ? fill(set, &arena, options, err) : wb_fail_memory(err);
+    wb_arena_free(&arena);
+    if (status) {
+        wb_error_prefix(err, "%s", path);
+        wb_model_release(set);
+        return status;
+    }
+    *out = set;
+    return WB_OK;
+}
+
+wb_status wb_open_index(const char *path, const wb_open_options *options, wb_model **out,
+                        wb_error *err) {
+    return open_set(path, fill_from_index, options, out, err);
+}
+
+wb_status wb_open_with_shards(const char *path, const wb_open_options *options, wb_model **out,
+                              wb_error *err) {
+    wb_model *file;
+    WB_TRY(wb_open_file(path, options, &file, err));
+    wb_shard_name name = wb_shard_name_parse(path);
+    /* Only its name says that a safetensors file is a shard. */
+    uint32_t count = strcmp(file->format, "safetensors") == 0 ? name.count : file->shard_count;
+    uint32_t index = file->shard_index;
+    if (count <= 1) {
+        *out = file;
+        return WB_OK;
+    }
+    wb_model_release(file);
+    if (name.count != count)
+        return wb_fail(
+            err, WB_ERR_FORMAT,
+            "%s: this is shard %" PRIu32 " of %" PRIu32 ", and the others cannot be found: "
+            "open the set's index, or name it like model-%05" PRIu32 "-of-%05" PRIu32 "%s",
+            path, index + 1, count, index + 1, count, name.extension.data);
+    return open_set(path, fill_from_name, options, out, err);
+}

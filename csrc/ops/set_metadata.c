@@ -1,0 +1,91 @@
+/* Editing metadata is rewriting the file that holds it, under that file's lock. */
+#include "ops/formats.h"
+#include "ops/names.h"
+#include "ops/output.h"
+#include "os/path.h"
+
+/* Opens again if another writer got in between the opening and the lock. */
+static wb_status open_locked(wb_output *output, const char *path, wb_model **out,
+                             const char **target, wb_error *err) {
+    for (;;) {
+        const wb_file *locked;
+        wb_file_status held = {0};
+        wb_model_release(*out);
+        *out = NULL;
+        WB_TRY(wb_open(path, &(wb_open_options){.run = output->options->run}, out, err));
+        const wb_model *first = wb_model_part(*out, 0);
+        WB_TRY(wb_path_for_writing(&output->arena, first->file->file->path, target, err));
+        WB_TRY(wb_output_lock(output, *target, &locked, err));
+        if (locked)
+            WB_TRY(wb_file_stat(locked, &held, err));
+        if (wb_same_file(&held, &first->status))
+            return WB_OK;
+    }
+}
+
+static wb_status describe_first_shard(wb_arena *arena, const wb_model *set, wb_shard *out,
+                                      wb_error *err) {
+    *out = (wb_shard){.count = set->shard_count ? set->shard_count : 1,
+                      .set_tensors = wb_model_count(set)};
+    const char **names = wb_arena_alloc(arena, out->count, sizeof *names);
+    if (!names)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < out->set_tensors; i++)
+        out->set_bytes += wb_tensor_nbytes(wb_model_tensor(set, i));
+    for (uint32_t i = 0; i < out->count; i++)
+        names[i] = wb_path_name(wb_model_part(set, i)->file->file->path);
+    wb_shard_name first = wb_shard_name_parse(names[0]);
+    out->file_names = names;
+    out->index_name = wb_index_path(arena, &first);
+    return out->index_name ? WB_OK : wb_fail_memory(err);
+}
+
+static wb_status apply(wb_model *edited, const wb_model *old, const wb_update *updates,
+                       size_t count, wb_error *err) {
+    for (size_t i = 0; i < wb_model_count(old); i++)
+        WB_TRY(wb_model_adopt(edited, wb_tensor_retain(wb_model_tensor(old, i)), err));
+    for (const wb_update *update = updates; update < updates + count; update++)
+        WB_TRY(wb_model_set(edited, WB_METADATA, update->key, update->value, err));
+    return WB_OK;
+}
+
+/* A conversion may drop what its target cannot hold, but an edit that does not take is an error.
+ * HK holds every value, so its losses are never about the updates. */
+static wb_status refuse_losses(const wb_output *output, wb_error *err) {
+    const wb_note *note;
+    for (size_t i = 0;
+         output->format != &wb_format_hk && (note = wb_report_note(output->report, i)); i++)
+        if (note->kind == WB_NOTE_LOSS)
+            return wb_fail(err, WB_ERR_UNSUPPORTED, "%s: the file is unchanged, because %s",
+                           wb_output_file_at(output, 0)->path, note->text);
+    return WB_OK;
+}
+
+static wb_status edit(wb_output *output, const char *path, const wb_update *updates, size_t count,
+                      wb_model **opened, wb_output_file *file, wb_error *err) {
+    WB_TRY(open_locked(output, path, opened, &file->path, err));
+    const wb_model *first = wb_model_part(*opened, 0);
+    output->format = wb_format_named(first->format);
+    WB_TRY(describe_first_shard(&output->arena, *opened, &file->shard, err));
+    WB_TRY(wb_model_new(first, &file->model, err));
+    WB_TRY(apply(file->model, first, updates, count, err));
+    WB_TRY(wb_output_add(output, *file, err));
+    WB_TRY(wb_output_guard_history(output, file->model, err));
+    WB_TRY(wb_output_measure(output, err));
+    WB_TRY(refuse_losses(output, err));
+    return wb_output_commit(output, err);
+}
+
+wb_status wb_set_metadata(const char *path, const wb_update *updates, size_t count,
+                          const wb_run *run, wb_report **report, wb_error *err) {
+    wb_write_options options = {.run = run ? *run : (wb_run){0}};
+    wb_output output = {.options = &options};
+    wb_output_file file = {0};
+    wb_model *opened = NULL;
+    WB_TRY(wb_report_new(&output.report, err));
+    wb_status status = edit(&output, path, updates, count, &opened, &file, err);
+    wb_model_release(file.model);
+    wb_model_release(opened);
+    wb_output_free(&output);
+    return wb_report_finish(output.report, status, report, err);
+}

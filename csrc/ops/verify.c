@@ -1,0 +1,105 @@
+#include "ops/verify.h"
+
+#include <stdlib.h>
+
+#include "model/packed.h"
+#include "ops/formats.h"
+
+static wb_status check_contents(const wb_placement *summed, const wb_tensor *tensor,
+                                const wb_run *run, wb_error *err) {
+    if (summed->tensor)
+        WB_TRY(wb_tensor_match_crc(tensor, summed->crc, err));
+    return wb_tensor_prepare(tensor, &(wb_pass){run, false}, err); /* validates sparse indices */
+}
+
+static wb_status check_tensors(const wb_model *model, const wb_run *run, wb_report *report,
+                               wb_error *err) {
+    size_t count = wb_model_count(model), unchecked = 0;
+    wb_placement *placements = calloc(count + 1, sizeof *placements);
+    if (!placements)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        const wb_tensor *tensor = wb_model_tensor(model, i);
+        placements[i].tensor = tensor->has_crc ? tensor : NULL;
+        unchecked += !tensor->has_crc;
+    }
+    wb_status status = wb_stream_checksums(placements, count, run, err);
+    for (size_t i = 0; i < count && !status; i++)
+        status = wb_report_absorb(
+            report, check_contents(&placements[i], wb_model_tensor(model, i), run, err), err);
+    free(placements);
+    if (unchecked)
+        wb_report_add(report, WB_NOTE_INFO,
+                      "%zu of the %zu tensors have no checksum of their own in this file",
+                      unchecked, count);
+    return status;
+}
+
+static wb_status compare_tensor(const wb_tensor *tensor, const wb_tensor *original,
+                                const wb_run *run, wb_error *err) {
+    const wb_form *form = &tensor->form, *wanted = &original->form;
+    bool same;
+    if (!wb_form_equal(form, wanted)) {
+        wb_error_set(err, WB_ERR_CHECKSUM, "it is %s %s, and the source's is %s %s",
+                     form->encoding->name, wb_form_shape_text(form).text, wanted->encoding->name,
+                     wb_form_shape_text(wanted).text);
+        return wb_tensor_blame(tensor, err);
+    }
+    WB_TRY(wb_tensor_prepare_streams(tensor, &(wb_pass){run, false}, err));
+    WB_TRY(wb_tensor_prepare_streams(original, &(wb_pass){run, false}, err));
+    WB_TRY(wb_tensor_same_bytes(tensor, original, run, &same, err));
+    if (same)
+        return WB_OK;
+    wb_error_set(err, WB_ERR_CHECKSUM, "its bytes differ from the source's");
+    return wb_tensor_blame(tensor, err);
+}
+
+static wb_status check_parity(const wb_model *model, const wb_model *source, const wb_run *run,
+                              wb_report *report, wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
+        const wb_tensor *original = wb_model_find(source, tensor->name);
+        if (original)
+            WB_TRY(wb_report_absorb(report, compare_tensor(tensor, original, run, err), err));
+        else
+            wb_report_add(report, WB_NOTE_PROBLEM, "%s: tensor '%.*s' is not in the source",
+                          model->path, WB_SHOW(tensor->name));
+    }
+    for (size_t i = 0; (tensor = wb_model_tensor(source, i)); i++)
+        if (!wb_model_find(model, tensor->name))
+            wb_report_add(report, WB_NOTE_PROBLEM, "%s: the source's tensor '%.*s' is missing",
+                          model->path, WB_SHOW(tensor->name));
+    return WB_OK;
+}
+
+static wb_status check_model(const wb_model *model, const wb_model *source,
+                             const wb_verify_options *options, wb_report *report, wb_error *err) {
+    const wb_format *format = wb_format_named(model->format);
+    const wb_model *part;
+    for (size_t i = 0; format->verify && (part = wb_model_part(model, i)); i++)
+        WB_TRY(wb_report_absorb(report, format->verify(part, source, options, report, err), err));
+    WB_TRY(check_tensors(model, &options->run, report, err));
+    return source ? check_parity(model, source, &options->run, report, err) : WB_OK;
+}
+
+wb_status wb_verify_base(const char *path, const wb_verify_options *options, wb_report *report,
+                         wb_model **opened, wb_error *err) {
+    static const wb_verify_options defaults;
+    options = options ? options : &defaults;
+    wb_open_options unchecked = {.verify = WB_VERIFY_NEVER, .run = options->run};
+    *opened = NULL;
+    wb_status status = wb_open(path, &unchecked, opened, err);
+    if (status) /* a version that cannot be read has not passed either */
+        return wb_report_absorb(report, status == WB_ERR_UNSUPPORTED ? WB_ERR_FORMAT : status, err);
+    wb_model *source = NULL;
+    if (options->source)
+        status = wb_open(options->source, &unchecked, &source, err);
+    if (!status)
+        status = check_model(*opened, source, options, report, err);
+    wb_model_release(source);
+    if (status) {
+        wb_model_release(*opened);
+        *opened = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,63 @@
+/* Every save, conversion and merge: plan the tensors, list the files, measure them, write them. */
+#include "base/bytes.h"
+#include "ops/formats.h"
+#include "ops/output.h"
+#include "ops/plan.h"
+#include "os/path.h"
+
+/* An option that the format would ignore is more likely a mistake than a wish. */
+static wb_status check_options(const wb_format *format, const wb_write_options *options,
+                               wb_error *err) {
+    bool hk = format == &wb_format_hk, p64 = format == &wb_format_p64;
+    const struct {
+        const char *name;
+        bool misplaced;
+    } all[] = {
+        {"alignment", options->alignment && !hk && format != &wb_format_gguf},
+        {"seal", options->seal && !hk},
+        {"page_size", options->page_size && !p64},
+        {"revision", options->revision && !p64},
+        {"ffn", options->ffn && !p64},
+        {"layout", options->layout && !p64},
+        {"max_shard_size", options->max_shard_size && !format->shards},
+    };
+    for (size_t i = 0; i < WB_COUNT(all); i++)
+        if (all[i].misplaced)
+            return wb_fail(err, WB_ERR_ARGUMENT, "the option %s does not apply to %s", all[i].name,
+                           format->name);
+    return WB_OK;
+}
+
+static wb_status write_planned(wb_output *output, wb_model *planned, const char *path, bool folder,
+                               wb_error *err) {
+    WB_TRY(folder ? wb_output_list_folder(output, planned, path, err)
+                  : wb_output_list_file(output, planned, path, err));
+    WB_TRY(wb_output_guard_history(output, planned, err));
+    WB_TRY(wb_output_measure(output, err));
+    return output->options->dry_run ? WB_OK : wb_output_commit(output, err);
+}
+
+static wb_status write_model(wb_output *output, const wb_model *model, const char *path,
+                             wb_error *err) {
+    const char *name;
+    WB_TRY(wb_output_format(path, output->options->format, &name, err));
+    bool folder = !wb_format_named(name);
+    output->format = folder ? &wb_format_safetensors : wb_format_named(name);
+    WB_TRY(check_options(output->format, output->options, err));
+    WB_TRY(wb_path_for_writing(&output->arena, path, &path, err));
+    wb_model *planned;
+    WB_TRY(wb_plan_tensors(model, output->format, output->options, output->report, &planned, err));
+    wb_status status = write_planned(output, planned, path, folder, err);
+    wb_model_release(planned);
+    return status;
+}
+
+wb_status wb_write(const wb_model *model, const char *path, const wb_write_options *options,
+                   wb_report **report, wb_error *err) {
+    static const wb_write_options defaults;
+    wb_output output = {.options = options ? options : &defaults};
+    WB_TRY(wb_report_new(&output.report, err));
+    wb_status status = write_model(&output, model, path, err);
+    wb_output_free(&output);
+    return wb_report_finish(output.report, status, report, err);
+}
