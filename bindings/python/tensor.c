@@ -1,0 +1,229 @@
+/* Functions over tensor handles. */
+#include "binding.h"
+
+#include <stdlib.h>
+
+static void release_buffer(void *view) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyBuffer_Release(view);
+    PyGILState_Release(gil);
+    free(view);
+}
+
+/* For the lazy views, which are too quick to be worth releasing the GIL. */
+static PyObject *finish(PyObject *module, wb_status status, wb_tensor **result,
+                        const wb_error *err) {
+    return status ? wbpy_raise(err) : wbpy_tensor_new(module, *result);
+}
+
+static PyObject *tensor_wrap(PyObject *module, PyObject *args) {
+    PyObject *exporter;
+    const wb_encoding *encoding;
+    wbpy_shape shape;
+    if (!PyArg_ParseTuple(args, "OO&O&", &exporter, wbpy_as_encoding, &encoding, wbpy_as_shape,
+                          &shape))
+        return NULL;
+    Py_buffer *view = malloc(sizeof *view);
+    if (!view)
+        return PyErr_NoMemory();
+    if (PyObject_GetBuffer(exporter, view, PyBUF_SIMPLE) < 0) {
+        free(view);
+        return NULL;
+    }
+    wb_memory memory = {view->buf, (size_t)view->len, release_buffer, view};
+    wb_tensor *result;
+    wb_error err;
+    return finish(module, wb_tensor_wrap(memory, encoding, shape.ndim, shape.sizes, &result, &err),
+                  &result, &err);
+}
+
+/* (tensor, first, shape, encoding, dtype, out, run): decodes as many elements as the shape has. */
+static PyObject *tensor_read(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_tensor *tensor;
+    const wb_encoding *as;
+    uint64_t first;
+    wbpy_shape shape;
+    PyObject *dtype, *out;
+    wbpy_call call;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&OOO&", wbpy_as_tensor, &tensor, wbpy_as_u64, &first,
+                          wbpy_as_shape, &shape, wbpy_as_encoding, &as, &dtype, &out, wbpy_as_call,
+                          &call))
+        return NULL;
+    void *data;
+    size_t size, width = wb_encoding_describe(as).block_bytes;
+    PyObject *array = wbpy_array_output(out, dtype, &shape, &data, &size);
+    if (array && !WBPY_RUN(&call, wb_tensor_read(tensor, first, width ? size / width : 0, as, data,
+                                                 &call.run, &call.err)))
+        Py_CLEAR(array);
+    return array;
+}
+
+/* (tensor, offset, shape, dtype, out, run): the same for the stored bytes. */
+static PyObject *tensor_read_bytes(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_tensor *tensor;
+    uint64_t offset;
+    wbpy_shape shape;
+    PyObject *dtype, *out;
+    wbpy_call call;
+    if (!PyArg_ParseTuple(args, "O&O&O&OOO&", wbpy_as_tensor, &tensor, wbpy_as_u64, &offset,
+                          wbpy_as_shape, &shape, &dtype, &out, wbpy_as_call, &call))
+        return NULL;
+    void *data;
+    size_t size;
+    PyObject *array = wbpy_array_output(out, dtype, &shape, &data, &size);
+    if (array && !WBPY_RUN(&call, wb_tensor_read_bytes(tensor, WB_STREAM_DATA, offset, size, data,
+                                                       &call.run, &call.err)))
+        Py_CLEAR(array);
+    return array;
+}
+
+/* (tensor, stream, uint8, writable, run): a stream's bytes in place, or None if they are computed.
+ * Only the result of tensor_private_copy may be writable. */
+static PyObject *tensor_view(PyObject *module, PyObject *args) {
+    const wb_tensor *tensor;
+    int stream, writable;
+    PyObject *uint8;
+    wbpy_call call;
+    const void *data;
+    if (!PyArg_ParseTuple(args, "O&iOpO&", wbpy_as_tensor, &tensor, &stream, &uint8, &writable,
+                          wbpy_as_call, &call) ||
+        !WBPY_RUN(&call, wb_tensor_bytes(tensor, (wb_stream)stream, &call.run, &data, &call.err)))
+        return NULL;
+    if (!data)
+        Py_RETURN_NONE;
+    /* A bare handle, so that the array keeps the bytes alive and nothing else. */
+    PyObject *owner = wbpy_tensor_new(module, wb_tensor_retain(tensor));
+    wbpy_shape shape = {1, {wb_tensor_stream_size(tensor, (wb_stream)stream)}};
+    PyObject *array = owner ? wbpy_array_view(owner, data, uint8, &shape, writable) : NULL;
+    Py_XDECREF(owner);
+    return array;
+}
+
+typedef wb_status (*twin_maker)(const wb_tensor *, const wb_run *, wb_tensor **, wb_error *);
+
+static PyObject *make_twin(PyObject *module, PyObject *args, twin_maker make) {
+    const wb_tensor *tensor;
+    wb_tensor *result;
+    wbpy_call call;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_call, &call) ||
+        !WBPY_RUN(&call, make(tensor, &call.run, &result, &call.err)))
+        return NULL;
+    return wbpy_tensor_new(module, result);
+}
+
+static PyObject *tensor_load(PyObject *module, PyObject *args) {
+    return make_twin(module, args, wb_tensor_load);
+}
+
+static PyObject *tensor_private_copy(PyObject *module, PyObject *args) {
+    return make_twin(module, args, wb_tensor_private_copy);
+}
+
+static PyObject *tensor_encode(PyObject *module, PyObject *args) {
+    const wb_tensor *tensor;
+    const wb_encoding *encoding;
+    int residual, prune;
+    wbpy_call call;
+    if (!PyArg_ParseTuple(args, "O&O&ppO&", wbpy_as_tensor, &tensor, wbpy_as_encoding, &encoding,
+                          &residual, &prune, wbpy_as_call, &call))
+        return NULL;
+    wb_encode_options options = {residual, prune, call.run};
+    wb_tensor *result;
+    if (!WBPY_RUN(&call, wb_tensor_encode(tensor, encoding, &options, &result, &call.err)))
+        return NULL;
+    return wbpy_tensor_new(module, result);
+}
+
+static PyObject *tensor_rename(PyObject *module, PyObject *args) {
+    const wb_tensor *tensor;
+    wb_str name;
+    wb_tensor *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_str, &name))
+        return NULL;
+    return finish(module, wb_tensor_rename(tensor, name, &result, &err), &result, &err);
+}
+
+static PyObject *tensor_reshape(PyObject *module, PyObject *args) {
+    const wb_tensor *tensor;
+    wbpy_shape shape;
+    wb_tensor *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_shape, &shape))
+        return NULL;
+    return finish(module, wb_tensor_reshape(tensor, shape.ndim, shape.sizes, &result, &err),
+                  &result, &err);
+}
+
+/* (tensor, rows), with the rows in an aligned array of uint64. */
+static PyObject *tensor_take_rows(PyObject *module, PyObject *args) {
+    const wb_tensor *tensor;
+    Py_buffer rows;
+    wb_tensor *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&y*", wbpy_as_tensor, &tensor, &rows))
+        return NULL;
+    wb_status status =
+        wb_tensor_take_rows(tensor, rows.buf, (size_t)rows.len / sizeof(uint64_t), &result, &err);
+    PyBuffer_Release(&rows);
+    return finish(module, status, &result, &err);
+}
+
+static PyObject *tensor_transpose(PyObject *module, PyObject *handle) {
+    const wb_tensor *tensor;
+    wb_tensor *result;
+    wb_error err;
+    if (!wbpy_as_tensor(handle, &tensor))
+        return NULL;
+    return finish(module, wb_tensor_transpose(tensor, &result, &err), &result, &err);
+}
+
+/* (tensor, histogram, run), with the histogram in a writable array of uint64. */
+static PyObject *tensor_stats(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_tensor *tensor;
+    Py_buffer bins;
+    wbpy_call call;
+    wb_stats stats;
+    if (!PyArg_ParseTuple(args, "O&w*O&", wbpy_as_tensor, &tensor, &bins, wbpy_as_call, &call))
+        return NULL;
+    bool done =
+        WBPY_RUN(&call, wb_tensor_stats(tensor, bins.buf, (size_t)bins.len / sizeof(uint64_t),
+                                        &call.run, &stats, &call.err));
+    PyBuffer_Release(&bins);
+    return done ? Py_BuildValue("KKKKdddd", stats.count, stats.zeros, stats.nans, stats.infs,
+                                stats.min, stats.max, stats.mean, stats.std)
+                : NULL;
+}
+
+static PyObject *tensor_diff(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_tensor *a, *b;
+    wbpy_call call;
+    wb_difference found;
+    if (!PyArg_ParseTuple(args, "O&O&O&", wbpy_as_tensor_or_none, &a, wbpy_as_tensor_or_none, &b,
+                          wbpy_as_call, &call) ||
+        !WBPY_RUN(&call, wb_tensor_diff(a, b, &call.run, &found, &call.err)))
+        return NULL;
+    return Py_BuildValue("sddd", wb_diff_status_name(found.status), found.max_error, found.rmse,
+                         found.cosine);
+}
+
+PyMethodDef wbpy_tensor_functions[] = {
+    {"tensor_wrap", tensor_wrap, METH_VARARGS, NULL},
+    {"tensor_read", tensor_read, METH_VARARGS, NULL},
+    {"tensor_read_bytes", tensor_read_bytes, METH_VARARGS, NULL},
+    {"tensor_view", tensor_view, METH_VARARGS, NULL},
+    {"tensor_load", tensor_load, METH_VARARGS, NULL},
+    {"tensor_private_copy", tensor_private_copy, METH_VARARGS, NULL},
+    {"tensor_encode", tensor_encode, METH_VARARGS, NULL},
+    {"tensor_rename", tensor_rename, METH_VARARGS, NULL},
+    {"tensor_reshape", tensor_reshape, METH_VARARGS, NULL},
+    {"tensor_take_rows", tensor_take_rows, METH_VARARGS, NULL},
+    {"tensor_transpose", tensor_transpose, METH_O, NULL},
+    {"tensor_stats", tensor_stats, METH_VARARGS, NULL},
+    {"tensor_diff", tensor_diff, METH_VARARGS, NULL},
+    {NULL},
+};

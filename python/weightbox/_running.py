@@ -1,0 +1,87 @@
+"""Threads and progress for calls into the core."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from . import _core
+
+Progress: TypeAlias = "bool | Callable[[int, int], object] | None"
+
+_QUIET_SECONDS = 0.5
+_default_threads = 0
+
+
+def _use_one_thread() -> None:
+    """Forked workers, such as a DataLoader's, already fill the processors between them."""
+    global _default_threads
+    _default_threads = 1
+
+
+os.register_at_fork(after_in_child=_use_one_thread)
+
+
+def quiet(threads: int | None = None) -> _core.Run:
+    """The `run` argument of a call that shows no progress."""
+    if threads is None:
+        return (_default_threads, None)
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, or None for the default, not {threads}")
+    return (min(threads, 1 << 16), None)
+
+
+def _someone_is_watching() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class _Bar:
+    """A progress bar that appears only once the work has proved long."""
+
+    def __init__(self, label: str, delay: float) -> None:
+        self._label = label
+        self._due = time.monotonic() + delay
+        self._bar: Any = None
+
+    def __call__(self, done: int, total: int) -> None:
+        if self._bar is None:
+            if time.monotonic() < self._due:
+                return
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(desc=self._label, total=total, unit="B", unit_scale=True, leave=False)
+        if total != self._bar.total or done < self._bar.n:
+            self._bar.reset(total)
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextmanager
+def watched(
+    label: str, threads: int | None = None, progress: Progress = None
+) -> Iterator[_core.Run]:
+    """The `run` argument of a long call.
+
+    `progress` is a function of (done, total), True or False for a bar or none, or None for a bar
+    in a terminal or notebook.
+    """
+    count = quiet(threads)[0]
+    if callable(progress):
+        yield (count, progress)
+    elif progress or (progress is None and _someone_is_watching()):
+        bar = _Bar(label, 0 if progress else _QUIET_SECONDS)
+        try:
+            yield (count, bar)
+        finally:
+            bar.close()
+    else:
+        yield (count, None)

@@ -1,0 +1,145 @@
+"""A model: named tensors with their metadata."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _core
+from ._origin import Origin, open_origin
+from ._running import quiet, watched
+from ._text import to_bytes
+from .metadata import FILES, HEADER, METADATA, Table
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._running import Progress
+    from ._text import PathLike
+    from .results import Stats
+
+
+class Model(Mapping[str, Tensor]):
+    """A read-only mapping from names to tensors, in stored order. Get one from `open`."""
+
+    def __init__(self, handle: _core.ModelHandle, origin: Origin | None = None) -> None:
+        self._open_handle: _core.ModelHandle | None = handle
+        self._origin = origin
+        format, path, _ = _core.model_info(handle)
+        self.format = format or ""
+        """"hk", "p64", "gguf" or "safetensors"."""
+        self.path = os.fsdecode(path or b"")
+        """The absolute path that was opened."""
+
+    @property
+    def _handle(self) -> _core.ModelHandle:
+        handle = self._open_handle
+        if handle is None:
+            raise ValueError(f"{self.path}: the model is closed")
+        return handle
+
+    @property
+    def metadata(self) -> Table:
+        """The key/value pairs. Long arrays are decoded when they are read."""
+        return Table(self._handle, METADATA)
+
+    @property
+    def header(self) -> Table:
+        """The format's own fields."""
+        return Table(self._handle, HEADER)
+
+    @property
+    def files(self) -> Table:
+        """The config and tokenizer files of a Hugging Face folder, as bytes by name."""
+        return Table(self._handle, FILES)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the tensors, the same in every container."""
+        return _core.model_fingerprint(self._handle, quiet())
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._open_handle is None
+
+    def select(self, pattern: str) -> Model:
+        """A model of the tensors whose names match a glob, with the same metadata."""
+        return _subset(
+            self._handle, self._origin, _core.model_names(self._handle, to_bytes(pattern))
+        )
+
+    def stats(self, threads: int | None = None, progress: Progress = None) -> dict[str, Stats]:
+        """Each tensor's `stats()`."""
+        with watched("stats", threads, progress):
+            return {name: tensor.stats(threads=threads) for name, tensor in self.items()}
+
+    def close(self) -> None:
+        """Lets go of the file. Tensors and arrays that were taken from it stay valid."""
+        self._open_handle = self._origin = None
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return Tensor(_core.model_get(self._handle, to_bytes(name), True), self._origin)
+
+    def __contains__(self, name: object) -> bool:
+        return (
+            isinstance(name, str)
+            and _core.model_get(self._handle, to_bytes(name), False) is not None
+        )
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The tensor of that name, or `default`."""
+        return self[key] if self.__contains__(key) else default  # a miss would seek near names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_core.model_names(self._handle))
+
+    def __len__(self) -> int:
+        return _core.model_info(self._handle)[2]
+
+    # Mapping would compare every tensor, and so be unhashable.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"{len(self)} tensors"
+        return f"<Model {self.path!r} {self.format}, {state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        handle = self._handle
+        if self._origin is None:
+            raise TypeError("only a model that was opened from a file can be pickled")
+        return (_restore, (self._origin, None if handle is self._origin.handle else list(self)))
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+
+def _subset(handle: _core.ModelHandle, origin: Origin | None, names: Iterable[str]) -> Model:
+    subset = _core.model_new(handle)
+    for name in map(to_bytes, names):
+        _core.model_add(subset, name, _core.model_get(handle, name, True))
+    return Model(subset, origin)
+
+
+def _restore(origin: Origin, names: list[str] | None) -> Model:
+    return Model(origin.handle, origin) if names is None else _subset(origin.handle, origin, names)
+
+
+def open(path: PathLike, at: Any = None, verify: bool | None = None, mmap: bool = True) -> Model:
+    """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
+
+    `at` names a generation of an HK file's history; without it the model is the base. `verify=True`
+    checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With
+    `mmap=False` the file is read into memory, and so cannot be truncated under its readers.
+    """
+    origin = open_origin(path, at, None if verify is None else bool(verify), mmap)
+    return Model(origin.handle, origin)

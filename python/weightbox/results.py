@@ -1,0 +1,149 @@
+"""What conversions, checks and measurements give back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from . import _core
+
+
+def notes_of(report: _core.Report, kind: str) -> list[str]:
+    return [text for note_kind, text in report[1] if note_kind == kind]
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """What a write did with one tensor."""
+
+    name: str
+    source_encoding: str
+    encoding: str
+    source_nbytes: int
+    nbytes: int
+    survived: float | None
+    """The share of a merged update that is left after re-encoding."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a write did, or with `dry_run` would do."""
+
+    paths: list[str]
+    nbytes: int
+    """The size of all the files."""
+    tensors: list[TensorReport] = field(repr=False)
+    fallbacks: list[str]
+    """What was stored otherwise than asked."""
+    losses: list[str]
+    """What the source has and the output does not."""
+    notes: list[str]
+    dry_run: bool = False
+
+    @classmethod
+    def _from_core(cls, report: _core.Report, dry_run: bool = False) -> Report:
+        rows = [TensorReport(*row[:5], None if math.isnan(row[5]) else row[5]) for row in report[2]]
+        texts = (notes_of(report, kind) for kind in ("fallback", "loss", "info"))
+        return cls(
+            notes_of(report, "output"),
+            report[0],
+            rows,
+            next(texts),
+            next(texts),
+            next(texts),
+            dry_run,
+        )
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The result of `verify`: true if there are no problems."""
+
+    problems: list[str]
+    notes: list[str]
+
+    @classmethod
+    def _from_core(cls, report: _core.Report) -> Verification:
+        return cls(
+            notes_of(report, "problem"), [text for kind, text in report[1] if kind != "problem"]
+        )
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True, eq=False)
+class Stats:
+    """A tensor's statistics. The range, moments and histogram are over its finite values."""
+
+    count: int
+    zero_count: int
+    nan_count: int
+    inf_count: int
+    min: float
+    max: float
+    mean: float
+    std: float
+    histogram: NDArray[np.int64] = field(repr=False)
+    """Counts in bins of equal width from `min` to `max`."""
+
+    @property
+    def zeros(self) -> float:
+        """The share of the values that are zero."""
+        return self.zero_count / self.count if self.count else 0.0
+
+    @property
+    def edges(self) -> NDArray[np.float64]:
+        """The edges of the histogram's bins."""
+        return np.linspace(self.min, self.max, len(self.histogram) + 1, dtype=np.float64)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Stats):
+            return NotImplemented
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
+
+@dataclass(frozen=True)
+class TensorDiff:
+    """How one tensor differs. The figures are NaN where the values cannot be compared."""
+
+    name: str
+    status: str
+    """"equal", "changed", "reshaped", "removed" or "added"."""
+    max_error: float
+    rmse: float
+    cosine: float
+
+
+class Diff(Mapping[str, TensorDiff]):
+    """The result of `diff`: a TensorDiff for each name in either model."""
+
+    def __init__(self, rows: list[TensorDiff]) -> None:
+        self._rows = {row.name: row for row in rows}
+
+    @property
+    def equal(self) -> bool:
+        """Whether both models have the same tensors with the same values."""
+        return all(row.status == "equal" for row in self._rows.values())
+
+    def __getitem__(self, name: str) -> TensorDiff:
+        return self._rows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)

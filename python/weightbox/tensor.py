@@ -1,0 +1,235 @@
+"""One tensor: views of its bytes, decoding, and making one from an array."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _core, _indexing
+from ._encodings import BY_DTYPE, ENCODINGS, float_target, numpy_dtype
+from ._running import quiet
+from .errors import UnsupportedError
+from .results import Stats
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import DTypeLike, NDArray
+
+    from ._origin import Origin
+
+_UINT8 = np.dtype(np.uint8)
+_FLOAT32 = np.dtype(np.float32)
+_DATA, _SCALES, _RESIDUAL = range(3)
+_ROWS_AT_ONCE = 1 << 20  # elements, when iterating
+
+
+def _stream(tensor: _core.Tensor, stream: int, writable: bool = False) -> NDArray[np.uint8]:
+    view = _core.tensor_view(tensor, stream, _UINT8, writable, quiet())
+    return _stream(_core.tensor_load(tensor, quiet()), stream) if view is None else view
+
+
+class Tensor(_core.Tensor):
+    """A read-only tensor in some encoding. Get one from a Model, `quantize` or `from_bytes`."""
+
+    __slots__ = ("__weakref__", "_origin")
+
+    def __init__(self, handle: _core.Tensor, origin: Origin | None = None, /) -> None:
+        self._origin = origin
+
+    @classmethod
+    def from_bytes(cls, data: Any, encoding: str, shape: Iterable[int] | int) -> Tensor:
+        """A tensor over stored bytes (any contiguous buffer), without copying them."""
+        if isinstance(data, np.ndarray):
+            if not data.flags.c_contiguous:
+                raise ValueError("the data must be C-contiguous: see numpy.ascontiguousarray")
+            data = data.reshape(-1).view(np.uint8)
+        return cls(
+            _core.tensor_wrap(
+                data, encoding, tuple(shape) if isinstance(shape, Iterable) else (shape,)
+            )
+        )
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of `numpy()`: a dense type's own, and float32 for the rest."""
+        return numpy_dtype(ENCODINGS[self.encoding].dtype or "float32")
+
+    @property
+    def raw(self) -> NDArray[np.uint8]:
+        """The stored bytes, read-only and not copied."""
+        return _stream(self, _DATA)
+
+    @property
+    def raw_scales(self) -> NDArray[np.uint8]:
+        """The bytes of HK's scale stream; empty if there is none."""
+        return _stream(self, _SCALES)
+
+    @property
+    def raw_residual(self) -> NDArray[np.uint8]:
+        """The bytes of HK's residual stream; empty if there is none."""
+        return _stream(self, _RESIDUAL)
+
+    def _dense(self) -> _core.Tensor | None:
+        """The tensor whose bytes are this one's values in C order, if its type is a dense one."""
+        if ENCODINGS[self.encoding].dtype is None:
+            return None
+        return (
+            self
+            if self.layout == "row_major"
+            else _core.tensor_encode(self, self.encoding, False, False, quiet())
+        )
+
+    def _typed(self, raw: NDArray[np.uint8]) -> NDArray[Any]:
+        return raw.view(self.dtype).reshape(self.shape)
+
+    def numpy(self) -> NDArray[Any]:
+        """A read-only view of a dense tensor, with no copy. Any other is decoded to float32."""
+        dense = self._dense()
+        return self.dequantize() if dense is None else self._typed(_stream(dense, _DATA))
+
+    def dequantize(
+        self,
+        dtype: DTypeLike = "float32",
+        out: NDArray[Any] | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The values as float32, float16 or bfloat16, in a new array or in `out`.
+
+        `out` must be C-contiguous, with the tensor's shape and that dtype. Values beyond the range
+        of float16 become infinities, as in NumPy.
+        """
+        is_default = isinstance(dtype, str) and dtype == "float32"
+        encoding, target = ("f32", _FLOAT32) if is_default else float_target(dtype)
+        return _core.tensor_read(self, 0, self.shape, encoding, target, out, quiet(threads))
+
+    def torch(self) -> torch.Tensor:
+        """A torch tensor that is safe to write to: mapped pages are copied only when written."""
+        import torch
+
+        dense = self._dense()
+        if dense is None:
+            return torch.from_numpy(self.dequantize())
+        dtype = getattr(torch, str(ENCODINGS[self.encoding].dtype))
+        if self.size == 0:
+            return torch.empty(self.shape, dtype=dtype)
+        raw = _stream(_core.tensor_private_copy(dense, quiet()), _DATA, writable=True)
+        return torch.from_numpy(raw).view(dtype).reshape(self.shape)
+
+    def stats(self, bins: int = 64, threads: int | None = None) -> Stats:
+        """Range, moments, counts and a histogram, computed from the stored bytes."""
+        histogram = np.zeros(bins, np.uint64)
+        return Stats(
+            *_core.tensor_stats(self, histogram, quiet(threads)), histogram.astype(np.int64)
+        )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        is_view = ENCODINGS[self.encoding].dtype is not None
+        if copy is False and not (is_view and (dtype is None or np.dtype(dtype) == self.dtype)):
+            raise ValueError(f"a {self.encoding} tensor cannot give that array without a copy")
+        values = self.numpy()
+        return values.astype(values.dtype if dtype is None else dtype, copy=bool(copy) and is_view)
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy indexing. Only the rows that it needs are decoded."""
+        dense, dtype, run = self._dense(), self.dtype, quiet()
+        if (
+            dense is not None
+            and (raw := _core.tensor_view(dense, _DATA, _UINT8, False, run)) is not None
+        ):
+            return self._typed(raw)[key]
+
+        def read(first: int, out: NDArray[Any]) -> None:
+            if dense is None:
+                _core.tensor_read(self, first, out.shape, "f32", dtype, out, run)
+            else:
+                _core.tensor_read_bytes(dense, first * dtype.itemsize, out.shape, dtype, out, run)
+
+        return _indexing.take(read, self.shape, dtype, key)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a tensor of shape () has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(1, _ROWS_AT_ONCE * len(self) // max(self.size, 1))
+        for start in range(0, len(self), step):
+            yield from self[start : start + step]
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.encoding} {list(self.shape)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is not None:
+            return (self._origin.tensor, (self.name,))
+        if self.raw.size != self.nbytes:
+            raise UnsupportedError(f"save a {self.encoding} tensor to a file before pickling it")
+        return (Tensor.from_bytes, (self.raw.tobytes(), self.encoding, self.shape))
+
+
+def _from_torch(value: torch.Tensor) -> _core.Tensor:
+    import torch
+
+    encoding = BY_DTYPE.get(str(value.dtype).removeprefix("torch."))
+    if encoding is None or value.layout != torch.strided or value.is_meta:
+        raise TypeError(
+            f"a {value.dtype} tensor ({value.layout}, on {value.device}) cannot be stored"
+        )
+    flat = value.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    # One element may have any stride and still count as contiguous.
+    raw = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy()
+    return _core.tensor_wrap(raw, encoding, tuple(value.shape))
+
+
+def _from_numpy(value: Any) -> _core.Tensor:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask: fill it first")
+    array = np.asarray(value)
+    encoding = BY_DTYPE.get(array.dtype.name)
+    if encoding is None:
+        raise TypeError(f"values of dtype {array.dtype} cannot be stored: cast them first")
+    ordered = np.asarray(
+        array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), order="C"
+    )
+    return _core.tensor_wrap(ordered.reshape(-1).view(np.uint8), encoding, array.shape)
+
+
+def as_tensor(value: Any, name: str = "") -> _core.Tensor:
+    """A handle on a Tensor, a torch tensor or an array, copied only if it is not in C order."""
+    if isinstance(value, _core.Tensor):
+        return value
+    torch = sys.modules.get("torch")
+    try:
+        return (
+            _from_torch(value) if torch and isinstance(value, torch.Tensor) else _from_numpy(value)
+        )
+    except (TypeError, ValueError) as error:
+        if name:
+            error.args = (f"tensor {name!r}: {error}",)
+        raise
+
+
+def quantize(
+    array: Any,
+    encoding: str,
+    threads: int | None = None,
+    *,
+    residual: bool = False,
+    prune: bool = False,
+) -> Tensor:
+    """Encodes an array, a torch tensor or a Tensor.
+
+    `residual` makes dq4, dq8 and dqt also store what their codes miss. `prune` lets sparse_2_4 keep
+    the two largest of each four values, where it would otherwise refuse.
+    """
+    run = quiet(threads)
+    lazy = _core.tensor_encode(as_tensor(array), encoding, residual, prune, run)
+    if isinstance(array, _core.Tensor) or lazy.encoding not in BY_DTYPE.values():
+        return Tensor(_core.tensor_load(lazy, run))
+    return Tensor(_core.tensor_private_copy(lazy, run))  # or it might share the caller's array

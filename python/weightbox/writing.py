@@ -1,0 +1,250 @@
+"""Saving tensors, converting models and editing metadata."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+
+from . import _core
+from ._running import Progress, quiet, watched
+from ._text import path_bytes, to_bytes
+from .errors import warn_loss
+from .metadata import FILES, METADATA, encode_entry, store
+from .model import Model, open
+from .results import Report
+from .tensor import Tensor, as_tensor
+
+if TYPE_CHECKING:
+    from ._text import PathLike
+
+EncodingRule: TypeAlias = "str | Mapping[str, str | None] | Callable[[Tensor], str | None] | None"
+
+
+class WriteOptions(TypedDict, total=False):
+    """The keyword options of every write."""
+
+    format: str | None
+    max_shard_size: int | str | None
+    alignment: int | None
+    seal: bool
+    page_size: int | None
+    revision: int | None
+    ffn: str | None
+    layout: str | None
+    residual: bool
+    prune: bool
+    overwrite: bool
+    discard_history: bool
+    threads: int | None
+    progress: Progress
+
+
+def _byte_count(size: int | str) -> int:
+    if not isinstance(size, str):
+        return size
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?\s*", size.upper())
+    if not match:
+        raise ValueError(f"max_shard_size is bytes, or a size like '5GB' or '512MiB', not {size!r}")
+    power = "KMGT".index(match[2]) + 1 if match[2] else 0
+    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _core_options(options: WriteOptions) -> dict[str, Any]:
+    if unknown := options.keys() - WriteOptions.__annotations__.keys():
+        raise TypeError(
+            f"unknown option {min(unknown)!r}: the options are {', '.join(WriteOptions.__annotations__)}"
+        )
+    given: dict[str, Any] = {
+        k: v for k, v in options.items() if v is not None and k not in ("threads", "progress")
+    }
+    if "max_shard_size" in given:
+        given["max_shard_size"] = _byte_count(given["max_shard_size"])
+    for name in ("max_shard_size", "alignment", "page_size"):
+        if given.get(name) == 0:  # which the core would take for its default
+            raise ValueError(f"{name} must be positive")
+    return given
+
+
+def _encoding_options(model: Model, encoding: EncodingRule) -> dict[str, Any]:
+    if encoding is None or isinstance(encoding, str):
+        return {"encoding": encoding}
+    if isinstance(encoding, Mapping):
+        return {"rules": tuple((to_bytes(pattern), name) for pattern, name in encoding.items())}
+    if callable(encoding):
+        return {"choices": tuple(map(encoding, model.values()))}
+    raise TypeError(
+        f"encoding must be a name, a mapping from globs to names, or a function, not {encoding!r}"
+    )
+
+
+def _write(
+    model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: WriteOptions
+) -> Report:
+    given = _core_options(options) | _encoding_options(model, encoding)
+    with watched("write", options.get("threads"), options.get("progress")) as run:
+        report = Report._from_core(
+            _core.write(model._handle, path_bytes(path), run, dry_run=dry_run, **given), dry_run
+        )
+    if not dry_run:
+        for loss in report.losses:
+            warn_loss(loss)
+    return report
+
+
+def _storage_key(value: Any) -> object:
+    """Equal for arrays that are the same view of the same memory, even where they need copying."""
+    if (
+        hasattr(value, "data_ptr")
+        and hasattr(value, "stride")
+        and not getattr(value, "is_sparse", False)
+    ):
+        return (
+            value.data_ptr(),
+            value.device,
+            value.dtype,
+            value.shape,
+            value.stride(),
+            value.is_conj(),
+            value.is_neg(),
+        )
+    return id(value)
+
+
+def assemble(tensors: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> Model:
+    """A model in memory. Made from a Model, it starts with that model's metadata and files."""
+    if not isinstance(tensors, Mapping):
+        raise TypeError(
+            f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}"
+        )
+    handle = _core.model_new(tensors._handle if isinstance(tensors, Model) else None)
+    seen: dict[object, tuple[object, _core.Tensor]] = {}
+    for name, value in tensors.items():
+        key = _storage_key(value)
+        if key not in seen:
+            seen[key] = (value, as_tensor(value, name))  # holding the value keeps its key unique
+        _core.model_add(handle, to_bytes(name), seen[key][1])
+    store(handle, METADATA, {} if metadata is None else metadata)
+    return Model(handle)
+
+
+def save(
+    path: PathLike,
+    tensors: Mapping[str, Any],
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    encoding: EncodingRule = None,
+    files: Mapping[str, bytes] | None = None,
+    dry_run: bool = False,
+    **options: Unpack[WriteOptions],
+) -> Report:
+    """Writes NumPy arrays, torch tensors or Tensors, atomically, in the format of the extension.
+
+    `encoding` is as for `convert`. `files` are a Hugging Face folder's config and tokenizer files.
+    """
+    model = assemble(tensors, metadata)
+    store(
+        model._handle,
+        FILES,
+        {name: bytes(memoryview(data)) for name, data in (files or {}).items()},
+    )
+    return _write(model, path, encoding, dry_run, options)
+
+
+class Writer:
+    """Writes a model one tensor at a time. The file appears, whole, when the `with` block ends."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        encoding: EncodingRule = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        self._path, self._encoding, self._options = path, encoding, options
+        self._model = assemble({}, metadata)
+        # Refuse now what would otherwise be refused after the last tensor.
+        _write(self._model, path, encoding if isinstance(encoding, str) else None, True, options)
+        self._spool: _core.SpoolHandle | None = _core.spool_new(path_bytes(path))
+        self.report: Report | None = None
+        """What was written, once the writer is closed."""
+
+    def add(self, name: str, tensor: Any) -> None:
+        """Adds an array, a torch tensor or a Tensor, which the caller may then change or free."""
+        if self._spool is None:
+            raise ValueError("the writer is closed")
+        if name in self._model:
+            raise ValueError(f"two tensors are named {name!r}")
+        parked = _core.spool_add(
+            self._spool, as_tensor(tensor, name), quiet(self._options.get("threads"))
+        )
+        _core.model_add(self._model._handle, to_bytes(name), parked)
+
+    def close(self) -> Report | None:
+        """Writes the file."""
+        if self._spool is not None:
+            try:
+                self.report = _write(self._model, self._path, self._encoding, False, self._options)
+            finally:
+                self.abort()
+        return self.report
+
+    def abort(self) -> None:
+        """Drops what was added, and leaves the destination as it was."""
+        self._spool = None
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+
+def convert(
+    src: PathLike | Model,
+    dst: PathLike,
+    encoding: EncodingRule = None,
+    at: Any = None,
+    names: str | None = None,
+    dry_run: bool = False,
+    **options: Unpack[WriteOptions],
+) -> Report:
+    """Streams a model into the format of `dst`'s extension, or else a Hugging Face folder.
+
+    `encoding` is None to keep the stored bytes; a name, for each float or quantized matrix that it
+    fits; a mapping from globs to names; or a function from a Tensor to a name. In the last two,
+    None keeps a tensor's bytes and "skip" leaves it out. `at` names a generation of an HK file.
+    """
+    if isinstance(src, Model) and at is not None:
+        raise ValueError("at applies to a path: check the generation out, and pass that model")
+    model = src if isinstance(src, Model) else open(src, at=at)
+    return _write(model, dst, encoding, dry_run, options)
+
+
+def set_metadata(
+    path: PathLike, updates: Mapping[str, Any], *, progress: Progress = None
+) -> Report:
+    """Sets keys, or removes those given as None, by replacing the file atomically.
+
+    A plain number or list takes the stored type of the value that it replaces, if it fits.
+    """
+    values = tuple(None if updates[key] is None else encode_entry(updates, key) for key in updates)
+    with watched("write", None, progress) as run:
+        report = Report._from_core(
+            _core.set_metadata(path_bytes(path), tuple(map(to_bytes, updates)), values, run)
+        )
+    for loss in report.losses:
+        warn_loss(loss)
+    return report
+
+
+def seal(path: PathLike, *, progress: Progress = None) -> None:
+    """Stores the SHA-256 of a whole HK file in its header. The next edit checks and clears it."""
+    with watched("seal", None, progress) as run:
+        _core.seal(path_bytes(path), run)
