@@ -53,9 +53,8 @@ def _byte_count(size: int | str) -> int:
 
 def _core_options(options: WriteOptions) -> dict[str, Any]:
     if unknown := options.keys() - WriteOptions.__annotations__.keys():
-        raise TypeError(
-            f"unknown option {min(unknown)!r}: the options are {', '.join(WriteOptions.__annotations__)}"
-        )
+        known = ", ".join(WriteOptions.__annotations__)
+        raise TypeError(f"unknown option {min(unknown)!r}: the options are {known}")
     given: dict[str, Any] = {
         k: v for k, v in options.items() if v is not None and k not in ("threads", "progress")
     }

@@ -1,0 +1,87 @@
+# Each target sets up what it needs, inside this folder where it can: .venv and build/.
+PYTHON ?= python3
+VENV ?= .venv
+WERROR ?= OFF
+JOBS ?= $(shell nproc)
+WEIGHTBOX_LLAMA_CPP ?= $(CURDIR)/build/llama.cpp
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+export PYTHONPATH := $(CURDIR)/python
+export WEIGHTBOX_LLAMA_CPP
+
+NEED := .ci/need
+CONFIGURE := $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DWB_WERROR=$(WERROR)
+BUILD := $(BIN)/cmake --build
+CTEST := $(BIN)/ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
+C_FILES = $(shell find csrc bindings tests examples benchmarks -name '*.[ch]')
+
+.PHONY: help demo test interop bench lint format clean configure extension lua-headers
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+demo: extension ## Walk through the main job on a small model
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-test lua-headers configure ## The C, Python and Lua tests
+	@$(NEED) 'ldconfig -p | grep libzstd.so.1 || ls /usr/lib/*/libzstd.so.1' libzstd1
+	$(BUILD) build/dev
+	$(CTEST) build/dev
+	$(BIN)/pytest -q tests/python
+
+interop: peers lua-headers configure ## The tests against real peers and real models
+	$(BUILD) build/dev
+	$(BIN)/pytest -q --durations=10 tests/interop
+
+bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
+	$(BIN)/python benchmarks/run.py $(TOPICS)
+
+lint: $(VENV)/.has-lint lua-headers configure ## Formatters, linters and the type checker
+	@$(NEED) 'clang-format-14 --version && clang-tidy-14 --version && luacheck --version' \
+		clang-format-14 clang-tidy-14 lua-check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict python
+	luacheck -q .
+	@clang-format-14 --dry-run -Werror $(C_FILES)
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) clang-tidy-14 --quiet -p build/dev \
+		2>build/clang-tidy.log
+
+format: $(VENV)/.has-lint ## Reformat the C and the Python
+	$(BIN)/ruff format .
+	@clang-format-14 -i $(C_FILES)
+
+clean: ## Remove what was built, and keep the environment
+	rm -rf build dist python/weightbox/*.so python/*.egg-info
+
+configure: $(VENV)/.has-build
+	@$(CONFIGURE) -B build/dev -DWB_TESTS=ON -DWB_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+
+extension: configure
+	@$(BUILD) build/dev --target _core
+
+lua-headers:
+	@$(NEED) 'lua5.4 -v && ls /usr/include/lua5.4/lua.h' lua5.4 liblua5.4-dev
+
+# pip reads pyproject.toml's dependency groups from 25.1 on.
+$(VENV)/.has-pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'pip>=25.1'
+	@touch $@
+
+$(VENV)/.has-%: pyproject.toml $(VENV)/.has-pip
+	$(BIN)/pip install -q --group $*
+	@touch $@
+
+# hknt serves only as an oracle for files, which needs none of its dependencies.
+.PHONY: peers
+peers: $(VENV)/.has-interop $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize
+	@$(BIN)/pip install -q --no-deps hknt==2.0.0
+
+CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
+$(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize:
+	@test -n "$(CONDA)" || { echo "This needs llama.cpp from conda-forge: install micromamba," \
+		"or set WEIGHTBOX_LLAMA_CPP to a folder with its bin/ and lib/." >&2; exit 1; }
+	$(CONDA) create -q -y -p $(WEIGHTBOX_LLAMA_CPP) -c conda-forge 'llama.cpp=9222=cpu*'
