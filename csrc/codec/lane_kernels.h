@@ -18,6 +18,15 @@ typedef struct wb_pair_sums {
     double errors, aa, bb, ab, worst;
 } wb_pair_sums;
 
+/* A value's bin is (value - low) * scale, rounded down, and `last` at most. */
+typedef struct wb_bins {
+    double low, scale;
+    uint32_t last;
+} wb_bins;
+
+/* A bin has several counters side by side, so that a run of like values does not wait on one. */
+enum { WB_BIN_COPIES = 4 };
+
 typedef struct wb_lane_kernels {
     /* False if a value is NaN or of a magnitude above `limit`. Of a dense type, the others are
      * stored even then. */
@@ -28,9 +37,8 @@ typedef struct wb_lane_kernels {
     /* Of at least one value. If any is not finite, neither is `squares` or `errors`. */
     wb_value_sums (*sum_values)(const float *values, size_t count);
     wb_pair_sums (*sum_pairs)(const float *a, const float *b, size_t count);
-    /* Each (value - low) * scale, rounded down and kept within 0 to `last`. */
-    void (*find_bins)(const float *values, size_t count, double low, double scale, uint32_t last,
-                      uint32_t *bins);
+    /* Adds one, for each finite value, to one of the counters of its bin. */
+    void (*count_values)(const float *values, size_t count, wb_bins bins, uint32_t *counts);
 } wb_lane_kernels;
 
 extern const wb_lane_kernels wb_lanes_scalar, wb_lanes_avx2, wb_lanes_avx512, wb_lanes_neon;

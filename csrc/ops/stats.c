@@ -6,9 +6,7 @@
 #include "ops/tiles.h"
 #include "os/parallel.h"
 
-/* A histogram of up to LOCAL_BINS is counted by each thread apart, in several copies, so that a
- * run of values in one bin does not wait on one counter. */
-enum { MAX_BINS = 1 << 30, LOCAL_BINS = 4096, COPIES = 4 };
+enum { MAX_BINS = 1 << 20 };
 
 typedef struct summary {
     uint64_t finite, zeros, nans, infs;
@@ -25,7 +23,7 @@ typedef struct survey {
 typedef struct workspace {
     wb_tiles tiles;
     float finite[WB_TILE];
-    uint32_t bins[WB_TILE], counts[LOCAL_BINS][COPIES];
+    uint32_t counts[]; /* WB_BIN_COPIES for each bin, in the second pass */
 } workspace;
 
 /* Chan's update, which never subtracts one large sum from another. */
@@ -125,63 +123,42 @@ static wb_status summarise_part(void *context, uint64_t part, void *scratch, wb_
     return WB_OK;
 }
 
-/* Fills `space->bins` for the tile's finite values, and returns how many there are. */
-static size_t find_bins(const survey *job, const summary *part, workspace *space) {
+static size_t counts_size(const survey *job) {
+    return job->bins * WB_BIN_COPIES * sizeof(uint32_t);
+}
+
+static void count_tile(const survey *job, bool all_finite, workspace *space) {
     wb_tile tile = space->tiles.tile;
     wb_wide low = job->total.min, range = job->total.max - low;
     /* A hair too large, so that rounding cannot drop a value on an edge into the bin below. */
     wb_wide scale = range > 0 ? (wb_wide)job->bins / range * (1 + 0x1p-50L) : 0;
     uint32_t last = (uint32_t)job->bins - 1;
-    size_t count = 0;
-    if (tile.type != WB_F32) {
-        for (size_t i = 0; i < tile.count; i++) {
-            double bin = (double)((wb_tile_value(tile, i) - low) * scale);
-            if (isfinite(bin))
-                space->bins[count++] = bin < last ? (uint32_t)bin : last;
-        }
-        return count;
+    if (tile.type == WB_F32) {
+        size_t count = all_finite ? tile.count : keep_finite(tile, space->finite).finite;
+        wb_lanes()->count_values(all_finite ? tile.values : space->finite, count,
+                                 (wb_bins){(double)low, (double)scale, last}, space->counts);
+        return;
     }
-    bool all_finite = part->nans + part->infs == 0;
-    count = all_finite ? tile.count : keep_finite(tile, space->finite).finite;
-    wb_lanes()->find_bins(all_finite ? tile.values : space->finite, count, (double)low,
-                          (double)scale, last, space->bins);
-    return count;
-}
-
-static void add_to_bin(const survey *job, size_t bin, uint64_t count) {
-    __atomic_fetch_add(&job->histogram[bin], count, __ATOMIC_RELAXED);
-}
-
-static void count_locally(workspace *space, size_t count) {
-    size_t i = 0;
-    for (; i + COPIES <= count; i += COPIES)
-        for (size_t copy = 0; copy < COPIES; copy++)
-            space->counts[space->bins[i + copy]][copy]++;
-    for (; i < count; i++)
-        space->counts[space->bins[i]][0]++;
+    for (size_t i = 0; i < tile.count; i++) {
+        double bin = (double)((wb_tile_value(tile, i) - low) * scale);
+        if (isfinite(bin))
+            space->counts[(bin >= 0 && bin < last ? (size_t)bin : last) * WB_BIN_COPIES]++;
+    }
 }
 
 static wb_status count_part(void *context, uint64_t part, void *scratch, wb_error *err) {
     const survey *job = context;
     workspace *space = scratch;
-    size_t local_bins = job->bins <= LOCAL_BINS ? job->bins : 0;
-    memset(space->counts, 0, local_bins * sizeof space->counts[0]);
+    memset(space->counts, 0, counts_size(job));
     wb_tiles_start(&space->tiles, job->tensor, part);
     while (wb_tiles_remain(&space->tiles)) {
         WB_TRY(wb_tiles_advance(&space->tiles, err));
-        size_t count = find_bins(job, &job->parts[part], space);
-        if (local_bins > 0)
-            count_locally(space, count);
-        else
-            for (size_t i = 0; i < count; i++)
-                add_to_bin(job, space->bins[i], 1);
+        count_tile(job, job->parts[part].nans + job->parts[part].infs == 0, space);
     }
-    for (size_t bin = 0; bin < local_bins; bin++) {
-        uint64_t count = 0;
-        for (size_t copy = 0; copy < COPIES; copy++)
-            count += space->counts[bin][copy];
-        add_to_bin(job, bin, count);
-    }
+    for (size_t i = 0; i < job->bins * WB_BIN_COPIES; i++)
+        if (space->counts[i] > 0)
+            __atomic_fetch_add(&job->histogram[i / WB_BIN_COPIES], space->counts[i],
+                               __ATOMIC_RELAXED);
     return WB_OK;
 }
 
@@ -195,6 +172,7 @@ static wb_status run_survey(survey *job, const wb_run *run, wb_error *err) {
         return WB_OK;
     memset(job->histogram, 0, job->bins * sizeof *job->histogram);
     pass.task = count_part;
+    pass.scratch_size += counts_size(job);
     return wb_parallel_for(&pass, run, err);
 }
 

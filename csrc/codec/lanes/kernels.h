@@ -7,6 +7,6 @@
 #include "codec/lanes/measure.h"
 
 #define LANE_KERNELS \
-    { encode, low_rank_add, sum_values, sum_pairs, find_bins }
+    { encode, low_rank_add, sum_values, sum_pairs, count_values }
 
 #endif

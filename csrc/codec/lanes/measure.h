@@ -6,7 +6,7 @@
 #include "codec/lane_kernels.h"
 #include "codec/lanes/common.h"
 
-enum { VALUE_WAYS = 16, PAIR_WAYS = 8 };
+enum { VALUE_WAYS = 16, PAIR_WAYS = 8, BIN_ROUND = 32 };
 
 INLINE double add_ways(const doubles *sums, size_t ways) {
     double each[VALUE_WAYS], total = 0;
@@ -107,12 +107,27 @@ KERNEL wb_pair_sums sum_pairs(const float *a, const float *b, size_t count) {
 }
 
 /* Compilers vectorise this as it stands. */
-KERNEL void find_bins(const float *restrict values, size_t count, double low, double scale,
-                      uint32_t last, uint32_t *restrict bins) {
+INLINE void find_bins(const float *values, size_t count, wb_bins bins, uint32_t *found) {
     for (size_t i = 0; i < count; i++) {
-        uint32_t bin = (uint32_t)(int32_t)((values[i] - low) * scale);
-        bins[i] = bin < last ? bin : last;
+        uint32_t bin = (uint32_t)(int32_t)((values[i] - bins.low) * bins.scale);
+        found[i] =
+            (bin < bins.last ? bin : bins.last) * WB_BIN_COPIES + (uint32_t)i % WB_BIN_COPIES;
     }
+}
+
+/* Finding one round's bins while counting the last's keeps both kinds of execution unit busy. */
+KERNEL void count_values(const float *values, size_t count, wb_bins bins, uint32_t *counts) {
+    uint32_t found[2][BIN_ROUND];
+    size_t rounds = count / BIN_ROUND;
+    for (size_t round = 0; round <= rounds; round++) {
+        if (round < rounds)
+            find_bins(values + round * BIN_ROUND, BIN_ROUND, bins, found[round % 2]);
+        if (round > 0)
+            UNROLL for (size_t i = 0; i < BIN_ROUND; i++) counts[found[(round - 1) % 2][i]]++;
+    }
+    find_bins(values + rounds * BIN_ROUND, count % BIN_ROUND, bins, found[0]);
+    for (size_t i = 0; i < count % BIN_ROUND; i++)
+        counts[found[0][i]]++;
 }
 
 #endif
