@@ -191,6 +191,12 @@ static wb_status plan_tensor(planner *p, size_t index, wb_error *err) {
         status = wb_fail(err, WB_ERR_UNSUPPORTED, "tensor '%.*s': %s cannot hold %s of shape %s",
                          WB_SHOW(tensor->name), p->format->name, stored->form.encoding->name,
                          wb_form_shape_text(&stored->form).text);
+    if (!status && p->format != &wb_format_hk &&
+        wb_tensor_nbytes(stored) != wb_tensor_stream_size(stored, WB_STREAM_DATA))
+        status = wb_fail(err, WB_ERR_UNSUPPORTED,
+                         "tensor '%.*s' has a scale or residual stream, which only HK can store: "
+                         "pass another encoding, or write HK",
+                         WB_SHOW(tensor->name));
     if (!status)
         status = add_row(p, tensor, stored, err);
     if (!status)
