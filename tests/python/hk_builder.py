@@ -9,11 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 HEADER = struct.Struct("<4sHHIHH9QH38s")
-FIELDS = (
-    "magic version_major version_minor flags alignment split_index tensor_count metadata_kv_count "
-    "metadata_offset metadata_size tensor_toc_offset tensor_toc_size tensor_data_offset "
-    "appendix_offset checksum split_count reserved"
-).split()
+FIELDS = ["magic", "version_major", "version_minor", "flags", "alignment", "split_index", "tensor_count", "metadata_kv_count", "metadata_offset", "metadata_size", "tensor_toc_offset", "tensor_toc_size", "tensor_data_offset", "appendix_offset", "checksum", "split_count", "reserved"]
 ENTRY_TAIL = struct.Struct("<6QHf")
 
 STRING, INT64, FLOAT64, BOOL, JSON, BYTES = range(1, 7)
@@ -63,7 +59,9 @@ def pair(key, value):
     elif isinstance(value, bytes):
         value = BYTES, value
     key = key.encode() if isinstance(key, str) else key
-    return struct.pack("<H", len(key)) + key + struct.pack("<BI", value[0], len(value[1])) + value[1]
+    return (
+        struct.pack("<H", len(key)) + key + struct.pack("<BI", value[0], len(value[1])) + value[1]
+    )
 
 
 def string_blob(items):
@@ -83,10 +81,14 @@ def padded(data, multiple):
 def entry_start(entry):
     name = entry.name.encode()
     codes = entry.storage, entry.layout, entry.sparsity, len(entry.shape)
-    return struct.pack(f"<H{len(name)}s4B{len(entry.shape)}Q", len(name), name, *codes, *entry.shape)
+    return struct.pack(
+        f"<H{len(name)}s4B{len(entry.shape)}Q", len(name), name, *codes, *entry.shape
+    )
 
 
-def build(entries=(), metadata=(), align=128, v2=False, appendix=b"", metadata_last=False, **header):
+def build(
+    entries=(), metadata=(), align=128, v2=False, appendix=b"", metadata_last=False, **header
+):
     """The bytes of a file. Other keywords replace header fields."""
     items = list(metadata.items() if isinstance(metadata, dict) else metadata)
     section = b"".join(pair(*item) for item in items)

@@ -199,18 +199,23 @@ bool wb_packed_fits_bsr(wb_str bytes, const wb_form *form) {
            parse_bsr(bytes.data, bytes.size, form, &parsed);
 }
 
+static wb_status fail_bsr(const char *what, wb_error *err) {
+    return wb_fail(err, WB_ERR_FORMAT, "its bsr %s: it is damaged", what);
+}
+
+static wb_status fail_bsr_header(wb_error *err) {
+    return fail_bsr("header does not agree with its shape and size", err);
+}
+
 static wb_status check_bsr(const wb_tensor *tensor, wb_error *err) {
     if (tensor->form.ndim != 2)
         return wb_fail(err, WB_ERR_FORMAT, "bsr holds a matrix, not shape %s",
                        wb_form_shape_text(&tensor->form).text);
-    if (wb_packed_data_size(tensor) < BSR_HEADER)
-        return wb_fail(err, WB_ERR_FORMAT, "its %" PRIu64 " bytes are less than a bsr header",
-                       wb_packed_data_size(tensor));
-    return WB_OK;
-}
-
-static wb_status fail_bsr(const char *what, wb_error *err) {
-    return wb_fail(err, WB_ERR_FORMAT, "its bsr %s: it is damaged", what);
+    /* Only the header bounds the shape, so it is looked at now wherever that costs no read. */
+    const wb_source *data = tensor->streams[WB_STREAM_DATA];
+    bool fits = data->data ? wb_packed_fits_bsr(wb_source_str(data), &tensor->form)
+                           : data->size >= BSR_HEADER;
+    return fits ? WB_OK : fail_bsr_header(err);
 }
 
 /* Checks `count` u32 at `at`: each is below `limit`, and with `rising` none is below the last. */
@@ -242,7 +247,7 @@ static wb_status index_bsr(const wb_tensor *tensor, const wb_run *run, void **ou
         return wb_fail_memory(err);
     WB_TRY(wb_source_read(tensor->streams[WB_STREAM_DATA], 0, sizeof header, header, err));
     if (!parse_bsr(header, wb_packed_data_size(tensor), &tensor->form, matrix))
-        return fail_bsr("header does not agree with its shape and size", err);
+        return fail_bsr_header(err);
     WB_TRY(check_indices(tensor, BSR_HEADER, matrix->pointers, matrix->blocks + 1, true, err));
     return check_indices(tensor, matrix->columns_at, matrix->blocks,
                          tensor->form.shape[1] / matrix->width, false, err);
