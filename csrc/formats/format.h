@@ -23,6 +23,10 @@ typedef struct wb_format {
      * compares names, forms and bytes with `source`, which is NULL unless one was asked for. */
     wb_status (*verify)(const wb_model *part, const wb_model *source,
                         const wb_verify_options *options, wb_report *report, wb_error *err);
+    /* Optional, where a file may keep only the hash of a name. `originals` has the position in
+     * `source` of each of the model's tensors; this fills in the WB_ABSENT ones that it can. */
+    wb_status (*pair)(const wb_model *model, const wb_model *source, size_t *originals,
+                      wb_error *err);
 
     /* Whether it has a code for this encoding in this layout. */
     bool (*holds)(const wb_form *form);

@@ -61,12 +61,17 @@ static wb_status refuse_losses(const wb_output *output, wb_error *err) {
     return WB_OK;
 }
 
-static wb_status edit(wb_output *output, const char *path, const wb_update *updates, size_t count,
-                      wb_model **opened, wb_output_file *file, wb_error *err) {
-    WB_TRY(open_locked(output, path, opened, &file->path, err));
-    const wb_model *first = wb_model_part(*opened, 0);
+/* A P64 file stays in the revision that it has; no other format has one. */
+static int revision_of(const wb_model *model) {
+    const wb_value *revision = wb_model_lookup(model, WB_HEADER, wb_cstr("revision"));
+    return revision ? (int)revision->bits : 0;
+}
+
+static wb_status edit(wb_output *output, const wb_model *opened, const wb_update *updates,
+                      size_t count, wb_output_file *file, wb_error *err) {
+    const wb_model *first = wb_model_part(opened, 0);
     output->format = wb_format_named(first->format);
-    WB_TRY(describe_first_shard(&output->arena, *opened, &file->shard, err));
+    WB_TRY(describe_first_shard(&output->arena, opened, &file->shard, err));
     WB_TRY(wb_model_new(first, &file->model, err));
     WB_TRY(apply(file->model, first, updates, count, err));
     WB_TRY(wb_output_add(output, *file, err));
@@ -83,7 +88,11 @@ wb_status wb_set_metadata(const char *path, const wb_update *updates, size_t cou
     wb_output_file file = {0};
     wb_model *opened = NULL;
     WB_TRY(wb_report_new(&output.report, err));
-    wb_status status = edit(&output, path, updates, count, &opened, &file, err);
+    wb_status status = open_locked(&output, path, &opened, &file.path, err);
+    if (!status) {
+        options.revision = revision_of(opened);
+        status = edit(&output, opened, updates, count, &file, err);
+    }
     wb_model_release(file.model);
     wb_model_release(opened);
     wb_output_free(&output);

@@ -54,22 +54,43 @@ static wb_status compare_tensor(const wb_tensor *tensor, const wb_tensor *origin
     return wb_tensor_blame(tensor, err);
 }
 
-static wb_status check_parity(const wb_model *model, const wb_model *source, const wb_run *run,
-                              wb_report *report, wb_error *err) {
+static wb_status compare_pairs(const wb_model *model, const wb_model *source,
+                               const size_t *originals, bool *paired, const wb_run *run,
+                               wb_report *report, wb_error *err) {
     const wb_tensor *tensor;
     for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
-        const wb_tensor *original = wb_model_find(source, tensor->name);
-        if (original)
-            WB_TRY(wb_report_absorb(report, compare_tensor(tensor, original, run, err), err));
-        else
+        const wb_tensor *original = wb_model_tensor(source, originals[i]);
+        if (!original || paired[originals[i]]) {
             wb_report_add(report, WB_NOTE_PROBLEM, "%s: tensor '%.*s' is not in the source",
                           model->path, WB_SHOW(tensor->name));
+            continue;
+        }
+        paired[originals[i]] = true;
+        WB_TRY(wb_report_absorb(report, compare_tensor(tensor, original, run, err), err));
     }
     for (size_t i = 0; (tensor = wb_model_tensor(source, i)); i++)
-        if (!wb_model_find(model, tensor->name))
+        if (!paired[i])
             wb_report_add(report, WB_NOTE_PROBLEM, "%s: the source's tensor '%.*s' is missing",
                           model->path, WB_SHOW(tensor->name));
     return WB_OK;
+}
+
+static wb_status check_parity(const wb_model *model, const wb_model *source, const wb_run *run,
+                              wb_report *report, wb_error *err) {
+    const wb_format *format = wb_format_named(model->format);
+    size_t count = wb_model_count(model);
+    size_t *originals = calloc(count + 1, sizeof *originals);
+    bool *paired = calloc(wb_model_count(source) + 1, sizeof *paired);
+    wb_status status = originals && paired ? WB_OK : wb_fail_memory(err);
+    for (size_t i = 0; i < count && !status; i++)
+        originals[i] = wb_index_find(&source->names, wb_model_tensor(model, i)->name);
+    if (!status && format->pair)
+        status = format->pair(model, source, originals, err);
+    if (!status)
+        status = compare_pairs(model, source, originals, paired, run, report, err);
+    free(originals);
+    free(paired);
+    return status;
 }
 
 static wb_status check_model(const wb_model *model, const wb_model *source,

@@ -13,11 +13,17 @@ static bool holds(const wb_form *form) {
     return form->foreign_code <= UINT16_MAX && !wb_encoding_from_p64((int)form->foreign_code);
 }
 
+const wb_p64_file *wb_p64_file_of(const wb_model *model) {
+    bool ours = model && model->format && strcmp(model->format, wb_format_p64.name) == 0;
+    return ours ? model->native : NULL;
+}
+
 const wb_format wb_format_p64 = {
     .name = "p64",
     .recognises = recognises,
     .read = wb_p64_read,
     .verify = wb_p64_verify,
+    .pair = wb_p64_pair,
     .holds = holds,
     .choose = wb_p64_choose,
     .write = wb_p64_write,

@@ -28,9 +28,10 @@ static wb_status note_list(name_list *list, const char *lead, wb_report *report,
     return status;
 }
 
-/* These describe the container that the model came in, not the model. */
-static bool is_packaging(wb_str key) {
-    return wb_str_is(key, "format") || wb_str_is(key, "general.alignment");
+/* These describe the container that the model came in, not the model. P64 has neither. */
+static bool is_packaging(const wb_p64_plan *plan, wb_str key) {
+    return !plan->settings.original &&
+           (wb_str_is(key, "format") || wb_str_is(key, "general.alignment"));
 }
 
 static wb_status note_metadata(const wb_p64_plan *plan, wb_report *report, wb_error *err) {
@@ -39,7 +40,7 @@ static wb_status note_metadata(const wb_p64_plan *plan, wb_report *report, wb_er
     for (size_t i = 0; i < wb_model_entry_count(model, WB_METADATA); i++) {
         wb_str key;
         const wb_value *value = wb_model_entry(model, WB_METADATA, i, &key);
-        if (!is_packaging(key) && !wb_p64_hparams_hold(&plan->hparams, model, key, value) &&
+        if (!is_packaging(plan, key) && !wb_p64_hparams_hold(&plan->hparams, model, key, value) &&
             !wb_p64_tokenizer_holds(model, plan->settings.revision, key))
             list_name(&lost, key);
     }

@@ -74,6 +74,11 @@ static inline uint64_t wb_p64_hash(wb_str name) {
     return wb_p64_hash_more(WB_P64_HASH_START, name);
 }
 
+/* For an index of hashes, which borrows the eight bytes. */
+static inline wb_str wb_p64_hash_key(const uint64_t *hash) {
+    return (wb_str){(const char *)hash, sizeof *hash};
+}
+
 /* In either profile's convention. */
 static inline bool wb_p64_is_hash_of(uint64_t hash, wb_str name) {
     uint64_t full = wb_p64_hash(name);

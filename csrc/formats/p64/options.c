@@ -17,9 +17,9 @@ wb_status wb_p64_read_settings(const wb_model *model, const wb_write_options *op
     *out = (wb_p64_settings){.revision = options->revision ? options->revision : 1,
                              .page_size = DEFAULT_PAGE};
     const wb_model *origin = wb_model_origin(model);
-    if (origin && wb_str_is(wb_cstr(origin->format), wb_format_p64.name)) {
+    out->original = wb_p64_file_of(origin);
+    if (out->original) {
         out->origin = origin;
-        out->original = origin->native;
         out->page_size = (uint32_t)wb_min(out->original->header.page_size, MAX_PAGE);
     }
     if (options->page_size)

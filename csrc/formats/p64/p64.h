@@ -19,6 +19,9 @@ typedef struct wb_p64_file {
     wb_str extension; /* the record, or empty */
 } wb_p64_file;
 
+/* NULL unless the model, which may itself be NULL, was opened from a P64 file. */
+const wb_p64_file *wb_p64_file_of(const wb_model *model);
+
 WB_CHECKED wb_status wb_p64_read(wb_model *model, const wb_open_options *options, wb_error *err);
 /* Fills the model's WB_HEADER. */
 WB_CHECKED wb_status wb_p64_describe(wb_model *model, const wb_p64_file *file, wb_error *err);
@@ -28,6 +31,10 @@ wb_source *wb_p64_gate(const wb_source *bytes, const wb_p64_file *file);
 WB_CHECKED wb_status wb_p64_verify(const wb_model *model, const wb_model *source,
                                    const wb_verify_options *options, wb_report *report,
                                    wb_error *err);
+WB_CHECKED wb_status wb_p64_pair(const wb_model *model, const wb_model *source, size_t *originals,
+                                 wb_error *err);
+WB_CHECKED wb_status wb_p64_check_parity(const wb_model *model, const wb_model *source,
+                                         wb_report *report, wb_error *err);
 WB_CHECKED wb_status wb_p64_choose(const wb_model *model, const wb_tensor *tensor,
                                    const wb_write_options *options, const wb_encoding **out,
                                    wb_error *err);

@@ -75,6 +75,11 @@ static wb_status read_hparams(wb_p64_file *file, wb_error *err) {
                        "the hyperparameter record at offset %u lies outside the file's %zu bytes",
                        (unsigned)header->hparams, file->bytes.size);
     }
+    if (header->hparams < WB_P64_RECORD)
+        return wb_fail(
+            err, WB_ERR_FORMAT,
+            "the header and the hyperparameter record (at offset %u) overlap or are out of order",
+            (unsigned)header->hparams);
     memcpy(file->hparams.words, file->bytes.data + header->hparams,
            WB_P64_RECORD_FIELDS * sizeof(uint32_t));
     file->layers = file->hparams.words[WB_P64_N_LAYER];

@@ -97,13 +97,9 @@ static candidate numbered(candidate name, const char *before, uint32_t number) {
     return extended(name, wb_cstr(text));
 }
 
-static wb_str key_of(const uint64_t *hash) {
-    return (wb_str){(const char *)hash, sizeof *hash};
-}
-
 static bool try_ending(search *s, const candidate *stem, wb_str ending) {
     uint64_t hash = wb_p64_hash_more(stem->hash, ending);
-    size_t index = wb_index_find(&s->wanted, key_of(&hash));
+    size_t index = wb_index_find(&s->wanted, wb_p64_hash_key(&hash));
     if (index == WB_ABSENT)
         return false;
     wb_p64_entry *entry = &s->entries[index];
@@ -181,7 +177,7 @@ uint64_t wb_p64_source_hash(wb_str name) {
     if (name.size != strlen(prefix) + 2 * sizeof hash || !wb_str_starts_with(name, prefix))
         return wb_p64_hash(name);
     for (size_t i = strlen(prefix); i < name.size; i++) {
-        const char *digit = memchr(digits, name.data[i], strlen(digits));
+        const char *digit = memchr(digits, name.data[i], sizeof digits - 1);
         if (!digit)
             return wb_p64_hash(name);
         hash = hash << 4 | (uint64_t)(digit - digits);
@@ -196,7 +192,7 @@ wb_status wb_p64_recover_names(wb_p64_entry *entries, size_t count, uint32_t lay
     for (size_t i = 0, earlier; i < count && status == WB_OK; i++) {
         entries[i].name = entries[i].stored_name;
         if (!wb_p64_is_hash_of(entries[i].hash, entries[i].name))
-            status = wb_index_add(&s.wanted, key_of(&entries[i].hash), i, &earlier, err);
+            status = wb_index_add(&s.wanted, wb_p64_hash_key(&entries[i].hash), i, &earlier, err);
     }
     s.missing = s.wanted.count;
     if (status == WB_OK && s.missing)

@@ -1,5 +1,5 @@
-/* The checks beyond those of opening: the schedule, parity with a source, and on request the
- * letter of the specification. */
+/* The checks beyond those of opening: the schedule, and on request the letter of the
+ * specification. */
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -266,45 +266,10 @@ static void check_strictly(const wb_model *model, wb_report *report) {
     strict_padding(file, report);
 }
 
-/* ---- Parity with a source ---- */
-
-/* Another P64 file passes on the hash that it holds; any other source has the name itself. */
-static bool hash_matches(const wb_p64_file *file, const wb_p64_entry *entry, const wb_model *source,
-                         wb_str name) {
-    if (wb_str_is(wb_cstr(source->format), wb_format_p64.name)) {
-        const wb_p64_file *other = source->native;
-        if (other->entries[wb_index_find(&source->names, name)].hash == entry->hash)
-            return true;
-    }
-    if (file->profile != WB_P64_GGUF)
-        return wb_p64_is_hash_of(entry->hash, name);
-    return entry->hash == wb_p64_hash(name) || entry->hash == wb_p64_source_hash(name);
-}
-
-static void check_parity(const wb_p64_file *file, const wb_model *source, wb_report *report) {
-    for (size_t i = 0; i < file->header.count; i++) {
-        const wb_p64_entry *entry = &file->entries[i];
-        const wb_tensor *original = wb_model_find(source, entry->name);
-        if (!original)
-            continue;
-        if (!hash_matches(file, entry, source, original->name))
-            wb_report_add(report, WB_NOTE_PROBLEM,
-                          "tensor '%.*s': its name hash %016llx is not that of the source's name",
-                          WB_SHOW(entry->name), (ull)entry->hash);
-        if (original->has_source_offset && original->source_offset != entry->source_offset)
-            wb_report_add(report, WB_NOTE_PROBLEM,
-                          "tensor '%.*s': its source offset is %llu, but the source has it at %llu",
-                          WB_SHOW(entry->name), (ull)entry->source_offset,
-                          (ull)original->source_offset);
-    }
-}
-
 wb_status wb_p64_verify(const wb_model *model, const wb_model *source,
                         const wb_verify_options *options, wb_report *report, wb_error *err) {
     WB_TRY(check_schedule(model->native, report, err));
     if (options && options->strict)
         check_strictly(model, report);
-    if (source)
-        check_parity(model->native, source, report);
-    return WB_OK;
+    return source ? wb_p64_check_parity(model, source, report, err) : WB_OK;
 }
