@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,6 +84,8 @@ wb_status wb_stage_commit(wb_stage *stages, size_t count, wb_error *err) {
         if (!stage->temporary)
             WB_TRY(claim_name(stage, stage->file->path, &stage->file->fd, err));
     for (wb_stage *stage = stages; stage < stages + count; stage++) {
+        /* Nobody may append to it until the rename is durable: a crash would undo the append. */
+        stage->file->locked = flock(stage->file->fd, LOCK_EX | LOCK_NB) == 0;
         if (rename(stage->temporary, stage->file->path) != 0)
             return wb_fail_os(err, errno, "%s: cannot replace it", stage->file->path);
         free(stage->temporary);

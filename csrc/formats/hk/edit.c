@@ -52,11 +52,10 @@ wb_status wb_hk_set_appendix(const wb_file *file, wb_hk_state *state, uint64_t o
 
 wb_status wb_hk_pass_over(const wb_file *file, uint64_t from, uint64_t to, wb_hk_take *take,
                           void *context, const wb_run *run, wb_error *err) {
-    enum { STEP = 256 << 10 }; /* small enough to stay in the cache between reading and using it */
-    char *bytes = malloc(STEP);
+    char *bytes = malloc(WB_HK_PASS_STEP);
     wb_status status = bytes ? WB_OK : wb_fail_memory(err);
-    for (uint64_t at = from; status == WB_OK && at < to; at += STEP) {
-        size_t size = wb_min(STEP, to - at);
+    for (uint64_t at = from; status == WB_OK && at < to; at += WB_HK_PASS_STEP) {
+        size_t size = wb_min(WB_HK_PASS_STEP, to - at);
         status = wb_file_read(file, at, bytes, size, err);
         if (status == WB_OK)
             status = take(context, (wb_str){bytes, size}, err);

@@ -28,4 +28,13 @@ WB_CHECKED wb_status wb_hk_clear_seal(const wb_file *file, wb_hk_state *state, w
 WB_CHECKED wb_status wb_hk_set_appendix(const wb_file *file, wb_hk_state *state, uint64_t offset,
                                         wb_error *err);
 
+/* Small enough to stay in the cache between reading a piece and using it. */
+enum { WB_HK_PASS_STEP = 256 << 10 };
+
+/* Shows `take` the bytes [from, to) of a file, in order, WB_HK_PASS_STEP at a time. */
+typedef wb_status wb_hk_take(void *context, wb_str bytes, wb_error *err);
+WB_CHECKED wb_status wb_hk_pass_over(const wb_file *file, uint64_t from, uint64_t to,
+                                     wb_hk_take *take, void *context, const wb_run *run,
+                                     wb_error *err);
+
 #endif

@@ -162,10 +162,4 @@ WB_CHECKED wb_status wb_hk_check_seal(const wb_file *file, const wb_hk_state *st
                                       const wb_run *run, wb_error *err);
 WB_CHECKED wb_status wb_hk_check_journal(const char *path, wb_error *err);
 
-/* Shows `take` the bytes [from, to) of a file, in order and in bounded memory. */
-typedef wb_status wb_hk_take(void *context, wb_str bytes, wb_error *err);
-WB_CHECKED wb_status wb_hk_pass_over(const wb_file *file, uint64_t from, uint64_t to,
-                                     wb_hk_take *take, void *context, const wb_run *run,
-                                     wb_error *err);
-
 #endif
