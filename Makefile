@@ -16,7 +16,7 @@ BUILD := $(BIN)/cmake --build
 CTEST := $(BIN)/ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 C_FILES = $(shell find csrc bindings tests examples benchmarks -name '*.[ch]')
 
-.PHONY: help demo test interop bench lint format clean configure extension lua-headers
+.PHONY: help demo test test-arm test-avx512 interop bench lint format clean configure extension lua-headers
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -30,6 +30,26 @@ test: $(VENV)/.has-test lua-headers configure ## The C, Python and Lua tests
 	$(BUILD) build/dev
 	$(CTEST) build/dev
 	$(BIN)/pytest -q tests/python
+
+# Every test that walks the tiers runs on both emulators. They need an x86-64 Debian host.
+TIER_TESTS = $(basename $(notdir $(shell grep -l '"tiers.h"' tests/c/test_*.c)))
+
+# $(call emulate,toolchain,emulator,tests)
+define emulate
+@$(CONFIGURE) -B build/$1 -DWB_TESTS=ON --toolchain tests/emulated/$1.cmake
+$(BUILD) build/$1 -j $(JOBS) --target $3
+tests/emulated/run_in_$2.sh build/$1/emulator $(addprefix build/$1/tests/c/,$3)
+endef
+
+test-arm: $(VENV)/.has-build ## The kernel and hash tests on an emulated Arm processor
+	@$(NEED) 'echo "#include <stdio.h>" | aarch64-linux-gnu-gcc -E - && qemu-aarch64 --version' \
+		gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	$(call emulate,aarch64,qemu,test_hash $(TIER_TESTS))
+
+BOCHS = bochs bochs-term bochsbios vgabios syslinux mtools cpio
+test-avx512: $(VENV)/.has-build ## The kernel tests on an emulated processor with AVX-512
+	@$(NEED) 'dpkg -s $(BOCHS) && apt-cache show linux-image-cloud-amd64' $(BOCHS)
+	$(call emulate,bochs,bochs,$(TIER_TESTS))
 
 interop: peers lua-headers configure ## The tests against real peers and real models
 	$(BUILD) build/dev
