@@ -6,15 +6,24 @@
 #include "formats/p64/p64.h"
 #include "model/value.h"
 
-/* Made for each of perhaps 100,000 tensors, so nothing here goes through printf. */
+static char *append(char *at, const char *text) {
+    wb_str bytes = {text, strlen(text)};
+    memcpy(at, bytes.data, bytes.size);
+    return at + bytes.size;
+}
+
+static char *append_number(char *at, uint64_t number) {
+    size_t digits = 1;
+    for (uint64_t rest = number; rest >= 10; rest /= 10)
+        digits++;
+    for (size_t i = digits; i > 0; i--, number /= 10)
+        at[i - 1] = (char)('0' + number % 10);
+    return at + digits;
+}
+
 static void put_number(wb_buffer *out, uint64_t number) {
     char digits[20];
-    size_t at = sizeof digits;
-    do {
-        digits[--at] = (char)('0' + number % 10);
-        number /= 10;
-    } while (number);
-    wb_buffer_put(out, digits + at, sizeof digits - at);
+    wb_buffer_put(out, digits, (size_t)(append_number(digits, number) - digits));
 }
 
 static void put_number_field(wb_buffer *out, const char *key, uint64_t number) {
@@ -85,22 +94,23 @@ static void put_extension(wb_buffer *out, const wb_p64_file *file) {
     put_char(out, '}');
 }
 
+/* This runs for each of perhaps 100,000 tensors, so what has a bounded size is put in one piece. */
 static void put_tensor(wb_buffer *out, const wb_p64_entry *entry, uint32_t crc) {
     const char *role = wb_p64_role_name(entry->role);
     uint64_t big_endian = __builtin_bswap64(entry->hash);
-    char hash[17];
+    char hash[17], rest[256];
     wb_hex(&big_endian, sizeof big_endian, hash);
+    char *at = append(append(rest, ",\"role\":\""), role ? role : "unknown");
+    at = append_number(append(at, "\",\"role_id\":"), entry->role);
+    at = append_number(append(at, ",\"dtype\":"), entry->dtype);
+    at = append_number(append(at, ",\"manifold_idx\":"), entry->manifold);
+    at = append_number(append(at, ",\"blob_offset\":"), entry->offset);
+    at = append_number(append(at, ",\"source_offset\":"), entry->source_offset);
+    at = append(append(at, ",\"source_name_hash\":\""), hash);
+    at = append(append_number(append(at, "\",\"crc32c\":"), crc), "}");
     put_char(out, '{');
     put_text_field(out, "stored_name", entry->stored_name);
-    put_text_field(out, "role", wb_cstr(role ? role : "unknown"));
-    put_number_field(out, "role_id", entry->role);
-    put_number_field(out, "dtype", entry->dtype);
-    put_number_field(out, "manifold_idx", entry->manifold);
-    put_number_field(out, "blob_offset", entry->offset);
-    put_number_field(out, "source_offset", entry->source_offset);
-    put_text_field(out, "source_name_hash", wb_cstr(hash));
-    put_number_field(out, "crc32c", crc);
-    put_char(out, '}');
+    wb_buffer_put(out, rest, (size_t)(at - rest));
 }
 
 static void put_tensors(wb_buffer *out, const wb_p64_file *file) {

@@ -1,6 +1,7 @@
 /* Upstream keeps only the hash of a GGUF name that has no role. Hashing the names that GGUF models
  * use finds nearly all of them again, in time linear in the layers and the tensors. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 #include "formats/p64/names.h"
@@ -72,6 +73,8 @@ typedef struct search {
     wb_p64_entry *entries;
     wb_index wanted; /* from the eight bytes of a hash to its entry */
     wb_index stored; /* every stored name */
+    /* Nearly every candidate misses, so a bit for each hash spares most of the lookups. */
+    uint64_t *sieve, sieve_words;
     size_t missing;
     wb_arena *arena;
     bool out_of_memory;
@@ -97,8 +100,18 @@ static candidate numbered(candidate name, const char *before, uint32_t number) {
     return extended(name, wb_cstr(text));
 }
 
+static uint64_t *sieve_word(const search *s, uint64_t hash) {
+    return &s->sieve[(hash & UINT32_MAX) * s->sieve_words >> 32];
+}
+
+static uint64_t sieve_bit(uint64_t hash) {
+    return UINT64_C(1) << (hash >> 32 & 63);
+}
+
 static bool try_ending(search *s, const candidate *stem, wb_str ending) {
     uint64_t hash = wb_p64_hash_more(stem->hash, ending);
+    if (!(*sieve_word(s, hash) & sieve_bit(hash)))
+        return false;
     size_t index = wb_index_find(&s->wanted, wb_p64_hash_key(&hash));
     if (index == WB_ABSENT)
         return false;
@@ -160,9 +173,15 @@ static void try_stack(search *s, const char *prefix, const char *words, uint32_t
 }
 
 static wb_status run_search(search *s, size_t count, uint32_t layers, wb_error *err) {
-    size_t earlier;
-    for (size_t i = 0; i < count; i++)
-        WB_TRY(wb_index_add(&s->stored, s->entries[i].stored_name, i, &earlier, err));
+    s->sieve_words = count;
+    s->sieve = calloc(count, sizeof *s->sieve);
+    if (!s->sieve)
+        return wb_fail_memory(err);
+    for (size_t i = 0, earlier; i < count; i++) {
+        const wb_p64_entry *entry = &s->entries[i];
+        *sieve_word(s, entry->hash) |= sieve_bit(entry->hash);
+        WB_TRY(wb_index_add(&s->stored, entry->stored_name, i, &earlier, err));
+    }
     const candidate empty = {.hash = WB_P64_HASH_START};
     try_words(s, &empty, global_words);
     try_stack(s, "blk.", block_words, layers);
@@ -199,5 +218,6 @@ wb_status wb_p64_recover_names(wb_p64_entry *entries, size_t count, uint32_t lay
         status = run_search(&s, count, layers, err);
     wb_index_free(&s.wanted);
     wb_index_free(&s.stored);
+    free(s.sieve);
     return status;
 }
