@@ -1,0 +1,51 @@
+"""The C sources depend on each other one way only."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+RANKS = {
+    "base": 0,
+    "os": 1,
+    "codec": 2,
+    "hash": 2,
+    "model": 3,
+    "formats": 4,
+    "ops": 5,
+    "lineage": 6,
+}
+SYSTEM_HEADERS = re.compile(r"<(unistd|fcntl|dirent|dlfcn|sys/(mman|stat|file))\.h>")
+
+
+def sources(folder):
+    found = sorted((ROOT / folder).rglob("*.[ch]"))
+    assert found
+    return [(path.relative_to(ROOT / folder), path.read_text()) for path in found]
+
+
+def includes(text):
+    return [Path(name) for name in re.findall(r'#include "(.+)"', text) if name != "weightbox.h"]
+
+
+def test_no_layer_includes_one_above_or_beside_it():
+    for path, text in sources("csrc"):
+        for header in includes(text):
+            own, other = path.parts[0], header.parts[0]
+            assert own == other or RANKS[other] < RANKS[own], f"{path} includes {header}"
+
+
+def test_no_format_includes_another():
+    for path, text in sources("csrc/formats"):
+        for header in includes(text):
+            if header.parts[0] == "formats" and len(header.parts) > 2:
+                assert header.parts[1] == path.parts[0], f"{path} includes {header}"
+
+
+def test_only_the_os_layer_makes_system_calls():
+    for path, text in sources("csrc"):
+        assert path.parts[0] == "os" or not SYSTEM_HEADERS.search(text), path
+
+
+def test_bindings_use_only_the_public_header():
+    for path, text in sources("bindings"):
+        assert all(len(header.parts) == 1 for header in includes(text)), path
