@@ -6,13 +6,13 @@
 #include "guard.h"
 #include "hash/hash.h"
 
-bool __real_wb_cpu_has(unsigned feature);
-bool __wrap_wb_cpu_has(unsigned feature);
+bool real_cpu_has(unsigned feature) __asm__("__real_wb_cpu_has");
+bool wrapped_cpu_has(unsigned feature) __asm__("__wrap_wb_cpu_has");
 
 static bool hide_features;
 
-bool __wrap_wb_cpu_has(unsigned feature) {
-    return !hide_features && __real_wb_cpu_has(feature);
+bool wrapped_cpu_has(unsigned feature) {
+    return !hide_features && real_cpu_has(feature);
 }
 
 typedef struct hashes {

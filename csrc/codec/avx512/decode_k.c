@@ -119,7 +119,7 @@ DECODER(q6_k) {
         i8x64 codes[4];
         keep(&scale, half(in + 208) * signed_floats(load_16(in + 192)));
         for (size_t i = 0; i < 4; i++) {
-            int upper = i % 2;
+            int upper = (int)(i % 2);
             i32x16 low = (i32x16)_mm512_loadu_si512(in + i / 2 * 64) >> 4 * upper;
             codes[i] =
                 (join((i8x64)low, 4, two_rows(in + 128 + i / 2 * 32, 2, 2 * upper, 4)) & 63) - 32;
