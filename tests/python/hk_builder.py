@@ -9,7 +9,25 @@ from types import SimpleNamespace
 import numpy as np
 
 HEADER = struct.Struct("<4sHHIHH9QH38s")
-FIELDS = ["magic", "version_major", "version_minor", "flags", "alignment", "split_index", "tensor_count", "metadata_kv_count", "metadata_offset", "metadata_size", "tensor_toc_offset", "tensor_toc_size", "tensor_data_offset", "appendix_offset", "checksum", "split_count", "reserved"]
+FIELDS = [
+    "magic",
+    "version_major",
+    "version_minor",
+    "flags",
+    "alignment",
+    "split_index",
+    "tensor_count",
+    "metadata_kv_count",
+    "metadata_offset",
+    "metadata_size",
+    "tensor_toc_offset",
+    "tensor_toc_size",
+    "tensor_data_offset",
+    "appendix_offset",
+    "checksum",
+    "split_count",
+    "reserved",
+]
 ENTRY_TAIL = struct.Struct("<6QHf")
 
 STRING, INT64, FLOAT64, BOOL, JSON, BYTES = range(1, 7)

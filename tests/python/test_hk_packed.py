@@ -87,7 +87,7 @@ def test_missing_scales_count_as_one_unless_all_are_missing(stored):
     entry = Entry("w", hk.DQ8, (2, 32), bytes([3] * 64), struct.pack("<f", 2))
     assert_decodes(stored(entry), [6] * 32 + [3] * 32)
     listed = stored(Entry("w", hk.DQ8, (2, 32), bytes(64)))
-    with pytest.raises(wb.UnsupportedError, match="'w'.*without its scales"):
+    with pytest.raises(wb.UnsupportedError, match=r"'w'.*without its scales"):
         listed.dequantize()
 
 
@@ -324,9 +324,9 @@ def test_2_4_keeps_a_negative_zero_where_there_is_room():
 
 def test_2_4_drops_a_value_only_when_told_to(tmp_path):
     values = np.array([[1, 0, 0, 2], [3, -5, 1e-40, 0], [2, -2, 2, 2]], np.float32)
-    with pytest.raises(ValueError, match="elements 4 to 7.*prune"):
+    with pytest.raises(ValueError, match=r"elements 4 to 7.*prune"):
         wb.quantize(values, "sparse_2_4")
-    with pytest.raises(ValueError, match="'w'.*elements 4 to 7"):
+    with pytest.raises(ValueError, match=r"'w'.*elements 4 to 7"):
         wb.save(tmp_path / "a.hk", {"w": values}, encoding="sparse_2_4", dry_run=True)
     with pytest.raises(ValueError, match="multiple of four"):
         wb.quantize(np.zeros(6, np.float32), "sparse_2_4")

@@ -141,7 +141,7 @@ def test_streams_that_a_type_has_no_use_for_are_never_lost_silently(put):
     assert np.array_equal(wb.open(path)["w"].numpy(), MATRIX)
     assert copied(path).entries["w"] == entry
     for suffix in ".gguf", ".safetensors", ".p64":
-        with pytest.raises(wb.UnsupportedError, match="'w'.*scale"):
+        with pytest.raises(wb.UnsupportedError, match=r"'w'.*scale"):
             wb.convert(path, path.with_suffix(suffix))
 
 
@@ -202,7 +202,7 @@ def test_the_output_of_hk_prune_is_read_by_its_sizes(put):
     assert wb.verify(path)
     assert "labelled sparse" in problems(path, strict=True)
     assert {(e.storage, e.sparsity) for e in copied(path).entries.values()} == {(0, 0)}
-    with pytest.raises(wb.FormatError, match="'norm'.*12 bytes"):
+    with pytest.raises(wb.FormatError, match=r"'norm'.*12 bytes"):
         wb.open(put(hk.build(entries), "unmarked.hk"))
 
 

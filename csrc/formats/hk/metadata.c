@@ -116,7 +116,7 @@ static wb_status read_visible(reader *r, const pair *p, wb_error *err) {
     if (r->file->header.split_count > 1 && is_shard_key(p->key))
         return WB_OK;
     wb_hk_hint hint;
-    size_t position = wb_index_find(&r->hints, p->key);
+    size_t position = r->types.data ? wb_index_find(&r->hints, p->key) : WB_ABSENT;
     if (position != WB_ABSENT) {
         const uint8_t *bytes = (const uint8_t *)r->types.data + position;
         hint = (wb_hk_hint){bytes[0], bytes[1], bytes[2]};
@@ -152,11 +152,12 @@ wb_status wb_hk_read_metadata(wb_model *model, wb_hk_file *file, wb_error *err) 
                              LEAST_PAIR, err));
     if (!count)
         return WB_OK;
-    reader r = {.model = model, .file = file, .pairs = malloc(count * sizeof(pair))};
+    pair *pairs = malloc(count * sizeof *pairs);
+    reader r = {.model = model, .file = file, .pairs = pairs};
     file->later_keys = wb_arena_alloc(&model->arena, count, sizeof(wb_str));
     wb_status status = r.pairs && file->later_keys ? read_section(&r, err) : wb_fail_memory(err);
     wb_index_free(&r.hints);
-    free(r.pairs);
+    free(pairs);
     return status;
 }
 

@@ -77,6 +77,7 @@ static wb_status follow_reference(resolver *r, wb_hk_entry *entry, wb_error *err
     if (target == WB_ABSENT)
         return wb_fail(err, WB_ERR_FORMAT, "it is a shared_ref, but no %s",
                        by_shape ? "earlier tensor has its shape" : "other tensor has its bytes");
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a shared_ref means there are notes */
     if (by_shape && r->notes[target].shape_repeats && r->file->guessed_ties++ == 0)
         r->file->first_guessed_tie = entry->name;
     wb_hk_entry own = *entry;

@@ -42,17 +42,23 @@ static wb_status fail_2_4(const wb_tensor *tensor, uint64_t first, wb_error *err
     return wb_tensor_blame(tensor, err);
 }
 
+static bool is_crowded(const float *group) {
+    return (group[0] != 0) + (group[1] != 0) + (group[2] != 0) + (group[3] != 0) > 2;
+}
+
 static wb_status check_2_4(void *tensor, uint64_t first, const float *values, size_t count,
                            wb_error *err) {
-    for (const float *v = values; v < values + count; v += 4)
-        if ((v[0] != 0) + (v[1] != 0) + (v[2] != 0) + (v[3] != 0) > 2)
-            return fail_2_4(tensor, first + (uint64_t)(v - values), err);
+    int crowded = 0;
+    for (size_t at = 0; at < count; at += 4)
+        crowded |= is_crowded(values + at);
+    for (size_t at = 0; crowded && at < count; at += 4)
+        if (is_crowded(values + at))
+            return fail_2_4(tensor, first + at, err);
     return WB_OK;
 }
 
-/* The positions of the two largest magnitudes, the earlier of equals. -0.0 ranks between +0.0 and
- * every other value, so it is kept wherever there is room. */
-static unsigned choose_two(const float *group) {
+/* A bit for each of the two largest magnitudes, the earlier of equals. */
+static unsigned two_largest(const float *group) {
     uint64_t best = 0, second = 0;
     for (unsigned i = 0; i < 4; i++) {
         uint32_t bits = wb_load_u32(group + i);
@@ -60,19 +66,33 @@ static unsigned choose_two(const float *group) {
         second = wb_max(second, wb_min(best, rank));
         best = wb_max(best, rank);
     }
-    unsigned a = 3 - (best & 3), b = 3 - (second & 3);
-    /* As HK's own encoder orders them: by position, but a lone value first. */
-    return b < a && second >> 2 ? b | a << 2 : a | b << 2;
+    return 8u >> (best & 3) | 8u >> (second & 3);
 }
 
-static void pack_2_4(const float *values, size_t count, packing *out) {
-    for (size_t g = 0; g < count / 4; g++) {
-        unsigned nibble = choose_two(values + 4 * g);
+/* Anything but +0.0 asks for a place, so -0.0 is kept wherever there is room. False if some group
+ * had no room for all. */
+static bool pack_2_4(const float *values, size_t count, packing *out) {
+    /* The positions for each set of at most two, ordered as HK's own encoder does: rising, but a
+     * lone value first. */
+    static const uint8_t nibbles[16] = {
+        [0] = 0x4, [1] = 0x4, [2] = 0x1, [4] = 0x2,  [8] = 0x3, [3] = 0x4,
+        [5] = 0x8, [9] = 0xC, [6] = 0x9, [10] = 0xD, [12] = 0xE};
+    bool roomy = true;
+    for (size_t g = 0; g < count / 4; g++, values += 4) {
+        unsigned wanted = 0;
+        for (unsigned i = 0; i < 4; i++)
+            wanted |= (unsigned)(wb_load_u32(values + i) != 0) << i;
+        unsigned nibble = nibbles[wanted];
+        if (!nibble) {
+            nibble = nibbles[two_largest(values)];
+            roomy = false;
+        }
         out->positions[g / 2] |= (uint8_t)(nibble << (g % 2 * 4));
-        out->values[2 * g] = wb_load_u32(values + 4 * g + (nibble & 3));
-        out->values[2 * g + 1] = wb_load_u32(values + 4 * g + (nibble >> 2));
+        out->values[2 * g] = wb_load_u32(values + (nibble & 3));
+        out->values[2 * g + 1] = wb_load_u32(values + (nibble >> 2));
     }
     out->stored = count / 2;
+    return roomy;
 }
 
 static uint64_t stored_before(const sparse_source *source, uint64_t piece) {
@@ -87,8 +107,9 @@ static wb_status pack_piece(const sparse_source *source, uint64_t piece, packing
     WB_TRY(wb_tensor_values(input, piece * WB_PIECE, count, values, err));
     memset(out->positions, 0, sizeof out->positions);
     if (!source->before) {
-        pack_2_4(values, count, out);
-        return source->prune ? WB_OK : check_2_4(input, piece * WB_PIECE, values, count, err);
+        bool roomy = pack_2_4(values, count, out);
+        return roomy || source->prune ? WB_OK
+                                      : check_2_4(input, piece * WB_PIECE, values, count, err);
     }
     pack_bitmask(values, count, out);
     if (out->stored == source->before[piece + 1] - source->before[piece])
