@@ -1,0 +1,296 @@
+/* The calls that only read: the log, a record's operations and payload, and checkouts. */
+#include "lineage/log.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+struct wb_log {
+    wb_arena arena;
+    wb_buffer records;
+    wb_replay replay; /* what the operations point into */
+};
+
+wb_status wb_log_new(wb_log **out, wb_error *err) {
+    *out = calloc(1, sizeof **out);
+    return *out ? WB_OK : wb_fail_memory(err);
+}
+
+void wb_log_free(wb_log *log) {
+    if (!log)
+        return;
+    wb_replay_free(&log->replay);
+    wb_buffer_free(&log->records);
+    wb_arena_free(&log->arena);
+    free(log);
+}
+
+wb_status wb_log_finish(wb_log *log, wb_status status, wb_log **out) {
+    if (status || !out)
+        wb_log_free(log);
+    else
+        *out = log;
+    return status;
+}
+
+const wb_record *wb_log_record(const wb_log *log, size_t index) {
+    return index < log->records.size / sizeof(wb_record) ? (wb_record *)log->records.data + index
+                                                         : NULL;
+}
+
+/* The shortest decimal that rounds to it, so that a loss of 0.1 comes back as 0.1. */
+static double widen(float number) {
+    char text[32];
+    for (int digits = 1; digits < 9; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, number);
+        if (strtof(text, NULL) == number)
+            return strtod(text, NULL);
+    }
+    return number;
+}
+
+/* HK's tools leave the metrics that they were not given at +0. */
+static size_t header_metrics(const wb_frame *frame, wb_metric out[WB_FRAME_METRICS]) {
+    size_t count = 0;
+    for (size_t i = 0; i < WB_FRAME_METRICS; i++) {
+        float value = frame->metrics[i];
+        if (wb_load_u32(&value) != 0)
+            out[count++] = (wb_metric){wb_cstr(wb_frame_metric_names[i]), widen(value) + 0.0};
+    }
+    return count;
+}
+
+static bool copy_in(wb_log *log, wb_str *text) {
+    text->data = wb_arena_copy(&log->arena, *text);
+    return text->data != NULL;
+}
+
+wb_status wb_log_add(wb_log *log, const wb_frame *frame, const wb_manifest *manifest,
+                     const char id[WB_DIGEST_HEX], bool head, wb_error *err) {
+    wb_metric from_header[WB_FRAME_METRICS];
+    const wb_metric *given = manifest ? manifest->metrics : from_header;
+    size_t count = manifest ? manifest->metric_count : header_metrics(frame, from_header);
+    wb_metric *metrics = wb_arena_alloc(&log->arena, count + 1, sizeof *metrics);
+    wb_record record = {
+        .generation = frame->generation,
+        .parent = manifest ? (int64_t)manifest->parent : -1,
+        .kind = wb_record_kinds[frame->kind],
+        .name = frame->name,
+        .target = frame->target,
+        .timestamp = frame->timestamp,
+        .nbytes = frame->size,
+        .metrics = metrics,
+        .metric_count = count,
+        .active = frame->flags & WB_FRAME_ACTIVE,
+        .head = head,
+        .foreign = !manifest,
+        .details = manifest ? manifest->details : wb_cstr(""),
+    };
+    memcpy(record.id, id, sizeof record.id);
+    bool copied = metrics && copy_in(log, &record.name) && copy_in(log, &record.target) &&
+                  copy_in(log, &record.details);
+    for (size_t i = 0; i < count && copied; i++) {
+        metrics[i] = given[i];
+        copied = copy_in(log, &metrics[i].name);
+    }
+    if (!copied)
+        return wb_fail_memory(err);
+    wb_buffer_put(&log->records, &record, sizeof record);
+    return wb_buffer_check(&log->records, err);
+}
+
+/* ---- The best record ------------------------------------------------------------------------ */
+
+static bool changes_weights(const wb_record *record) {
+    for (int kind = WB_LORA_ADAPTER; kind <= WB_NEW_LAYER; kind++)
+        if (record->kind == wb_record_kinds[kind])
+            return true;
+    return false;
+}
+
+static const wb_record *find_best(const wb_log *log, wb_str metric, double sign, bool of_weights) {
+    const wb_record *record, *best = NULL;
+    double lowest = 0;
+    for (size_t i = 0; (record = wb_log_record(log, i)); i++) {
+        for (size_t j = 0; j < record->metric_count && changes_weights(record) == of_weights; j++) {
+            double value = sign * record->metrics[j].value;
+            if (wb_str_equal(record->metrics[j].name, metric) && !isnan(value) &&
+                (!best || value < lowest)) {
+                best = record;
+                lowest = value;
+            }
+        }
+    }
+    return best;
+}
+
+/* "eval_loss" and "train/Loss" are, and "glossary_score" is not. */
+static bool is_loss(wb_str metric) {
+    for (size_t start = 0, end = 0; end <= metric.size; end++) {
+        if (end < metric.size && (unsigned)((metric.data[end] | 0x20) - 'a') < 26)
+            continue;
+        if (wb_str_is_caseless((wb_str){metric.data + start, end - start}, "loss"))
+            return true;
+        start = end + 1;
+    }
+    return false;
+}
+
+static wb_status fail_no_metric(const wb_log *log, wb_str metric, wb_error *err) {
+    wb_buffer names = {0};
+    const wb_record *record, *newest = NULL;
+    for (size_t i = 0; (record = wb_log_record(log, i)); i++)
+        newest = record->metric_count ? record : newest;
+    for (size_t i = 0; newest && i < newest->metric_count; i++)
+        wb_buffer_printf(&names, "%s'%.*s'", i ? ", " : ": the newest with metrics has ",
+                         WB_SHOW(newest->metrics[i].name));
+    wb_error_set(err, WB_ERR_LINEAGE, "no record has a number for the metric '%.*s'%.*s",
+                 WB_SHOW(metric), WB_SHOW(wb_buffer_str(&names)));
+    wb_buffer_free(&names);
+    return WB_ERR_LINEAGE;
+}
+
+wb_status wb_log_best(const wb_log *log, wb_str metric, const char *mode, const wb_record **out,
+                      wb_error *err) {
+    if (mode ? strcmp(mode, "min") != 0 && strcmp(mode, "max") != 0 : !is_loss(metric))
+        return wb_fail(
+            err, WB_ERR_ARGUMENT,
+            "say whether a lower or a higher '%.*s' is better: mode is \"min\" or \"max\"",
+            WB_SHOW(metric));
+    double sign = mode && strcmp(mode, "max") == 0 ? -1 : 1;
+    *out = find_best(log, metric, sign, true);
+    if (!*out)
+        *out = find_best(log, metric, sign, false);
+    return *out ? WB_OK : fail_no_metric(log, metric, err);
+}
+
+/* ---- Listing -------------------------------------------------------------------------------- */
+
+static wb_status list_frame(const wb_history *history, const wb_frame *frame, bool head,
+                            wb_log *log, wb_report *report, wb_error *err) {
+    wb_payload payload;
+    char id[WB_DIGEST_HEX];
+    wb_status status = wb_history_identify(history, frame, &payload, id, report, err);
+    if (!status)
+        status = wb_log_add(log, frame, payload.document ? &payload.manifest : NULL, id, head, err);
+    wb_payload_close(&payload);
+    return status;
+}
+
+static wb_status list(const wb_history *history, const wb_ref *only, wb_log *log, wb_report *report,
+                      wb_error *err) {
+    const wb_frame *chosen = NULL, *head = wb_history_head(history);
+    if (only)
+        WB_TRY(wb_history_resolve(history, *only, &chosen, err));
+    for (size_t i = 0; i < history->appendix.count; i++) {
+        const wb_frame *frame = &history->appendix.frames[i];
+        if (!only || frame == chosen)
+            WB_TRY(list_frame(history, frame, frame == head, log, report, err));
+    }
+    return wb_report_absorb(report, wb_appendix_match_end(&history->appendix, history->file, err),
+                            err);
+}
+
+wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run, wb_log **out,
+                         wb_report **report, wb_error *err) {
+    wb_history history;
+    wb_report *notes;
+    wb_log *log = NULL;
+    WB_TRY(wb_report_new(&notes, err));
+    wb_status status = wb_history_open(path, WB_LOCK_SHARED, NULL, run, &history, err);
+    if (!status)
+        status = wb_log_new(&log, err);
+    if (!status)
+        status = list(&history, only, log, notes, err);
+    wb_history_close(&history);
+    return wb_log_finish(log, wb_report_finish(notes, status, report, err), out);
+}
+
+/* ---- Checkouts and operations --------------------------------------------------------------- */
+
+static wb_status replay_ref(wb_history *history, wb_ref ref, wb_log *log, wb_error *err) {
+    const wb_frame *frame;
+    WB_TRY(wb_history_resolve_weights(history, ref, &frame, err));
+    WB_TRY(wb_history_replay(history, frame, &log->replay, err));
+    const wb_manifest *manifest = &log->replay.payload.manifest;
+    bool head = frame == wb_history_head(history);
+    return frame ? wb_log_add(log, frame, manifest, manifest->id, head, err) : WB_OK;
+}
+
+/* On failure too, `*out` is the caller's to free. */
+static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options *options,
+                             const wb_run *run, wb_log **out, wb_error *err) {
+    wb_history history;
+    WB_TRY(wb_log_new(out, err));
+    wb_status status = wb_history_open(path, WB_LOCK_SHARED, options, run, &history, err);
+    if (!status)
+        status = replay_ref(&history, ref, *out, err);
+    wb_history_close(&history);
+    return status;
+}
+
+wb_status wb_lineage_checkout(const char *path, wb_ref ref, const wb_open_options *options,
+                              wb_model **out, wb_log **which, wb_error *err) {
+    wb_log *log;
+    wb_status status = replay_path(path, ref, options, options ? &options->run : NULL, &log, err);
+    if (!status)
+        status = wb_state_model(&log->replay.state, out, err);
+    if (log)
+        wb_replay_free(&log->replay);
+    return wb_log_finish(log, status, which);
+}
+
+static wb_status list_operations(wb_log *log, wb_error *err) {
+    wb_record *record = (wb_record *)wb_log_record(log, 0);
+    if (!record)
+        return WB_OK;
+    size_t count = log->replay.payload.manifest.operations->count;
+    wb_op *ops = wb_arena_alloc(&log->arena, count + 1, sizeof *ops);
+    if (!ops)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        wb_op *op = &ops[i];
+        *op = log->replay.steps[i].op;
+        if (op->kind == WB_OP_METADATA || op->kind == WB_OP_FILE)
+            op->a = NULL;
+        if (op->kind != WB_OP_REPLACE && op->kind != WB_OP_DELTA)
+            continue;
+        op->b = NULL;
+        WB_TRY(
+            wb_state_find_stored(&log->replay.state, record->generation, op->target, &op->a, err));
+    }
+    record->ops = ops;
+    record->op_count = count;
+    return WB_OK;
+}
+
+wb_status wb_lineage_operations(const char *path, wb_ref ref, const wb_run *run, wb_log **out,
+                                wb_error *err) {
+    wb_log *log;
+    wb_status status = replay_path(path, ref, NULL, run, &log, err);
+    return wb_log_finish(log, status ? status : list_operations(log, err), out);
+}
+
+static wb_status copy_payload(const wb_history *history, wb_ref ref, void *out, size_t size,
+                              wb_error *err) {
+    const wb_frame *frame;
+    WB_TRY(wb_history_resolve(history, ref, &frame, err));
+    if (!frame || frame->size != size)
+        return wb_fail(err, WB_ERR_LINEAGE,
+                       "%s: that generation has no payload of %zu bytes: read the log again",
+                       history->file->path, size);
+    WB_TRY(wb_file_read(history->file, wb_frame_payload(frame), out, size, err));
+    return wb_frame_match_crc(history->file, frame, wb_crc32(0, out, size), err);
+}
+
+wb_status wb_lineage_payload(const char *path, wb_ref ref, void *out, size_t size,
+                             const wb_run *run, wb_error *err) {
+    wb_history history;
+    wb_status status = wb_history_open(path, WB_LOCK_SHARED, NULL, run, &history, err);
+    if (!status)
+        status = copy_payload(&history, ref, out, size, err);
+    wb_history_close(&history);
+    return status;
+}

@@ -1,0 +1,304 @@
+#include "lineage/recipe.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/text.h"
+#include "model/packed.h"
+#include "model/stream.h"
+
+void wb_recipe_free(wb_recipe *recipe) {
+    for (size_t i = 0; i < recipe->owned.size / sizeof(wb_tensor *); i++)
+        wb_tensor_release(((wb_tensor **)recipe->owned.data)[i]);
+    wb_buffer_free(&recipe->owned);
+    wb_buffer_free(&recipe->steps);
+    wb_arena_free(&recipe->arena);
+    wb_stage_end(&recipe->spool.stage);
+}
+
+/* Room for `count` references that last as long as the recipe; valid until the next call. */
+static wb_status own(wb_recipe *recipe, size_t count, wb_tensor ***out, wb_error *err) {
+    *out = (wb_tensor **)wb_buffer_grow(&recipe->owned, count * sizeof(wb_tensor *));
+    return *out ? WB_OK : wb_fail_memory(err);
+}
+
+static wb_status push(wb_recipe *recipe, const wb_step *step, wb_error *err) {
+    wb_buffer_put(&recipe->steps, step, sizeof *step);
+    return wb_buffer_check(&recipe->steps, err);
+}
+
+static wb_status apply_and_push(wb_recipe *recipe, const wb_step *step, wb_error *err) {
+    WB_TRY(wb_state_apply(recipe->state, recipe->generation, step, err));
+    return push(recipe, step, err);
+}
+
+static bool is_plain_array(const wb_form *form) {
+    return wb_encoding_is_dense(form->encoding) && form->encoding->safetensors &&
+           form->layout == WB_ROW_MAJOR;
+}
+
+/* Infinities have their uses in a tensor, as in a mask, but none in arithmetic. */
+static wb_status refuse_diverged(const wb_recipe *recipe, const wb_op *op, const wb_tensor *operand,
+                                 wb_error *err) {
+    wb_stats stats;
+    WB_TRY(wb_tensor_stats(operand, NULL, 0, recipe->run, &stats, err));
+    bool infinite = stats.infs || stats.min < -FLT_MAX || stats.max > FLT_MAX;
+    if (!stats.nans && (!infinite || op->kind >= WB_OP_REPLACE))
+        return WB_OK;
+    return wb_fail(err, WB_ERR_ARGUMENT,
+                   "tensor '%.*s': the adapter holds %s, so its training has diverged: append an "
+                   "earlier checkpoint",
+                   WB_SHOW(op->target), stats.nans ? "NaN" : "an infinite value");
+}
+
+/* ---- Arithmetic ----------------------------------------------------------------------------- */
+
+static wb_status accept_operand(wb_recipe *recipe, const wb_op *op, const wb_tensor **operand,
+                                wb_error *err) {
+    wb_tensor **decoded;
+    WB_TRY(refuse_diverged(recipe, op, *operand, err));
+    if (is_plain_array(&(*operand)->form))
+        return WB_OK;
+    WB_TRY(own(recipe, 1, &decoded, err));
+    WB_TRY(wb_tensor_encode(*operand, WB_ENCODING(WB_F32), NULL, decoded, err));
+    *operand = *decoded;
+    return WB_OK;
+}
+
+static wb_status add_arithmetic(wb_recipe *recipe, wb_step step, bool has_b, wb_error *err) {
+    wb_op *op = &step.op;
+    WB_TRY(accept_operand(recipe, op, &op->a, err));
+    if (has_b)
+        WB_TRY(accept_operand(recipe, op, &op->b, err));
+    WB_TRY(apply_and_push(recipe, &step, err));
+    if (op->kind != WB_OP_ROWS)
+        return WB_OK;
+    /* Preparing checks the row numbers. */
+    const wb_tensor *result = wb_state_find(recipe->state, op->target)->tensor;
+    if (wb_tensor_prepare(result, &(wb_pass){recipe->run, false}, err) == WB_OK)
+        return WB_OK;
+    return err->status = err->status == WB_ERR_FORMAT ? WB_ERR_ARGUMENT : err->status;
+}
+
+/* ---- New values ----------------------------------------------------------------------------- */
+
+static bool lines_up(const wb_form *earlier, const wb_form *form) {
+    wb_form grown = *earlier;
+    grown.shape[0] = form->shape[0];
+    return wb_form_is_storable(earlier) && wb_form_equal(&grown, form);
+}
+
+/* Older checkpoints call a norm's weight and bias gamma and beta. */
+static char strip_role(wb_str *name) {
+    static const char *const suffixes[] = {".weight", ".gamma", ".bias", ".beta"};
+    for (size_t i = 0; i < WB_COUNT(suffixes); i++) {
+        if (wb_str_ends_with(*name, suffixes[i])) {
+            name->size -= strlen(suffixes[i]);
+            return i < 2 ? 'w' : 'b';
+        }
+    }
+    return 0;
+}
+
+/* Adding a task's head to a model often puts a prefix on every other name. */
+static bool is_renamed(wb_str a, wb_str b) {
+    if (strip_role(&a) != strip_role(&b))
+        return false;
+    wb_str shorter = a.size < b.size ? a : b, longer = a.size < b.size ? b : a;
+    size_t extra = longer.size - shorter.size;
+    return wb_str_equal(shorter, wb_str_after(longer, extra)) &&
+           (extra == 0 || longer.data[extra - 1] == '.');
+}
+
+/* The nearest stored bytes, or where the chain is full or the name is new, plain ones. A poor
+ * choice costs only space. */
+static const wb_stored *choose_against(const wb_state *state, wb_str name, const wb_form *form) {
+    const wb_slot *slot = wb_state_find(state, name);
+    const wb_stored *next = slot ? wb_state_stored(state, slot->origin) : NULL, *best = NULL;
+    if (next && lines_up(&next->tensor->form, form) &&
+        wb_delta_depth(next->tensor) < WB_MAX_DELTA_CHAIN)
+        return next;
+    for (size_t i = 0; (next = wb_state_stored(state, i)); i++) {
+        if (wb_delta_depth(next->tensor) || !is_renamed(next->tensor->name, name) ||
+            !lines_up(&next->tensor->form, form))
+            continue;
+        if (!best || wb_str_equal(next->tensor->name, name))
+            best = next;
+    }
+    return best;
+}
+
+static wb_status code_delta(wb_recipe *recipe, wb_step *step, wb_error *err) {
+    const wb_stored *against = choose_against(recipe->state, step->op.target, &step->form);
+    wb_tensor **operands;
+    if (against) {
+        step->has_against = true;
+        step->against_generation = against->generation;
+        step->against = against->tensor->name;
+        /* A delta checks its own chunks as it is read. */
+        wb_pass pass = {recipe->run, wb_delta_depth(against->tensor) == 0};
+        WB_TRY(wb_tensor_prepare(against->tensor, &pass, err));
+    }
+    if (!recipe->spool.stage.file)
+        WB_TRY(wb_stage_begin(recipe->path, &recipe->spool.stage, err));
+    WB_TRY(own(recipe, 2, &operands, err));
+    WB_TRY(wb_delta_encode(step->op.a, against ? against->tensor : NULL, &recipe->spool,
+                           recipe->run, step, operands, err));
+    step->op.a = operands[0];
+    step->op.b = operands[1];
+    return WB_OK;
+}
+
+/* safetensors has no block types, so their bytes go in as they are. */
+static wb_status as_bytes(wb_recipe *recipe, const wb_tensor **tensor, wb_error *err) {
+    const wb_source *data = (*tensor)->streams[WB_STREAM_DATA];
+    wb_form form = {.encoding = WB_ENCODING(WB_UINT8), .ndim = 1, .shape = {data->size}};
+    wb_tensor **bytes;
+    WB_TRY(own(recipe, 1, &bytes, err));
+    WB_TRY(wb_tensor_of_source(wb_cstr(""), &form, wb_source_retain(data), bytes, err));
+    *tensor = *bytes;
+    return WB_OK;
+}
+
+static wb_status expand(wb_recipe *recipe, wb_op *op, wb_error *err) {
+    wb_tensor **dense;
+    WB_TRY(wb_tensor_require_values(op->a, err));
+    WB_TRY(own(recipe, 1, &dense, err));
+    WB_TRY(wb_packed_expand(op->a, dense, err));
+    wb_report_add(recipe->report, WB_NOTE_FALLBACK,
+                  "tensor '%.*s' is stored as row-major %s, with the same values: a record cannot "
+                  "hold %s in the layout %s",
+                  WB_SHOW(op->target), (*dense)->form.encoding->name, op->a->form.encoding->name,
+                  wb_layout_name(op->a->form.layout));
+    op->a = *dense;
+    return wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true}, err);
+}
+
+static wb_status add_copy(wb_recipe *recipe, wb_str target, wb_str source, wb_error *err) {
+    wb_step step = {.op = {.kind = WB_OP_COPY, .target = target, .source = source}};
+    return apply_and_push(recipe, &step, err);
+}
+
+static wb_status add_values(wb_recipe *recipe, wb_step step, wb_error *err) {
+    wb_op *op = &step.op;
+    const wb_slot *slot = wb_state_find(recipe->state, op->target);
+    bool same = false;
+    WB_TRY(wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true}, err));
+    if (slot) {
+        WB_TRY(wb_tensor_prepare(slot->tensor, &(wb_pass){recipe->run, false}, err));
+        WB_TRY(wb_tensor_same_bytes(slot->tensor, op->a, recipe->run, &same, err));
+    }
+    /* Equal to a rounded result: from here on it is those very values, in any encoding. */
+    if (same)
+        return slot->tensor->unrounded ? add_copy(recipe, op->target, op->target, err) : WB_OK;
+    if (!wb_form_is_storable(&op->a->form))
+        WB_TRY(expand(recipe, op, err));
+    if (recipe->is_adapter && wb_encoding_holds_weights(op->a->form.encoding))
+        WB_TRY(refuse_diverged(recipe, op, op->a, err));
+    step.form = wb_form_as(&op->a->form, op->a->form.encoding);
+    op->kind = recipe->uncompressed ? WB_OP_REPLACE : op->kind;
+    if (op->kind == WB_OP_DELTA)
+        WB_TRY(code_delta(recipe, &step, err));
+    else if (!is_plain_array(&op->a->form))
+        WB_TRY(as_bytes(recipe, &op->a, err));
+    return apply_and_push(recipe, &step, err);
+}
+
+/* ---- Metadata and files --------------------------------------------------------------------- */
+
+static wb_table table_of(wb_op_kind kind) {
+    return kind == WB_OP_FILE ? WB_FILES : WB_METADATA;
+}
+
+static bool same_value(const wb_value *a, const wb_value *b) {
+    return a && a->type == b->type && a->bits == b->bits && wb_str_equal(a->data, b->data) &&
+           (a->type != WB_TYPE_ARRAY || (a->item_type == b->item_type && a->count == b->count));
+}
+
+/* What is stored is the value as the model took it: a plain number has its width by then. */
+static wb_status add_value(wb_recipe *recipe, wb_step step, wb_error *err) {
+    wb_op *op = &step.op;
+    WB_TRY(wb_state_apply(recipe->state, recipe->generation, &step, err));
+    if (!op->value)
+        return push(recipe, &step, err);
+    wb_value *taken = wb_arena_alloc(&recipe->arena, 1, sizeof *taken);
+    wb_tensor **operand;
+    if (!taken)
+        return wb_fail_memory(err);
+    *taken = *wb_model_lookup(recipe->state->tables, table_of(op->kind), op->target);
+    WB_TRY(own(recipe, 1, &operand, err));
+    wb_buffer bytes = {0};
+    wb_step_put_value(&bytes, taken);
+    uint64_t size = bytes.size;
+    WB_TRY(wb_tensor_wrap((wb_memory){bytes.data, size, free, bytes.data}, WB_ENCODING(WB_UINT8), 1,
+                          &size, operand, err));
+    WB_TRY(wb_buffer_check(&bytes, err));
+    op->value = taken;
+    op->a = *operand;
+    return push(recipe, &step, err);
+}
+
+/* ---- Operations and whole models ------------------------------------------------------------ */
+
+wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err) {
+    bool has_a = op->kind <= WB_OP_DELTA;
+    bool has_b = op->kind == WB_OP_LOW_RANK || op->kind == WB_OP_ROWS;
+    if (!wb_op_name(op->kind) || (has_a && !op->a) || (has_b && !op->b))
+        return wb_fail(err, WB_ERR_ARGUMENT, "the operation on '%.*s' lacks a kind or an operand",
+                       WB_SHOW(op->target));
+    if (!wb_utf8_valid(op->target) || !wb_utf8_valid(op->source))
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "'%.*s': a record's manifest is JSON, which holds only UTF-8 names",
+                       WB_SHOW(op->target));
+    wb_step step = {.op = *op};
+    step.op.a = has_a ? op->a : NULL;
+    step.op.b = has_b ? op->b : NULL;
+    if (op->kind < WB_OP_REPLACE)
+        return add_arithmetic(recipe, step, has_b, err);
+    if (has_a)
+        return add_values(recipe, step, err);
+    return op->kind >= WB_OP_METADATA ? add_value(recipe, step, err)
+                                      : apply_and_push(recipe, &step, err);
+}
+
+/* Tied weights are stored once. */
+static wb_status add_tensor(wb_recipe *recipe, const wb_model *model, size_t index, wb_error *err) {
+    const wb_tensor *tensor = wb_model_tensor(model, index);
+    wb_op op = {.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor};
+    for (size_t i = 0; i < index && op.kind == WB_OP_DELTA; i++) {
+        const wb_tensor *earlier = wb_model_tensor(model, i);
+        if (!wb_tensor_same_storage(earlier, tensor))
+            continue;
+        const wb_slot *slot = wb_state_find(recipe->state, earlier->name);
+        if (wb_state_stored(recipe->state, slot->origin)->generation == recipe->generation)
+            op = (wb_op){.kind = WB_OP_COPY, .target = tensor->name, .source = earlier->name};
+    }
+    return wb_recipe_add(recipe, &op, err);
+}
+
+static wb_status add_table(wb_recipe *recipe, const wb_model *model, wb_op_kind kind,
+                           wb_error *err) {
+    wb_op op = {.kind = kind};
+    for (size_t i = 0; (op.value = wb_model_entry(model, table_of(kind), i, &op.target)); i++)
+        if (!same_value(wb_model_lookup(recipe->state->tables, table_of(kind), op.target),
+                        op.value))
+            WB_TRY(wb_recipe_add(recipe, &op, err));
+    return WB_OK;
+}
+
+wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err) {
+    const wb_slot *slot;
+    for (size_t i = 0; i < wb_model_count(model); i++)
+        WB_TRY(add_tensor(recipe, model, i, err));
+    for (size_t i = 0; (slot = wb_state_slot(recipe->state, i)); i++) {
+        if (!slot->tensor || wb_model_find(model, slot->tensor->name))
+            continue;
+        wb_str name = {wb_arena_copy(&recipe->arena, slot->tensor->name), slot->tensor->name.size};
+        if (!name.data)
+            return wb_fail_memory(err);
+        WB_TRY(wb_recipe_add(recipe, &(wb_op){.kind = WB_OP_REMOVE, .target = name}, err));
+    }
+    WB_TRY(add_table(recipe, model, WB_OP_METADATA, err));
+    return add_table(recipe, model, WB_OP_FILE, err);
+}

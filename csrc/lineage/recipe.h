@@ -1,0 +1,30 @@
+/* Turning a caller's operations into the steps of a new record. Nothing is written to the model's
+ * file here, so a refusal leaves it untouched. */
+#ifndef WB_LINEAGE_RECIPE_H
+#define WB_LINEAGE_RECIPE_H
+
+#include "lineage/delta.h"
+#include "lineage/state.h"
+#include "model/report.h"
+
+/* Zero-initialise it, and set the first group. */
+typedef struct wb_recipe {
+    wb_state *state; /* the parent's, which the steps go on to change */
+    const char *path;
+    uint32_t generation;
+    bool is_adapter, uncompressed;
+    const wb_run *run;
+    wb_report *report;
+
+    wb_buffer steps; /* of wb_step */
+    wb_buffer owned; /* of tensor pointers */
+    wb_arena arena;
+    wb_delta_spool spool;
+} wb_recipe;
+
+WB_CHECKED wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err);
+/* The steps that leave exactly the model's tensors, and set its metadata and files. */
+WB_CHECKED wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err);
+void wb_recipe_free(wb_recipe *recipe);
+
+#endif

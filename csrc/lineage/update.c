@@ -1,0 +1,347 @@
+#include "lineage/update.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "codec/low_rank.h"
+#include "os/parallel.h"
+
+enum {
+    TILE = 64 * 1024, /* floats: decoded, updated and used while they are in L2 */
+    STRIPES = 32,     /* fixed, so that a column's norm does not depend on the threads */
+};
+
+/* Its inputs are the values before, and the operands a and b. */
+typedef struct update {
+    wb_source source;
+    wb_op_kind kind;
+    bool transposed;
+    float scale;
+    uint64_t rows, columns, rank;
+    /* Loaded on first use. Low-rank: the left factor, then the right. Rescale: the magnitudes, or
+     * for columns their factors. Rows: the values, then the row numbers. */
+    float *_Atomic loaded;
+} update;
+
+/* Whole rows, or a part of one. */
+typedef struct tile {
+    float *values;
+    uint64_t row, column;
+    size_t rows, columns;
+} tile;
+
+static uint64_t first_axis(const wb_tensor *tensor) {
+    return tensor->form.ndim ? tensor->form.shape[0] : 1;
+}
+
+static uint64_t other_axes(const wb_tensor *tensor) {
+    uint64_t product = 1;
+    for (int axis = 1; axis < tensor->form.ndim; axis++)
+        product *= tensor->form.shape[axis];
+    return product;
+}
+
+/* A feature of all zeros has no direction, and stays zero. */
+static float rescale_factor(float magnitude, double sum_of_squares) {
+    return sum_of_squares == 0 ? 0 : (float)(magnitude / sqrt(sum_of_squares));
+}
+
+/* ---- Applying ------------------------------------------------------------------------------- */
+
+static void rescale_row(float *row, size_t columns, float magnitude) {
+    double sums[8] = {0}; /* independent chains, which the compiler turns into lanes */
+    size_t at = 0;
+    for (; at + 8 <= columns; at += 8)
+        for (size_t lane = 0; lane < 8; lane++)
+            sums[lane] += (double)row[at + lane] * row[at + lane];
+    for (; at < columns; at++)
+        sums[at % 8] += (double)row[at] * row[at];
+    for (size_t lane = 1; lane < 8; lane++)
+        sums[0] += sums[lane];
+    float factor = rescale_factor(magnitude, sums[0]);
+    for (at = 0; at < columns; at++)
+        row[at] *= factor;
+}
+
+static void rescale(const update *self, const float *loaded, tile part) {
+    for (size_t i = 0; i < part.rows; i++) {
+        float *row = part.values + i * part.columns;
+        if (!self->transposed)
+            rescale_row(row, part.columns, loaded[part.row + i]);
+        for (size_t j = 0; self->transposed && j < part.columns; j++)
+            row[j] *= loaded[part.column + j];
+    }
+}
+
+static void replace_rows(const update *self, const float *loaded, tile part) {
+    const char *numbers = (const char *)(loaded + self->source.inputs[1]->size);
+    for (uint64_t j = 0; j < self->source.inputs[2]->size; j++) {
+        uint64_t i = wb_load_u64(numbers + j * sizeof i) - part.row;
+        if (i < part.rows)
+            memcpy(part.values + i * part.columns, loaded + j * self->columns + part.column,
+                   part.columns * sizeof(float));
+    }
+}
+
+static wb_status add(const update *self, tile part, wb_error *err) {
+    size_t count = part.rows * part.columns;
+    float *addend = malloc(count * sizeof *addend);
+    if (!addend)
+        return wb_fail_memory(err);
+    wb_status status = wb_tensor_values(self->source.inputs[1],
+                                        part.row * self->columns + part.column, count, addend, err);
+    for (size_t i = 0; i < count && !status; i++)
+        part.values[i] += self->scale * addend[i];
+    free(addend);
+    return status;
+}
+
+static wb_status apply(const update *self, tile part, wb_error *err) {
+    const float *loaded = atomic_load(&self->loaded);
+    if (self->kind == WB_OP_ADD)
+        return add(self, part, err);
+    if (self->kind == WB_OP_LOW_RANK)
+        wb_low_rank_add(part.values, part.rows, part.columns, self->columns,
+                        loaded + part.row * self->rank,
+                        loaded + self->rows * self->rank + part.column, self->rank, self->scale);
+    else if (self->kind == WB_OP_RESCALE)
+        rescale(self, loaded, part);
+    else
+        replace_rows(self, loaded, part);
+    return WB_OK;
+}
+
+static wb_status apply_to_range(const update *self, uint64_t first, size_t count, float *values,
+                                wb_error *err) {
+    while (count) {
+        tile part = {values, first / self->columns, first % self->columns, 1, 0};
+        part.columns = wb_min(count, self->columns - part.column);
+        if (part.columns == self->columns)
+            part.rows = count / self->columns;
+        WB_TRY(apply(self, part, err));
+        size_t done = part.rows * part.columns;
+        first += done;
+        values += done;
+        count -= done;
+    }
+    return WB_OK;
+}
+
+static wb_status read_update(const wb_source *source, uint64_t offset, size_t size, void *out,
+                             wb_error *err) {
+    uint64_t first = offset / sizeof(float), count = size / sizeof(float);
+    size_t step = wb_source_step(source, TILE * sizeof(float)) / sizeof(float);
+    for (uint64_t done = 0; done < count; done += step) {
+        size_t length = wb_min(step, count - done);
+        float *values = (float *)out + done;
+        WB_TRY(wb_tensor_values(source->inputs[0], first + done, length, values, err));
+        WB_TRY(apply_to_range((const update *)source, first + done, length, values, err));
+    }
+    return WB_OK;
+}
+
+/* ---- Loading the operands ------------------------------------------------------------------- */
+
+static wb_status load_matrix(const wb_tensor *matrix, bool transposed, float *out, wb_error *err) {
+    if (!transposed)
+        return wb_tensor_values(matrix, 0, matrix->size, out, err);
+    uint64_t rows = first_axis(matrix), columns = other_axes(matrix);
+    float *values = malloc(matrix->size * sizeof *values + 1);
+    if (!values)
+        return wb_fail_memory(err);
+    wb_status status = wb_tensor_values(matrix, 0, matrix->size, values, err);
+    for (uint64_t j = 0; j < columns && !status; j++)
+        for (uint64_t i = 0; i < rows; i++)
+            *out++ = values[i * columns + j];
+    free(values);
+    return status;
+}
+
+typedef struct norms {
+    const update *self;
+    uint64_t stripe_rows;
+    double *sums; /* of squares: one row of them for each stripe */
+} norms;
+
+static wb_status sum_stripe(void *context, uint64_t index, void *scratch, wb_error *err) {
+    const norms *job = context;
+    uint64_t columns = job->self->columns, step = wb_max(TILE / columns, 1);
+    uint64_t end = wb_min((index + 1) * job->stripe_rows, job->self->rows);
+    double *sums = job->sums + index * columns;
+    for (uint64_t row = index * job->stripe_rows; row < end; row += step) {
+        size_t rows = wb_min(step, end - row);
+        const float *values = scratch;
+        WB_TRY(wb_tensor_values(job->self->source.inputs[0], row * columns, rows * columns, scratch,
+                                err));
+        for (; rows; rows--, values += columns)
+            for (size_t j = 0; j < columns; j++)
+                sums[j] += (double)values[j] * values[j];
+    }
+    return WB_OK;
+}
+
+/* A column's norm takes a pass over the whole tensor; a row's is found when the row is read. */
+static wb_status find_column_factors(const update *self, const wb_run *run, float *magnitudes,
+                                     wb_error *err) {
+    uint64_t columns = self->columns;
+    norms work = {self, wb_max(wb_div_up(self->rows, STRIPES), wb_div_up(TILE, columns)), NULL};
+    wb_job job = {sum_stripe, &work, wb_div_up(self->rows, work.stripe_rows),
+                  wb_max(TILE, columns) * sizeof(float), self->source.size};
+    work.sums = calloc(job.count * columns, sizeof *work.sums);
+    wb_status status = work.sums ? wb_parallel_for(&job, run, err) : wb_fail_memory(err);
+    for (size_t j = 0; j < columns && !status; j++) {
+        for (uint64_t stripe = 1; stripe < job.count; stripe++)
+            work.sums[j] += work.sums[stripe * columns + j];
+        magnitudes[j] = rescale_factor(magnitudes[j], work.sums[j]);
+    }
+    free(work.sums);
+    return status;
+}
+
+static wb_status load_row_numbers(const update *self, char *out, wb_error *err) {
+    const wb_source *numbers = self->source.inputs[2]->streams[WB_STREAM_DATA];
+    WB_TRY(wb_source_read(numbers, 0, numbers->size, out, err));
+    for (uint64_t at = 0; at < numbers->size; at += sizeof(uint64_t))
+        if (wb_load_u64(out + at) >= self->rows)
+            return wb_fail(err, WB_ERR_FORMAT, "there is no row %" PRId64 " among its %" PRIu64,
+                           (int64_t)wb_load_u64(out + at), self->rows);
+    return WB_OK;
+}
+
+static wb_status load(const update *self, const wb_run *run, float *out, wb_error *err) {
+    const wb_tensor *a = self->source.inputs[1], *b = self->source.inputs[2];
+    if (self->kind == WB_OP_LOW_RANK) {
+        WB_TRY(load_matrix(self->transposed ? a : b, self->transposed, out, err));
+        return load_matrix(self->transposed ? b : a, self->transposed,
+                           out + self->rows * self->rank, err);
+    }
+    WB_TRY(load_matrix(a, false, out, err));
+    if (self->kind == WB_OP_ROWS)
+        return load_row_numbers(self, (char *)(out + a->size), err);
+    return self->transposed && self->source.size ? find_column_factors(self, run, out, err) : WB_OK;
+}
+
+static wb_status prepare_update(wb_source *source, const wb_pass *pass, wb_error *err) {
+    update *self = (update *)source;
+    if (self->kind == WB_OP_ADD || atomic_load(&self->loaded))
+        return WB_OK;
+    uint64_t b_size = source->inputs[2] ? source->inputs[2]->size : 0;
+    uint64_t floats = source->inputs[1]->size + (self->kind == WB_OP_ROWS ? 2 : 1) * b_size;
+    float *loaded = malloc(floats * sizeof *loaded + 1), *none = NULL;
+    wb_status status = loaded ? load(self, pass->run, loaded, err) : wb_fail_memory(err);
+    if (status || !atomic_compare_exchange_strong(&self->loaded, &none, loaded))
+        free(loaded);
+    return status;
+}
+
+static void destroy_update(wb_source *source) {
+    free(atomic_load(&((update *)source)->loaded));
+}
+
+/* ---- Making one ----------------------------------------------------------------------------- */
+
+static wb_status check_low_rank(const wb_tensor *before, const wb_op *op, wb_error *err) {
+    const wb_tensor *a = op->a, *b = op->b;
+    uint64_t rows = first_axis(before), columns = other_axes(before);
+    if (a->form.ndim < 2 || b->form.ndim < 2 || first_axis(a) != other_axes(b) || !first_axis(a))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "A must be [r, in] and B [out, r] with a rank r of 1 or more, but their "
+                       "shapes are %s and %s",
+                       wb_form_shape_text(&a->form).text, wb_form_shape_text(&b->form).text);
+    bool upright = first_axis(b) == rows && other_axes(a) == columns;
+    bool transposed = other_axes(a) == rows && first_axis(b) == columns;
+    if (op->transposed ? transposed : upright)
+        return WB_OK;
+    return wb_fail(err, WB_ERR_ARGUMENT,
+                   "its shape is %s, and the adapter is for %" PRIu64 " inputs and %" PRIu64
+                   " outputs: %s",
+                   wb_form_shape_text(&before->form).text, other_axes(a), first_axis(b),
+                   transposed ? "pass transpose=True for a tensor stored [in, out]"
+                   : upright  ? "leave out transpose for a tensor stored [out, in]"
+                              : "it was trained on another model");
+}
+
+static bool operands_fit(const wb_tensor *before, const wb_op *op) {
+    if (op->kind == WB_OP_ADD)
+        return wb_form_same_shape(&before->form, &op->a->form);
+    if (op->kind == WB_OP_RESCALE)
+        return op->a->size == (op->transposed ? other_axes(before) : first_axis(before));
+    return first_axis(op->a) == op->b->size && other_axes(op->a) == other_axes(before);
+}
+
+static wb_status check(const wb_tensor *before, const wb_op *op, wb_error *err) {
+    const wb_encoding *encoding = before->form.encoding;
+    WB_TRY(wb_tensor_require_values(before, err));
+    if (!wb_encoding_holds_weights(encoding) || encoding->id == WB_F64)
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "adapters add in f32, which cannot hold %s values: append a delta instead",
+                       encoding->name);
+    if (!isfinite((float)op->scale))
+        return wb_fail(err, WB_ERR_ARGUMENT, "the scale %g is not a finite f32", op->scale);
+    WB_TRY(wb_tensor_require_values(op->a, err));
+    if (op->kind == WB_OP_LOW_RANK) {
+        WB_TRY(wb_tensor_require_values(op->b, err));
+        return check_low_rank(before, op, err);
+    }
+    if (op->kind == WB_OP_ROWS && op->b->form.encoding->id != WB_INT64)
+        return wb_fail(err, WB_ERR_ARGUMENT, "row numbers must be int64, not %s",
+                       op->b->form.encoding->name);
+    if (operands_fit(before, op))
+        return WB_OK;
+    return wb_fail(err, WB_ERR_ARGUMENT, "its shape is %s, and the '%s' operand of %s does not fit",
+                   wb_form_shape_text(&before->form).text, wb_op_name(op->kind),
+                   wb_form_shape_text(&op->a->form).text);
+}
+
+/* Four or eight bits would round a light fine-tune away. */
+static const wb_encoding *kept_encoding(const wb_encoding *before) {
+    switch (before->id) {
+    case WB_F32:
+    case WB_BF16:
+        return before;
+    case WB_BITMASK:
+    case WB_SPARSE_2_4:
+    case WB_BSR:
+    case WB_NULL_REF:
+        return WB_ENCODING(WB_F32);
+    default:
+        return WB_ENCODING(WB_F16);
+    }
+}
+
+static wb_source *update_new(const wb_tensor *before, const wb_op *op) {
+    static const wb_source_ops ops = {prepare_update, read_update, destroy_update};
+    update *self = wb_source_new(sizeof *self, &ops, before->size * sizeof(float));
+    if (!self)
+        return NULL;
+    self->kind = op->kind;
+    self->transposed = op->transposed;
+    self->scale = (float)op->scale;
+    self->rows = first_axis(before);
+    self->columns = other_axes(before);
+    self->rank = first_axis(op->a);
+    bool whole_rows = op->kind == WB_OP_RESCALE && !op->transposed && self->columns;
+    self->source.unit = sizeof(float) * (whole_rows ? self->columns : 1);
+    self->source.inputs[0] = wb_tensor_retain(before->unrounded ? before->unrounded : before);
+    self->source.inputs[1] = wb_tensor_retain(op->a);
+    self->source.inputs[2] = wb_tensor_retain(op->b);
+    return &self->source;
+}
+
+wb_status wb_tensor_update(const wb_tensor *before, const wb_op *op, wb_tensor **out,
+                           wb_error *err) {
+    WB_TRY(check(before, op, err));
+    wb_form form = wb_form_as(&before->form, WB_ENCODING(WB_F32));
+    wb_tensor *exact;
+    WB_TRY(wb_tensor_of_source(before->name, &form, update_new(before, op), &exact, err));
+    wb_status status =
+        wb_tensor_encode(exact, kept_encoding(before->form.encoding), NULL, out, err);
+    if (!status) {
+        (*out)->unrounded = *out == exact ? NULL : wb_tensor_retain(exact);
+        (*out)->unadapted = wb_tensor_retain(before->unadapted ? before->unadapted : before);
+    }
+    wb_tensor_release(exact);
+    return status;
+}

@@ -1,0 +1,12 @@
+/* A tensor after one arithmetic operation, as a source that computes the range asked for. */
+#ifndef WB_LINEAGE_UPDATE_H
+#define WB_LINEAGE_UPDATE_H
+
+#include "model/tensor.h"
+
+/* For a low-rank, rescale, add or rows operation. Checks the shapes and reads nothing. The result
+ * has the name of `before`, and carries its unrounded values and those that it started from. */
+WB_CHECKED wb_status wb_tensor_update(const wb_tensor *before, const wb_op *op, wb_tensor **out,
+                                      wb_error *err);
+
+#endif
