@@ -14,7 +14,7 @@ typedef struct wbpy_state {
 
 /* Each file's part of the module. */
 extern PyMethodDef wbpy_tensor_functions[], wbpy_model_functions[], wbpy_value_functions[],
-    wbpy_write_functions[];
+    wbpy_write_functions[], wbpy_lineage_functions[];
 extern PyType_Spec wbpy_tensor_spec;
 
 /* ---- call.c: errors, the GIL, and common arguments ---- */
@@ -76,6 +76,8 @@ int wbpy_as_open_options(PyObject *verify_and_mmap, void *options);
 PyObject *wbpy_value(const wb_value *value);
 PyObject *wbpy_value_fields(const wb_value *value);
 int wbpy_as_value(PyObject *fields, void *value); /* borrowed */
+/* The same, but None leaves a type that no value has. */
+int wbpy_as_new_value(PyObject *fields, void *value);
 
 /* ---- write.c ---- */
 

@@ -59,6 +59,11 @@ static PyObject *type_names(PyObject *module, PyObject *unused) {
     return names;
 }
 
+int wbpy_as_new_value(PyObject *fields, void *out) {
+    ((wb_value *)out)->type = (wb_type)-1;
+    return fields == Py_None || wbpy_as_value(fields, out);
+}
+
 PyMethodDef wbpy_value_functions[] = {
     {"array_items", array_items, METH_O, NULL},
     {"type_names", type_names, METH_NOARGS, NULL},

@@ -137,12 +137,6 @@ static PyObject *spool_add(PyObject *module, PyObject *args) {
     return wbpy_tensor_new(module, parked);
 }
 
-/* None leaves a type that no value has. */
-static int as_new_value(PyObject *fields, void *out) {
-    ((wb_value *)out)->type = (wb_type)-1;
-    return fields == Py_None || wbpy_as_value(fields, out);
-}
-
 static int as_update(PyObject *key, void *out) {
     return wbpy_as_str(key, &((wb_update *)out)->key);
 }
@@ -158,7 +152,8 @@ static PyObject *set_metadata(PyObject *module, PyObject *args) {
         return NULL;
     size_t count = (size_t)Py_MIN(PyTuple_Size(keys), PyTuple_Size(fields));
     wb_update *updates = wbpy_convert_each(keys, sizeof *updates, as_update);
-    wb_value *values = updates ? wbpy_convert_each(fields, sizeof *values, as_new_value) : NULL;
+    wb_value *values =
+        updates ? wbpy_convert_each(fields, sizeof *values, wbpy_as_new_value) : NULL;
     for (size_t i = 0; values && i < count; i++)
         updates[i].value = wb_type_name(values[i].type) ? &values[i] : NULL;
     wb_report *report;

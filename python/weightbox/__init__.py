@@ -1,10 +1,20 @@
 """Open, check, decode and write model-weight files: HK, P64, GGUF and safetensors."""
 
-from . import _core
+from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
 from .checking import diff, verify
-from .errors import ChecksumError, Error, FormatError, LineageError, LossWarning, UnsupportedError
+from .errors import (
+    ChecksumError,
+    Error,
+    FormatError,
+    LineageError,
+    LineageWarning,
+    LossWarning,
+    UnsupportedError,
+)
+from .lineage import Lineage
 from .model import Model, open
+from .record import Record
 from .results import Diff, Report, Stats, TensorDiff, TensorReport, Verification
 from .tensor import Tensor, quantize
 from .writing import Writer, convert, save, seal, set_metadata
@@ -18,9 +28,12 @@ __all__ = [
     "Encoding",
     "Error",
     "FormatError",
+    "Lineage",
     "LineageError",
+    "LineageWarning",
     "LossWarning",
     "Model",
+    "Record",
     "Report",
     "Stats",
     "Tensor",
@@ -33,6 +46,7 @@ __all__ = [
     "diff",
     "isa",
     "open",
+    "operations",
     "quantize",
     "save",
     "seal",

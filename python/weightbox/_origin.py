@@ -11,6 +11,7 @@ from . import _core
 from ._running import quiet
 from ._text import path_bytes, to_bytes
 from .errors import Error
+from .record import Record, ref_fields
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -46,7 +47,14 @@ class Origin:
 
 
 def open_origin(path: PathLike, at: Any, verify: bool | None, mmap: bool) -> Origin:
-    handle = _core.model_open(path_bytes(path), (verify, mmap), quiet())
+    if at is None:
+        handle = _core.model_open(path_bytes(path), (verify, mmap), quiet())
+    else:
+        handle, found = _core.lineage_checkout(
+            path_bytes(path), ref_fields(at), (verify, mmap), quiet()
+        )
+        # Names and numbers can come to mean another record, and head moves.
+        at = Record._from_core(os.fsdecode(path), found[0]) if found else "base"
     return Origin(handle, Recipe(os.fsdecode(_core.model_info(handle)[1] or b""), verify, mmap, at))
 
 

@@ -1,4 +1,4 @@
-"""The exceptions and the warning."""
+"""The exceptions and the warnings."""
 
 import sys
 import warnings
@@ -30,6 +30,10 @@ class LossWarning(UserWarning):
     """Something in the source is missing from the output."""
 
 
+class LineageWarning(UserWarning):
+    """A history has a flaw that the call worked around, such as a torn tail."""
+
+
 class MissingNameError(KeyError):
     """A KeyError whose text is a sentence, which KeyError itself would put in quotes."""
 
@@ -55,10 +59,14 @@ def from_core(status: int, os_errno: int, message: str) -> BaseException:
     return OSError(os_errno, message)
 
 
-def warn_loss(message: str) -> None:
+def warn(message: str, category: type[Warning]) -> None:
     """Warns on behalf of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "weightbox":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, LossWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_loss(message: str) -> None:
+    warn(message, LossWarning)

@@ -1,0 +1,274 @@
+"""The lineage editor: the history of fine-tunes that an HK file carries."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
+
+from . import _core, _op_fields, adapters
+from ._running import quiet, watched
+from ._text import path_bytes, to_bytes
+from .checking import verify
+from .errors import LineageError, LineageWarning, warn, warn_loss
+from .model import Model, open
+from .operations import Delta, Operation
+from .record import Record, Ref, ref_fields
+from .results import Report, Verification
+from .writing import assemble, convert
+
+if TYPE_CHECKING:
+    from ._running import Progress
+    from ._text import PathLike
+
+Metrics: TypeAlias = Mapping[str, SupportsFloat]
+
+
+def _metric_pairs(metrics: Metrics | None) -> tuple[tuple[bytes, float], ...]:
+    if metrics is not None and not isinstance(metrics, Mapping):
+        raise TypeError(f"metrics must be a mapping from names to numbers, not {metrics!r}")
+    pairs = []
+    for name, value in (metrics or {}).items():
+        if isinstance(value, str) or not hasattr(value, "__float__"):
+            raise TypeError(f"the metric {name!r} must be a number, not {value!r}")
+        pairs.append((to_bytes(name), float(value.detach() if hasattr(value, "detach") else value)))
+    return tuple(pairs)
+
+
+def _announce(report: _core.Report, kinds: Iterable[str] = ("problem", "fallback", "info")) -> None:
+    for kind, text in report[1]:
+        if kind == "loss":
+            warn_loss(text)
+        elif kind in kinds:
+            warn(text, LineageWarning)
+
+
+class Lineage:
+    """The history of an HK file, or of a set of HK shards.
+
+    It holds no lock and no open file, so every call sees the file as it is then, and any number of
+    processes may use one history at once. A `ref` is a generation's number, a `Record`, a record's
+    name (the newest with it) or id, "base" or "head".
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = os.path.abspath(os.fsdecode(path_bytes(path)))
+        """The absolute path."""
+        self._path = path_bytes(self.path)
+        _core.lineage_log(self._path, quiet(), ref_fields("base"))
+
+    def __repr__(self) -> str:
+        return f"<Lineage {self.path!r}>"
+
+    def _records(self, result: tuple[list[_core.RecordFields], _core.Report]) -> list[Record]:
+        _announce(result[1])
+        return [Record._from_core(self.path, fields) for fields in result[0]]
+
+    def log(self) -> list[Record]:
+        """Every record, oldest first. A torn tail or a damaged manifest is a `LineageWarning`."""
+        return self._records(_core.lineage_log(self._path, quiet()))
+
+    def find(self, ref: Ref) -> Record | None:
+        """The record that `ref` names, or None for the base."""
+        found = _core.lineage_log(self._path, quiet(), ref_fields(ref))[0]
+        return Record._from_core(self.path, found[0]) if found else None
+
+    @property
+    def head(self) -> Record | None:
+        """The newest active record that changes weights, or None at the base."""
+        found = self._records(_core.lineage_log(self._path, quiet(), ref_fields("head")))
+        return found[0] if found else None
+
+    def best(self, metric: str, mode: str | None = None) -> Record:
+        """The first record with the lowest (`mode="min"`) or highest ("max") value of a metric.
+
+        `mode` may be left out only for a loss.
+        """
+        fields = _core.lineage_best(self._path, to_bytes(metric), mode, quiet())
+        return Record._from_core(self.path, fields)
+
+    def _append(
+        self,
+        contents: tuple[_core.OpFields, ...] | memoryview | _core.ModelHandle,
+        kind: str,
+        *,
+        name: str | None,
+        metrics: Metrics | None,
+        on: Ref | None = None,
+        target: str = "",
+        details: Any = None,
+        compress: bool = True,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Record:
+        options = (
+            kind,
+            ref_fields(on),
+            to_bytes("" if name is None else name),
+            to_bytes(target),
+            _metric_pairs(metrics),
+            b"" if details is None else json.dumps(details, allow_nan=False).encode(),
+            not compress,
+        )
+        with watched("append", threads, progress) as run:
+            result = _core.lineage_append(self._path, contents, options, run)
+        return self._records(result)[0]
+
+    def append(
+        self,
+        operations: Iterable[Operation],
+        kind: str = "lora_adapter",
+        on: Ref | None = None,
+        name: str | None = None,
+        metrics: Metrics | None = None,
+        *,
+        details: Any = None,
+        compress: bool = True,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Record:
+        """Appends one generation made of any `weightbox.operations`, which apply in order.
+
+        `kind` is "lora_adapter", whose `on` works as in `append_lora`, or "delta_patch" or
+        "new_layer", which go on head unless told. `details` is any JSON to keep with the record.
+        """
+        return self._append(
+            tuple(map(_op_fields.to_core, operations)),
+            kind,
+            on=on,
+            name=name,
+            metrics=metrics,
+            details=details,
+            compress=compress,
+            threads=threads,
+            progress=progress,
+        )
+
+    def append_lora(
+        self,
+        adapter: Any,
+        alpha: float | None = None,
+        config: Any = None,
+        on: Ref | None = None,
+        name: str | None = None,
+        metrics: Metrics | None = None,
+        transpose: bool = False,
+    ) -> Record:
+        """Appends an adapter as one generation, durably or not at all, and makes it head.
+
+        `adapter` maps tensor names to pairs (A, B), with A of shape [r, in] and B of [out, r]. Each
+        adds `alpha / r * B @ A`, or `B @ A` without `alpha`, to a tensor stored [out, in], or
+        [in, out] with `transpose`.
+
+        It goes on the base, so checkpoints of one run replace one another. To stack it, name its
+        parent in `on`, which is required when head is neither the base nor a LoRA on the base.
+        """
+
+        def parent() -> Model:
+            nonlocal on
+            if on is not None:  # whatever others append meanwhile, it goes on what was read
+                on = self.find(on) or "base"
+            return self.checkout("base" if on is None else on)
+
+        change = adapters.to_change(adapter, parent, alpha, config, transpose)
+        return self.append(
+            change.operations, "lora_adapter", on, name, metrics, details=change.details
+        )
+
+    def append_delta(
+        self,
+        weights: PathLike | Mapping[str, Any],
+        on: Ref | None = None,
+        name: str | None = None,
+        metrics: Metrics | None = None,
+        compress: bool = True,
+        *,
+        whole: bool | None = None,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Record:
+        """Appends new values, which check out bit for bit, on head unless told.
+
+        A path is the whole model: tensors that it lacks are removed, and its metadata and config
+        files are taken. A mapping is a part, and leaves the other tensors alone. `whole` overrides
+        that. Tensors may be new or change shape, and those that equal the parent's cost nothing.
+        `compress=False` stores the others as they are, and needs no libzstd.
+        """
+        is_path = isinstance(weights, str | os.PathLike)
+        model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)
+        return self._append(
+            model._handle
+            if (is_path if whole is None else whole)
+            else tuple(_op_fields.to_core(Delta(*item)) for item in model.items()),
+            "delta_patch",
+            on=on,
+            name=name,
+            metrics=metrics,
+            compress=compress,
+            threads=threads,
+            progress=progress,
+        )
+
+    def append_record(
+        self, kind: str, data: Any, name: str = "", target: str = "", metrics: Metrics | None = None
+    ) -> Record:
+        """Appends opaque bytes as any of HK's six kinds of record: see `Record.kind`.
+
+        Its metrics are those of HK's header: "loss", "accuracy", "pass_rate" and "custom", as f32.
+        """
+        view = memoryview(data)
+        view = view if view.c_contiguous else memoryview(view.tobytes())
+        return self._append(view, kind, name=name, target=target, metrics=metrics)
+
+    def checkout(self, ref: Ref = "head") -> Model:
+        """A lazy model of that generation: a read computes only what it needs."""
+        return open(self.path, at="head" if ref is None else ref)
+
+    def merge(self, dst: PathLike, ref: Ref = "head", **options: Any) -> Report:
+        """Writes a generation as a model of its own. The options are those of `convert`.
+
+        Adapters add in f32 and round once. A changed quantized tensor becomes f16 unless `encoding`
+        asks otherwise, and then the report gives the share of its update that survived.
+        """
+        return convert(self.checkout(ref), dst, **options)
+
+    def export_adapter(self, dst: PathLike, ref: Ref = "head", **options: Any) -> None:
+        """Writes a generation as an adapter."""
+        record = self.find(ref)
+        if record is None:
+            raise LineageError(f"{self.path}: the base is no adapter: name a generation")
+        adapters.export(self, record, dst, **options)
+
+    def rollback(self, ref: Ref, discard: bool = False) -> None:
+        """Makes `ref` head. Only flags move, so rolling forward undoes it.
+
+        `discard=True` also cuts off every later record, for good.
+        """
+        if ref is None:
+            raise TypeError('rollback needs a generation: the base is 0 or "base"')
+        _announce(_core.lineage_rollback(self._path, ref_fields(ref), discard, quiet()))
+
+    def drop(self, *refs: Ref, progress: Progress = None) -> None:
+        """Replaces the file with one that lacks these records. The others keep their numbers.
+
+        It refuses head, and any record that a survivor applies on.
+        """
+        with watched("drop", None, progress) as run:
+            report = _core.lineage_drop(self._path, tuple(map(ref_fields, refs)), run)
+        _announce(report)
+
+    def verify(self, *, threads: int | None = None, progress: Progress = None) -> Verification:
+        """Checks the base, every record, the chain of hashes and that every generation replays."""
+        return verify(self.path, threads=threads, progress=progress)
+
+    def repair(self, *, progress: Progress = None) -> Report:
+        """Takes out a torn tail, damaged records and those that apply on them.
+
+        Their bytes are saved in the file that the report's `paths` names, and its `notes` say what
+        went. A sound file is left as it is.
+        """
+        with watched("repair", None, progress) as run:
+            report = _core.lineage_repair(self._path, run)
+        _announce(report, ())
+        return Report._from_core(report)
