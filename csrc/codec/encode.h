@@ -9,8 +9,8 @@ bool wb_can_encode(const wb_encoding *to);
 /* The same question, with WB_ERR_UNSUPPORTED and the reason for a no. */
 WB_CHECKED wb_status wb_check_can_encode(const wb_encoding *to, wb_error *err);
 
-/* Fails with WB_ERR_ARGUMENT on NaN or infinity in a block type, and on a finite value that the
- * type, or a block's scale, cannot reach. The caller adds the tensor's name. */
+/* Fails with WB_ERR_ARGUMENT on a NaN or infinity that the type lacks, and on a finite value that
+ * the type, or a block's scale, cannot reach. The caller adds the tensor's name. */
 WB_CHECKED wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count,
                                void *out, wb_error *err);
 

@@ -9,7 +9,7 @@
 #include "codec/lanes/batch.h"
 #include "codec/levels.h"
 
-enum { MAX_TARGETS = 4 };
+enum { MAX_TARGETS = 5 };
 
 typedef struct signed_search {
     size_t group_size;
@@ -21,7 +21,7 @@ typedef struct signed_search {
 
 static const signed_search q3_k_search = {16, 4, 1, 3, {-4.1f, -3.85f, -3.1f}};
 static const signed_search q6_k_search = {16, 32, 5, 4, {-32, -31, -30, -29}};
-static const signed_search iq4_search = {32, 0, 0, 4, {-128, -122, -108, 113}};
+static const signed_search iq4_search = {32, 0, 0, 5, {-130, -125.5f, -121, -106, 112}};
 
 /* A cubic through the boundaries between iq4's levels: it gives the code to within 0.13. */
 INLINE floats iq4_position(floats value, float shift) {
