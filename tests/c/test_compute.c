@@ -226,6 +226,18 @@ static void test_wide_diff(void) {
     CHECK(got.status == WB_DIFF_CHANGED && got.rmse == tiny && isnan(got.cosine));
 }
 
+/* Values that are computed as they are read come in longer spans than stored ones. */
+static void test_computed_tensor(wb_encoding_id id) {
+    size_t count = (size_t)3 * WB_TILE_SPAN + WB_TILE + 32;
+    wb_tensor *floats = wrap(WB_F32, random_floats(0, count), count), *lazy, *loaded;
+    CHECK_OK(wb_tensor_encode(floats, WB_ENCODING(id), NULL, &lazy, &err));
+    CHECK_OK(wb_tensor_load(lazy, NULL, &loaded, &err));
+    measured computed = stats_of(wb_tensor_retain(lazy)),
+             stored = stats_of(wb_tensor_retain(loaded));
+    CHECK(memcmp((void *)&computed, (void *)&stored, sizeof stored) == 0);
+    CHECK(diff_of(lazy, wb_tensor_retain(floats)).rmse == diff_of(loaded, floats).rmse);
+}
+
 static bool stop(void *user, uint64_t done, uint64_t total) {
     (void)user, (void)done, (void)total;
     return false;
@@ -258,6 +270,8 @@ int main(void) {
     check_diff(LARGE);
     test_diff_statuses();
     test_wide_diff();
+    test_computed_tensor(WB_Q8_0);
+    test_computed_tensor(WB_F64);
     test_refusals();
     return 0;
 }
