@@ -47,9 +47,6 @@ bool wb_can_decode(const wb_encoding *from) {
            from->kind == WB_KIND_BLOCK;
 }
 
-/* A multiple of every block's length, and a small part of the first-level cache. */
-enum { TILE = 1024 };
-
 typedef struct conversion {
     const wb_decoders *kernels;
     const wb_encoding *from, *as;
@@ -57,11 +54,11 @@ typedef struct conversion {
     size_t blocks_left;
 } conversion;
 
-/* Converts up to a tile of what is left, and returns the number of bytes written. */
-static size_t convert_tile(conversion *job, uint8_t *out) {
-    _Alignas(WB_CACHE_LINE) float tile[TILE];
+static size_t convert_tile(void *context, void *out) {
+    conversion *job = context;
+    _Alignas(WB_CACHE_LINE) float tile[WB_DECODE_TILE];
     const wb_encoding *from = job->from, *as = job->as;
-    size_t blocks = wb_min(job->blocks_left, TILE / from->block_elements);
+    size_t blocks = wb_min(job->blocks_left, WB_DECODE_TILE / from->block_elements);
     size_t count = blocks * from->block_elements;
     wb_decode_fn *decode = job->kernels->to_f32[from->id];
     if (from == as) {
@@ -70,7 +67,7 @@ static size_t convert_tile(conversion *job, uint8_t *out) {
         decode(job->in, blocks, tile);
         (as->id == WB_F16 ? job->kernels->to_f16 : job->kernels->to_bf16)(tile, count, out);
     } else if ((uintptr_t)out % sizeof(float) == 0) {
-        decode(job->in, blocks, (float *)(void *)out);
+        decode(job->in, blocks, out);
     } else {
         decode(job->in, blocks, tile);
         memcpy(out, tile, count * sizeof(float));
@@ -80,33 +77,43 @@ static size_t convert_tile(conversion *job, uint8_t *out) {
     return count * as->block_bytes;
 }
 
+static void write_lines(const wb_decoders *kernels, const uint8_t *in, size_t lines, uint8_t *out) {
+    if (kernels->stream)
+        kernels->stream(in, lines, out);
+    else
+        memcpy(out, in, lines * WB_CACHE_LINE);
+}
+
 /* Streaming stores pay only for whole, aligned cache lines, so what a tile leaves of its last line
  * is held back and goes out with the next. */
-static void convert_past_cache(conversion *job, uint8_t *out) {
-    _Alignas(WB_CACHE_LINE) uint8_t staging[WB_CACHE_LINE + TILE * sizeof(float)];
-    uint8_t *fresh = staging + WB_CACHE_LINE;
+void wb_write_past_cache(wb_tile_fn *next_tile, void *context, void *out) {
+    wb_decoders spare;
+    const wb_decoders *kernels = current_decoders(&spare);
+    _Alignas(WB_CACHE_LINE) float staging[WB_CACHE_LINE / sizeof(float) + WB_DECODE_TILE];
+    uint8_t *tile = (uint8_t *)staging + WB_CACHE_LINE, *to = out;
     size_t held = 0;
-    while (job->blocks_left) {
-        const uint8_t *next = fresh - held;
-        size_t size = held + convert_tile(job, fresh);
-        size_t head = wb_min(size, -(uintptr_t)out % WB_CACHE_LINE);
+    for (size_t fresh; (fresh = next_tile(context, tile)) != 0;) {
+        const uint8_t *from = tile - held;
+        size_t size = held + fresh, head = wb_min(size, -(uintptr_t)to % WB_CACHE_LINE);
         if (head)
-            memcpy(out, next, head);
-        job->kernels->stream(next + head, (size - head) / WB_CACHE_LINE, out + head);
+            memcpy(to, from, head);
+        write_lines(kernels, from + head, (size - head) / WB_CACHE_LINE, to + head);
         held = (size - head) % WB_CACHE_LINE;
-        out += size - held;
-        memmove(fresh - held, next + size - held, held);
+        to += size - held;
+        memmove(tile - held, from + size - held, held);
     }
-    memcpy(out, fresh - held, held);
-    job->kernels->stream_end();
+    memcpy(to, tile - held, held);
+    if (kernels->stream)
+        kernels->stream_end();
 }
 
 void wb_decode(const wb_encoding *from, const void *blocks, size_t block_count,
                const wb_encoding *as, void *out, bool bypass_cache) {
     wb_decoders spare;
     conversion job = {current_decoders(&spare), from, as, blocks, block_count};
-    if (bypass_cache && job.kernels->stream && block_count * from->block_elements >= TILE) {
-        convert_past_cache(&job, out);
+    if (bypass_cache && job.kernels->stream &&
+        block_count * from->block_elements >= WB_DECODE_TILE) {
+        wb_write_past_cache(convert_tile, &job, out);
     } else if (as->id == WB_F32 && (uintptr_t)out % sizeof(float) == 0) {
         job.kernels->to_f32[from->id](blocks, block_count, out);
     } else {

@@ -13,6 +13,17 @@ bool wb_can_decode(const wb_encoding *from);
 void wb_decode(const wb_encoding *from, const void *blocks, size_t block_count,
                const wb_encoding *as, void *out, bool bypass_cache);
 
+/* Values in a tile: a small part of the first-level cache, and a multiple of every block's length
+ * and of ternary's five. */
+enum { WB_DECODE_TILE = 1280 };
+
+/* Writes the next piece of an output, of at most WB_DECODE_TILE floats, and returns its size in
+ * bytes; zero ends the output. */
+typedef size_t wb_tile_fn(void *context, void *tile);
+
+/* What `bypass_cache` does, for an output that is made a tile at a time by other means. */
+void wb_write_past_cache(wb_tile_fn *next_tile, void *context, void *out);
+
 /* HK's dq4, dq8 and dqt: `groups` whole groups of `group_size` codes, with one f32 scale each. */
 void wb_decode_scaled(wb_encoding_id id, const void *codes, const void *scales, size_t group_size,
                       size_t groups, float *out);

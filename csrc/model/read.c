@@ -81,17 +81,38 @@ static void advance(request *rest, uint64_t elements) {
     rest->out += elements * rest->as->block_bytes;
 }
 
-static wb_status decode_packed(request rest, wb_error *err) {
-    if (rest.as->id == WB_F32)
-        return wb_packed_values(rest.tensor, rest.first, rest.count, (float *)rest.out, err);
-    float tile[4096];
-    while (rest.count) {
-        size_t count = wb_min(rest.count, WB_COUNT(tile));
-        WB_TRY(wb_packed_values(rest.tensor, rest.first, count, tile, err));
-        wb_decode(WB_ENCODING(WB_F32), tile, count, rest.as, rest.out, rest.bypass_cache);
-        advance(&rest, count);
-    }
-    return WB_OK;
+typedef struct packed_reader {
+    request rest;
+    wb_status status;
+    wb_error *err;
+} packed_reader;
+
+/* Tiles end on multiples of their length, so that they cut no group of codes in two. */
+static size_t next_packed_tile(void *context, void *out) {
+    packed_reader *reader = context;
+    request *rest = &reader->rest;
+    float tile[WB_DECODE_TILE], *values = rest->as->id == WB_F32 ? out : tile;
+    size_t count = wb_min(rest->count, WB_DECODE_TILE - rest->first % WB_DECODE_TILE);
+    if (count)
+        reader->status = wb_packed_values(rest->tensor, rest->first, count, values, reader->err);
+    if (reader->status)
+        return 0;
+    if (values == tile)
+        wb_decode(WB_ENCODING(WB_F32), tile, count, rest->as, out, false);
+    advance(rest, count);
+    return count * rest->as->block_bytes;
+}
+
+static wb_status decode_packed(request range, wb_error *err) {
+    packed_reader reader = {range, WB_OK, err};
+    if (range.bypass_cache && range.tensor->form.layout == WB_ROW_MAJOR)
+        wb_write_past_cache(next_packed_tile, &reader, range.out);
+    else if (range.as->id == WB_F32)
+        return wb_packed_values(range.tensor, range.first, range.count, (float *)range.out, err);
+    else
+        while (reader.rest.count && !reader.status)
+            next_packed_tile(&reader, reader.rest.out);
+    return reader.status;
 }
 
 /* Decodes from the front of the range: whole blocks, or else the part of one that it covers. */
@@ -143,13 +164,20 @@ wb_status wb_tensor_values(const wb_tensor *tensor, uint64_t first, size_t count
     return count ? decode_range(range, err) : WB_OK;
 }
 
+/* Chunks meet where the output's huge pages do. Two threads that first touch one page together
+ * would both have the system clear it. */
+static uint64_t chunk_start(const request *range, uint64_t index) {
+    uint64_t bytes = index ? index * CHUNK_BYTES - (uintptr_t)range->out % CHUNK_BYTES : 0;
+    return wb_min(wb_div_up(bytes, range->as->block_bytes), range->count);
+}
+
 static wb_status decode_chunk(void *context, uint64_t index, void *scratch, wb_error *err) {
     (void)scratch;
     request chunk = *(const request *)context;
-    uint64_t elements = CHUNK_BYTES / chunk.as->block_bytes;
-    advance(&chunk, index * elements);
-    chunk.count = wb_min(chunk.count, elements);
-    return decode_range(chunk, err);
+    uint64_t start = chunk_start(&chunk, index);
+    chunk.count = chunk_start(&chunk, index + 1);
+    advance(&chunk, start);
+    return chunk.count ? decode_range(chunk, err) : WB_OK;
 }
 
 static wb_status check_range(uint64_t first, uint64_t count, uint64_t size, const char *unit,
@@ -171,8 +199,10 @@ wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count
     WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){run, false}, err));
     uint64_t bytes = count * as->block_bytes;
     request range = {tensor, first, count, as, out, bytes > CACHE_BYTES};
-    wb_job job = {decode_chunk, &range, wb_div_up(bytes, CHUNK_BYTES), 0, bytes};
-    wb_status status = job.count == 1 ? decode_range(range, err) : wb_parallel_for(&job, run, err);
+    uint64_t chunks = wb_div_up((uintptr_t)out % CHUNK_BYTES + bytes, CHUNK_BYTES);
+    wb_job job = {decode_chunk, &range, count ? chunks : 0, 0, bytes};
+    wb_status status =
+        count && bytes <= CHUNK_BYTES ? decode_range(range, err) : wb_parallel_for(&job, run, err);
     return status ? wb_tensor_blame(tensor, err) : WB_OK;
 }
 

@@ -161,6 +161,17 @@ def test_equals_the_reference(decoded, cases, name, source):
         assert_same_bits(np.frombuffer(decoded[name, source, output], dtype), rounded)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", ["ternary", "dq4", "bitmask"])
+def test_a_large_packed_tensor_equals_its_slices(gpt2_rows, name, dtype):
+    """The whole is large enough to be written past the cache, and the slices are not."""
+    tensor = wb.quantize(np.tile(np.maximum(gpt2_rows, -0.05) + 0.05, (288, 1)), name)
+    whole = tensor.dequantize(dtype)
+    for start in range(0, len(whole), 640):
+        rows = slice(start, start + 640)
+        assert np.array_equal(whole[rows], tensor[rows].astype(dtype, copy=False))
+
+
 @pytest.mark.parametrize("name", ["f16", "q5_0", "q4_k", "iq2_xs"])
 def test_a_large_tensor_is_the_same_on_any_threads_and_at_any_offset(cases, name):
     data, expected = (np.tile(part, 256) for part in cases[name, "gpt2"])
