@@ -21,7 +21,8 @@ WIDTH = 4096
 CACHED_ROWS = 16  # 256 KiB of output: it stays in the second-level cache
 MATRIX_ROWS = 4096
 HUGE_ROWS = 16384  # 256 MiB of output
-CALLS = 20
+CALLS = 8
+HUGE_PAGE = 2 << 20
 
 OURS_ALONE = ("fp8_e4m3", "fp8_e5m2", "q8_1", "q4_k_soa")
 WHOLE_TENSOR = ("ternary", "dq4", "dq8", "dqt")
@@ -45,10 +46,10 @@ def tensor_of(name: str, rows: int) -> wb.Tensor:
     return wb.Tensor.from_bytes(np.tile(stored(name), copies), name, (rows, WIDTH))
 
 
-def aligned_floats(shape: tuple[int, ...]) -> np.ndarray:
-    size = int(np.prod(shape))
-    room = np.zeros(size + 16, np.float32)
-    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
+def cache_room() -> np.ndarray:
+    """Bytes on one huge page, which NumPy asks for. Small pages would collide in the cache."""
+    room = np.empty(3 * HUGE_PAGE, np.uint8)
+    return room[-room.ctypes.data % HUGE_PAGE :][:HUGE_PAGE]
 
 
 def repeated(function: Callable[..., object], *arguments: object) -> Callable[[], None]:
@@ -62,12 +63,16 @@ def repeated(function: Callable[..., object], *arguments: object) -> Callable[[]
 def cached_times(name: str) -> list[float]:
     """Seconds a call: ours on a full tensor and on one block, then ggml's if it has the type."""
     full = tensor_of(name, CACHED_ROWS)
-    out = aligned_floats(full.shape)
+    room = cache_room()
+    out = room[: WEIGHTS.nbytes].view(np.float32).reshape(full.shape)
     if name in WHOLE_TENSOR:
         least = wb.quantize(WEIGHTS[0, :32], name)
     else:
+        data = room[out.nbytes :][: full.nbytes]
+        data[:] = full.raw
         count = ggml.traits(name).block_elements if name in ggml.codes() else 256
-        least = wb.Tensor.from_bytes(full.raw[: full.nbytes * count // full.size], name, (count,))
+        full = wb.Tensor.from_bytes(data, name, full.shape)
+        least = wb.Tensor.from_bytes(data[: data.size * count // full.size], name, (count,))
     rivals = [
         repeated(full.dequantize, "float32", out, 1),
         repeated(least.dequantize, "float32", out[0, : least.size], 1),
@@ -77,7 +82,7 @@ def cached_times(name: str) -> list[float]:
         rivals += [
             repeated(ggml.decoder(name), *addresses, tensor.size) for tensor in (full, least)
         ]
-    return [seconds / CALLS for seconds in harness.race(*rivals, rounds=12)]
+    return [seconds / CALLS for seconds in harness.race(*rivals, rounds=30)]
 
 
 def in_cache(names: list[str]) -> dict[str, tuple[float, float]]:

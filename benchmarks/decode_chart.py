@@ -23,9 +23,8 @@ def text(x: float, y: float, words: object, attributes: str = "") -> str:
 
 
 def box(kind: str, x: float, y: float, width: float, height: float) -> str:
-    return (
-        f'<rect class="{kind}" x="{x}" y="{y:.1f}" width="{width}" height="{height:.1f}" rx="2"/>'
-    )
+    size = f'width="{width}" height="{height:.1f}"'
+    return f'<rect class="{kind}" x="{x}" y="{y:.1f}" {size} rx="2"/>'
 
 
 def column(x: int, name: str, ours: float, theirs: float, unit: float) -> list[str]:
