@@ -63,7 +63,9 @@ static wb_status check_history(const char *path, const wb_run *run, wb_report *r
                                wb_error *err) {
     wb_history history;
     wb_finding *findings = NULL;
-    wb_status status = wb_history_open(path, WB_LOCK_SHARED, NULL, run, &history, err);
+    /* What a default opening would refuse has been reported with the base. */
+    wb_open_options unchecked = {.verify = WB_VERIFY_NEVER, .run = run ? *run : (wb_run){0}};
+    wb_status status = wb_history_open(path, WB_LOCK_SHARED, &unchecked, run, &history, err);
     if (!status)
         status = wb_history_audit(&history, report, &findings, err);
     if (!status)
