@@ -164,7 +164,7 @@ static float value_of(const wb_encoding *from, uint16_t code) {
 
 /* Every code comes back, and between two neighbours the nearer wins, or else the even one. */
 static void test_narrow_float(const wb_encoding *to) {
-    unsigned sign = 1u << (8 * to->block_bytes - 1);
+    uint16_t sign = to->block_bytes == 1 ? 0x80 : 0x8000;
     for (uint16_t code = 0; code < sign; code++) {
         float value = value_of(to, code), next = value_of(to, code + 1);
         if (isnan(value)) {

@@ -3,7 +3,6 @@
 #ifndef WB_CODEC_LANES_COMMON_H
 #define WB_CODEC_LANES_COMMON_H
 
-#include <float.h>
 #include <math.h>
 
 #define SIGN_BIT 0x80000000u

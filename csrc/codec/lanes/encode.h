@@ -17,15 +17,15 @@ static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
     [WB_IQ4_NL] = encode_iq4_nl, [WB_IQ4_XS] = encode_iq4_xs,
 };
 
-INLINE bool encode_batch(const wb_encoding *to, const float *values, float limit, uint8_t *out) {
+/* Also fetches a batch's worth of `upcoming`: the processor's prefetcher cannot follow a gather. */
+INLINE bool encode_batch(const wb_encoding *to, const float *values, const float *upcoming,
+                         float limit, uint8_t *out) {
     floats x[MAX_BLOCK_ELEMENTS];
     size_t count = to->block_elements;
     floats peak = splat(0);
     for (size_t i = 0; i < count; i += 4) {
-        /* The processor's own prefetcher cannot follow a gather. */
-        for (size_t ahead = 0; ahead < 4 * LANES; ahead += 16)
-            __builtin_prefetch(
-                (const void *)((uintptr_t)(values + i * LANES + ahead) + 1024 * LANES), 0, 2);
+        for (size_t line = 0; line < (size_t)4 * LANES; line += 16)
+            __builtin_prefetch(upcoming + i * LANES + line, 0, 2);
         gather_four((const uint8_t *)(values + i), count * sizeof(float), x + i);
         for (size_t j = i; j < i + 4; j++)
             peak = raise_peak(peak, x[j]);
@@ -44,7 +44,7 @@ KERNEL bool encode_short_batch(const wb_encoding *to, const float *values, size_
     size_t count = block_count * to->block_elements;
     memcpy(padded, values, count * sizeof(float));
     memset(padded + count, 0, (LANES - block_count) * to->block_elements * sizeof(float));
-    if (!encode_batch(to, padded, limit, blocks))
+    if (!encode_batch(to, padded, padded, limit, blocks))
         return false;
     memcpy(out, blocks, block_count * to->block_bytes);
     return true;
@@ -53,7 +53,10 @@ KERNEL bool encode_short_batch(const wb_encoding *to, const float *values, size_
 KERNEL bool encode_blocks(const wb_encoding *to, const float *values, size_t block_count,
                           float limit, uint8_t *out) {
     for (; block_count >= LANES; block_count -= LANES) {
-        if (!encode_batch(to, values, limit, out))
+        size_t lead = (size_t)LANES * MAX_BLOCK_ELEMENTS;
+        const float *upcoming =
+            block_count * to->block_elements >= 2 * lead ? values + lead : values;
+        if (!encode_batch(to, values, upcoming, limit, out))
             return false;
         values += (size_t)LANES * to->block_elements;
         out += (size_t)LANES * to->block_bytes;
