@@ -5,6 +5,7 @@
 #include "weightbox.h"
 
 /* Indexes the table and each tier's kernels. The numbers are never stored. */
+/* clang-format off */
 typedef enum wb_encoding_id {
     WB_F32, WB_F16, WB_BF16, WB_FP8_E4M3, WB_FP8_E5M2, WB_F64,
     WB_FP8_E4M3FNUZ, WB_FP8_E5M2FNUZ, WB_FP8_E8M0,
@@ -20,6 +21,7 @@ typedef enum wb_encoding_id {
     WB_FP4_E2M1, WB_FP6_E2M3, WB_FP6_E3M2, WB_UNKNOWN,
     WB_ENCODING_COUNT
 } wb_encoding_id;
+/* clang-format on */
 
 typedef enum wb_kind {
     WB_KIND_FLOAT,   /* one real number an element */

@@ -1,15 +1,13 @@
 /* Every tier that this processor supports against the scalar decoders, which the interop tests
  * hold against ggml. Results must match bit for bit, except that where arithmetic on a non-finite
  * scale makes a NaN, any NaN will do: its sign and payload depend on the order of the operands. */
-#define _DEFAULT_SOURCE
 #include <math.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/cpu.h"
 #include "check.h"
 #include "codec/decode.h"
 #include "codec/half.h"
+#include "guard.h"
 #include "tiers.h"
 
 enum { MAX_VALUES = 1 << 16, ROOM = 8 * MAX_VALUES, MARKER = 0xA5, MARGIN = 128 };
@@ -19,13 +17,6 @@ static uint64_t seed = 1;
 /* ROOM bytes between two pages that fault. */
 static uint8_t *input_room, *scale_room, *output_room;
 static float expected[MAX_VALUES];
-
-static uint8_t *guarded_room(void) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    uint8_t *map = mmap(NULL, ROOM + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(map != MAP_FAILED && mprotect(map + page, ROOM, PROT_READ | PROT_WRITE) == 0);
-    return map + page;
-}
 
 typedef enum placement { AT_END, AT_START, ODD, ON_A_FLOAT, PLACEMENTS } placement;
 
@@ -177,7 +168,6 @@ static void test_tier(wb_tier tier) {
             check_trits(tier, bytes - 1, where);
         }
     }
-    printf("%s: ok\n", wb_tier_name(tier));
 }
 
 /* Between each finite 16-bit float and the next: the midpoint goes to the even one, and the floats
@@ -201,12 +191,10 @@ static void test_rounding(wb_tier tier, const wb_encoding *as, float (*widen)(ui
 }
 
 int main(void) {
-    input_room = guarded_room();
-    scale_room = guarded_room();
-    output_room = guarded_room();
-    for (wb_tier tier = 0; tier < WB_TIER_COUNT; tier++) {
-        if (!tier_is_tested(tier))
-            continue;
+    input_room = guarded_new(ROOM).start;
+    scale_room = guarded_new(ROOM).start;
+    output_room = guarded_new(ROOM).start;
+    EACH_TIER {
         test_rounding(tier, WB_ENCODING(WB_F16), wb_f16_to_f32);
         test_rounding(tier, WB_ENCODING(WB_BF16), wb_bf16_to_f32);
         test_tier(tier);
