@@ -1,0 +1,1 @@
+"""How objects show in notebooks and terminals. Imported only on use; not part of the interface."""
