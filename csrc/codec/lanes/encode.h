@@ -24,8 +24,8 @@ INLINE bool encode_batch(const wb_encoding *to, const float *values, const float
     size_t count = to->block_elements;
     floats peak = splat(0);
     for (size_t i = 0; i < count; i += 4) {
-        for (size_t line = 0; line < (size_t)4 * LANES; line += 16)
-            __builtin_prefetch(upcoming + i * LANES + line, 0, 2);
+        for (size_t ahead = 0; ahead < (size_t)4 * LANES; ahead += 16)
+            __builtin_prefetch(upcoming + i * LANES + ahead, 0, 2);
         gather_four((const uint8_t *)(values + i), count * sizeof(float), x + i);
         for (size_t j = i; j < i + 4; j++)
             peak = raise_peak(peak, x[j]);

@@ -66,8 +66,7 @@ INLINE floats search_signed_scale(const signed_search *search, const floats *x) 
         }
     }
 
-    /* A fit takes scale * product off the error. Where nothing was summed, that is NaN and loses.
-     */
+    /* A fit takes scale * product off the error. With empty sums that is NaN, and loses. */
     floats best = splat(0), best_gain = splat(0);
     UNROLL for (size_t t = 0; t < search->target_count; t++) {
         floats scale = products[t] / squares[t], gain = scale * products[t];
@@ -92,8 +91,9 @@ INLINE floats encode_signed_groups(const signed_search *search, const floats *x,
                                    words *counts, words codes[64]) {
     size_t size = search->group_size, groups = 256 / size;
     floats scales[16];
-    ROLLED for (size_t group = 0; group < groups; group++) scales[group] =
-        search_signed_scale(search, x + group * size);
+    ROLLED for (size_t group = 0; group < groups; group++) {
+        scales[group] = search_signed_scale(search, x + group * size);
+    }
 
     floats unit = unit_for(signed_peak(scales, groups, peak_of(scales, groups)), -bias);
     floats per_unit = inverse_or_zero(unit);

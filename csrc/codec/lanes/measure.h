@@ -122,8 +122,11 @@ KERNEL void count_values(const float *values, size_t count, wb_bins bins, uint32
     for (size_t round = 0; round <= rounds; round++) {
         if (round < rounds)
             find_bins(values + round * BIN_ROUND, BIN_ROUND, bins, found[round % 2]);
-        if (round > 0)
-            UNROLL for (size_t i = 0; i < BIN_ROUND; i++) counts[found[(round - 1) % 2][i]]++;
+        if (round == 0)
+            continue;
+        UNROLL for (size_t i = 0; i < BIN_ROUND; i++) {
+            counts[found[(round - 1) % 2][i]]++;
+        }
     }
     find_bins(values + rounds * BIN_ROUND, count % BIN_ROUND, bins, found[0]);
     for (size_t i = 0; i < count % BIN_ROUND; i++)
