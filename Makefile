@@ -25,7 +25,7 @@ help: ## List the targets
 demo: extension ## Walk through the main job on a small model
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-test lua-headers configure ## The C, Python and Lua tests
+test: $(VENV)/.has-test configure ## The C, Python and Lua tests
 	@$(NEED) 'ldconfig -p | grep libzstd.so.1 || ls /usr/lib/*/libzstd.so.1' libzstd1
 	$(BUILD) build/dev
 	$(CTEST) build/dev
@@ -51,14 +51,14 @@ test-avx512: $(VENV)/.has-build ## The kernel tests on an emulated processor wit
 	@$(NEED) 'dpkg -s $(BOCHS) && apt-cache show linux-image-cloud-amd64' $(BOCHS)
 	$(call emulate,bochs,bochs,$(TIER_TESTS))
 
-interop: peers lua-headers configure ## The tests against real peers and real models
+interop: peers configure ## The tests against real peers and real models
 	$(BUILD) build/dev
 	$(BIN)/pytest -q --durations=10 tests/interop
 
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
 	$(BIN)/python benchmarks/run.py $(TOPICS)
 
-lint: $(VENV)/.has-lint lua-headers configure ## Formatters, linters and the type checker
+lint: $(VENV)/.has-lint configure ## Formatters, linters and the type checker
 	@$(NEED) 'clang-format-14 --version && clang-tidy-14 --version && luacheck --version' \
 		clang-format-14 clang-tidy-14 lua-check
 	$(BIN)/ruff check .
@@ -76,10 +76,13 @@ format: $(VENV)/.has-lint ## Reformat the C and the Python
 clean: ## Remove what was built, and keep the environment
 	rm -rf build dist python/weightbox/*.so python/*.egg-info
 
-configure: $(VENV)/.has-build
-	@$(CONFIGURE) -B build/dev -DWB_TESTS=ON -DWB_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+DEV = $(CONFIGURE) -B build/dev -DWB_TESTS=ON -DWB_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
 
-extension: configure
+configure: $(VENV)/.has-build lua-headers
+	@$(DEV) -DWB_LUA=ON
+
+extension: $(VENV)/.has-build
+	@$(DEV) -DWB_LUA=OFF
 	@$(BUILD) build/dev --target _core
 
 lua-headers:

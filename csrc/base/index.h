@@ -12,6 +12,8 @@ typedef struct wb_index {
 } wb_index;
 
 size_t wb_index_find(const wb_index *index, wb_str name); /* or WB_ABSENT */
+/* Makes room for that many names in all, where the count is known in advance. */
+WB_CHECKED wb_status wb_index_reserve(wb_index *index, size_t count, wb_error *err);
 /* Leaves a name that is already there as it is. `*earlier` gets its position, or WB_ABSENT. */
 WB_CHECKED wb_status wb_index_add(wb_index *index, wb_str name, size_t position, size_t *earlier,
                                   wb_error *err);

@@ -148,7 +148,7 @@ static wb_status check_keys(const parser *p, const wb_json *object) {
         return WB_OK;
     }
     wb_index seen = {0};
-    wb_status status = WB_OK;
+    wb_status status = wb_index_reserve(&seen, object->count, p->err);
     for (const wb_json *member = object->first; member && !status; member = member->next) {
         size_t earlier;
         status = wb_index_add(&seen, member->key, 0, &earlier, p->err);

@@ -94,7 +94,7 @@ typedef struct wb_encoding_info {
 /* Any letter case is accepted. */
 WB_API WB_CHECKED wb_status wb_encoding_find(const char *name, const wb_encoding **out,
                                              wb_error *err);
-/* Walks the table; NULL past its end. */
+/* Walks the table, which starts with f32; NULL past its end. */
 WB_API const wb_encoding *wb_encoding_at(size_t index);
 WB_API wb_encoding_info wb_encoding_describe(const wb_encoding *encoding);
 
@@ -168,6 +168,10 @@ typedef struct wb_memory {
     void (*release)(void *owner);
     void *owner;
 } wb_memory;
+
+/* malloc, asking for huge pages where they help: decoding into a fresh block is several times
+ * faster with them. Release it with free. */
+WB_API void *wb_alloc(size_t size);
 
 WB_API WB_CHECKED wb_status wb_tensor_wrap(wb_memory memory, const wb_encoding *encoding, int ndim,
                                            const uint64_t *shape, wb_tensor **out, wb_error *err);

@@ -6,7 +6,7 @@
 static wb_status copy_stream(const wb_tensor *tensor, wb_stream stream, const wb_run *run,
                              wb_source **out, wb_error *err) {
     uint64_t size = wb_tensor_stream_size(tensor, stream);
-    void *bytes = wb_alloc_large(size);
+    void *bytes = wb_alloc(size);
     *out = bytes ? wb_source_of_memory((wb_memory){bytes, size, free, bytes}) : NULL;
     return *out ? wb_tensor_read_bytes(tensor, stream, 0, size, bytes, run, err)
                 : wb_fail_memory(err);

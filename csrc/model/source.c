@@ -166,7 +166,7 @@ static wb_status load_file(file_bytes *bytes, bool map, wb_error *err) {
         bytes->source.mapped = true;
         return WB_OK;
     }
-    bytes->source.data = bytes->copy = wb_alloc_large(size);
+    bytes->source.data = bytes->copy = wb_alloc(size);
     return bytes->copy ? wb_file_read(bytes->file, 0, bytes->copy, size, err) : wb_fail_memory(err);
 }
 

@@ -211,7 +211,7 @@ void wb_mapping_close(wb_mapping *mapping) {
     *mapping = (wb_mapping){0};
 }
 
-void *wb_alloc_large(size_t size) {
+void *wb_alloc(size_t size) {
     char *block = malloc(size ? size : 1);
 #ifdef MADV_HUGEPAGE
     size_t lead = -(uintptr_t)block % HUGE_PAGE;

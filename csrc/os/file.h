@@ -63,7 +63,4 @@ WB_CHECKED wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t 
                                  bool private_copy, wb_mapping *out, wb_error *err);
 void wb_mapping_close(wb_mapping *mapping);
 
-/* malloc, with huge pages requested for a large block. Release it with free. */
-void *wb_alloc_large(size_t size);
-
 #endif

@@ -153,6 +153,7 @@ static wb_status read_tensors(reader *r, wb_extent *extents, wb_error *err) {
         extents[i].offset += r->data_offset;
     WB_TRY(wb_check_extents(extents, r->tensor_count, file->size, err));
 
+    WB_TRY(wb_index_reserve(&r->model->names, r->tensor_count, err));
     r->cursor = first_description;
     for (size_t i = 0; i < r->tensor_count; i++) {
         wb_tensor *tensor;

@@ -112,6 +112,7 @@ static wb_status read_entries(wb_model *model, const wb_source *document, const 
             (wb_extent){data_offset + next->begin, next->end - next->begin, next->name};
     }
     WB_TRY(check_coverage(extents, count, data_offset, document->size, err));
+    WB_TRY(wb_index_reserve(&model->names, count, err));
     for (size_t i = 0; i < count; i++)
         WB_TRY(add_tensor(model, document, data_offset, &found[i], err));
     return WB_OK;

@@ -1,0 +1,29 @@
+-- Open, check, decode and write model-weight files: HK, P64, GGUF and safetensors.
+-- Failures return nil, a message and the kind of error. Misuse raises.
+local core = require "weightbox.core"
+local checking = require "weightbox.checking"
+local lineage = require "weightbox.lineage"
+local metadata = require "weightbox.metadata"
+local model = require "weightbox.model"
+local tensor = require "weightbox.tensor"
+local writing = require "weightbox.writing"
+
+return {
+  VERSION = core.VERSION,
+  ENCODINGS = core.ENCODINGS,
+  isa = core.isa,
+  open = model.open,
+  array = tensor.array,
+  from_bytes = tensor.from_bytes,
+  quantize = tensor.quantize,
+  null = metadata.null,
+  typed = metadata.typed,
+  save = writing.save,
+  writer = writing.writer,
+  convert = writing.convert,
+  set_metadata = writing.set_metadata,
+  seal = writing.seal,
+  verify = checking.verify,
+  diff = checking.diff,
+  lineage = lineage.open,
+}

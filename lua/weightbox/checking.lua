@@ -1,0 +1,65 @@
+-- Checking a file, and comparing two models.
+local core = require "weightbox.core"
+local arguments = require "weightbox.arguments"
+local model = require "weightbox.model"
+
+local checking = {}
+
+local verify_options = arguments.options "source strict"
+
+--- Gives {ok = true, notes}; or nil, the problems as one message, and the list of them.
+-- Options: source, strict.
+function checking.verify(path, options)
+  local report, message = core.verify(path, verify_options(options))
+  if not report then
+    return nil, message, { message }
+  elseif #report.problems > 0 then
+    return nil, table.concat(report.problems, "\n"), report.problems
+  end
+  return { ok = true, problems = report.problems, notes = report.notes }
+end
+
+local function names_in_either(first, second)
+  local names = first:names()
+  for _, name in ipairs(second:names()) do
+    if not core.model_has(first._handle, name) then
+      names[#names + 1] = name
+    end
+  end
+  return names
+end
+
+local function find(source, name)
+  return core.model_has(source._handle, name) and core.model_get(source._handle, name) or nil
+end
+
+local function compare(first, second, options)
+  local rows = { equal = true }
+  for i, name in ipairs(names_in_either(first, second)) do
+    local a <close> = find(first, name)
+    local b <close> = find(second, name)
+    local row, message, kind = core.tensor_diff(a, b, options)
+    if not row then
+      return nil, message, kind
+    end
+    row.name = name
+    rows[i], rows.equal = row, rows.equal and row.status == "equal"
+  end
+  return rows
+end
+
+--- Compares two models, each a path, a Model or a table of tensors. Gives a list of
+-- {name, status, max_error, rmse, cosine}, whose `equal` says whether nothing differs.
+function checking.diff(a, b, options)
+  local first <close>, message, kind = model.from(a)
+  if not first then
+    return nil, message, kind
+  end
+  local second <close>, second_message, second_kind = model.from(b)
+  if not second then
+    return nil, second_message, second_kind
+  end
+  return compare(first, second, arguments.run(options))
+end
+
+return checking

@@ -1,0 +1,183 @@
+-- The history of fine-tunes inside an HK file.
+local core = require "weightbox.core"
+local arguments = require "weightbox.arguments"
+local checking = require "weightbox.checking"
+local model = require "weightbox.model"
+local tensor = require "weightbox.tensor"
+local writing = require "weightbox.writing"
+
+local lineage = {}
+
+local Lineage = { __name = "weightbox.Lineage" }
+
+local Record = { __name = "weightbox.Record" }
+Record.__index = Record
+
+local lora_options = arguments.options "alpha transpose on name metrics"
+local delta_options = arguments.options "compress on name metrics"
+local record_options = arguments.options "name target metrics"
+local merge_options = arguments.options(writing.OPTIONS .. " ref")
+local rollback_options = arguments.options "discard"
+
+--- The payload's bytes.
+function Record:data()
+  return core.lineage_payload(self._path, model.ref(self), self.nbytes, {})
+end
+
+function Record.__eq(a, b)
+  return a.id == b.id and a.generation == b.generation
+end
+
+function Record:__tostring()
+  return ("Record %d %q %s"):format(self.generation, self.name, self.kind)
+end
+
+local function as_record(self, fields, ...)
+  if not fields then
+    return fields, ...
+  end
+  fields._path = self.path
+  return setmetatable(fields, Record)
+end
+
+-- Notes, such as a torn tail or a seal that was cleared, become warnings.
+local function as_records(self, records, report, ...)
+  if not records then
+    return records, report, ...
+  end
+  for _, note in ipairs(table.move(report.problems, 1, #report.problems, #report.notes + 1, report.notes)) do
+    warn("weightbox: ", note)
+  end
+  for _, fields in ipairs(records) do
+    as_record(self, fields)
+  end
+  return records
+end
+
+local function first(records, ...)
+  return records and records[1], ...
+end
+
+--- Opens the history of an HK file. It holds no lock and no descriptor, so there is no `close`.
+function lineage.open(path)
+  local base <close>, message, kind = model.open(path)
+  if not base then
+    return nil, message, kind
+  end
+  local records, problem, problem_kind = core.lineage_log(base.path, model.ref "base", {})
+  if not records then
+    return nil, problem, problem_kind
+  end
+  return setmetatable({ path = base.path }, Lineage)
+end
+
+--- `head` is the current record, or nil at the base.
+function Lineage:__index(key)
+  if key == "head" then
+    return assert(as_records(self, core.lineage_log(self.path, model.ref "head", {})))[1]
+  end
+  return Lineage[key]
+end
+
+--- Every record, in the file's order.
+function Lineage:log()
+  return as_records(self, core.lineage_log(self.path, nil, {}))
+end
+
+--- The record with the best value of a metric. `mode` is "min" or "max", and optional for a loss.
+function Lineage:best(metric, mode)
+  return as_record(self, core.lineage_best(self.path, metric, mode, {}))
+end
+
+local function append(self, contents, options)
+  local metrics = {}
+  for i, name in ipairs(arguments.sorted_keys(options.metrics or {}, "metrics")) do
+    metrics[i] = { name = name, value = options.metrics[name] }
+  end
+  options.metrics, options.on = metrics, model.ref(options.on)
+  return first(as_records(self, core.lineage_append(self.path, contents, options)))
+end
+
+--- Appends {[tensor name] = {A, B}}, with A [r, in] and B [out, r].
+-- Options: alpha, transpose, on, name, metrics.
+function Lineage:append_lora(adapter, options)
+  options = lora_options(options)
+  local operations = {}
+  for i, target in ipairs(arguments.sorted_keys(adapter, "the adapter")) do
+    local pair = type(adapter[target]) == "table" and adapter[target] or {}
+    operations[i] = {
+      target = target,
+      a = tensor.handle(pair[1], ("A for %q"):format(target)),
+      b = tensor.handle(pair[2], ("B for %q"):format(target)),
+      alpha = options.alpha,
+      transpose = options.transpose,
+    }
+  end
+  return append(self, operations, options)
+end
+
+--- Appends new values exactly: a path or a Model is the whole model, and a table is part of it.
+-- Options: compress, on, name, metrics.
+function Lineage:append_delta(weights, options)
+  options = delta_options(options)
+  options.kind, options.uncompressed = "delta_patch", options.compress == false
+  if type(weights) == "string" or model.is_model(weights) then
+    local whole <close>, message, kind = model.from(weights)
+    if not whole then
+      return nil, message, kind
+    end
+    return append(self, whole._handle, options)
+  end
+  local operations = {}
+  for i, target in ipairs(arguments.sorted_keys(weights, "the weights")) do
+    operations[i] = { target = target, a = tensor.handle(weights[target], ("tensor %q"):format(target)) }
+  end
+  return append(self, operations, options)
+end
+
+--- Appends opaque bytes as any of HK's six kinds. Options: name, target, metrics.
+function Lineage:append_record(kind, data, options)
+  options = record_options(options)
+  assert(type(kind) == "string" and type(data) == "string", "a record's kind and data are strings")
+  options.kind = kind
+  return append(self, data, options)
+end
+
+--- A lazy Model of a generation, head by default. Options: verify, mmap.
+function Lineage:checkout(ref, options)
+  options = options or {}
+  return model.open(self.path, { at = ref or "head", verify = options.verify, mmap = options.mmap })
+end
+
+--- Writes a generation out as a model of its own. Options: ref, and those of `convert`.
+function Lineage:merge(path, options)
+  options = merge_options(options)
+  options.at, options.ref = options.ref or "head", nil
+  return writing.convert(self.path, path, options)
+end
+
+--- Makes a generation head. With `discard`, also cuts off every record after it.
+function Lineage:rollback(ref, options)
+  assert(ref ~= nil, "rollback needs a ref")
+  return core.lineage_rollback(self.path, model.ref(ref), rollback_options(options))
+end
+
+--- Removes records, by replacing the file atomically.
+function Lineage:drop(...)
+  local refs = table.pack(...)
+  for i = 1, refs.n do
+    refs[i] = model.ref(assert(refs[i], "drop needs refs, not nil"))
+  end
+  return core.lineage_drop(self.path, refs, {})
+end
+
+function Lineage:verify(options)
+  return checking.verify(self.path, options)
+end
+
+--- Takes out a torn tail and damaged records, and saves their bytes in the report's `paths`.
+function Lineage:repair(options)
+  return core.lineage_repair(self.path, arguments.run(options))
+end
+
+return lineage

@@ -1,0 +1,142 @@
+-- A model: named tensors with their metadata.
+local core = require "weightbox.core"
+local arguments = require "weightbox.arguments"
+local metadata = require "weightbox.metadata"
+local tensor = require "weightbox.tensor"
+
+local model = {}
+
+local Model = { __name = "weightbox.Model" }
+
+local open_options = arguments.options "at verify mmap"
+
+function Model:__index(key)
+  if key == "fingerprint" then
+    return assert(core.model_fingerprint(self._handle, {}))
+  end
+  return Model[key]
+end
+
+--- A Model over a handle from the core. A failure passes through.
+function model.wrap(handle, ...)
+  if not handle then
+    return handle, ...
+  end
+  local _, format, path = core.model_describe(handle)
+  local self = { _handle = handle, format = format, path = path }
+  for _, name in ipairs { "metadata", "header", "files" } do
+    self[name] = metadata.proxy(handle, name)
+  end
+  return setmetatable(self, Model)
+end
+
+function model.is_model(value)
+  return getmetatable(value) == Model
+end
+
+--- The tensor of that name; or nil, and a message that suggests near names.
+function Model:tensor(name)
+  return tensor.wrap(core.model_get(self._handle, name))
+end
+
+--- The tensors' names in stored order, or those that match a glob.
+function Model:names(pattern)
+  return core.model_names(self._handle, pattern)
+end
+
+--- An iterator over the same tensors.
+function Model:tensors(pattern)
+  local names, at = self:names(pattern), 0
+  return function()
+    at = at + 1
+    return names[at] and self:tensor(names[at])
+  end
+end
+
+--- A model of the tensors that match a glob, with the same metadata.
+function Model:select(pattern)
+  local subset = core.model_new(self._handle)
+  for _, name in ipairs(self:names(pattern)) do
+    local member <close> = core.model_get(self._handle, name)
+    core.model_add(subset, name, member)
+  end
+  return model.wrap(subset)
+end
+
+--- Each tensor's stats, by name.
+function Model:stats(options)
+  local all = {}
+  for member in self:tensors() do
+    local stats, message, kind = member:stats(options)
+    if not stats then
+      return nil, message, kind
+    end
+    all[member.name] = stats
+  end
+  return all
+end
+
+--- How a metadata value is stored, such as "u32" or "array[string]".
+function Model:metadata_type(key)
+  local stored, kind = core.model_lookup(self._handle, "metadata", key, true)
+  return kind == "array" and "array[" .. stored.item_type .. "]" or kind
+end
+
+--- Tensors and arrays that were taken from the model stay valid.
+function Model:close()
+  core.close(self._handle)
+end
+
+Model.__close = Model.close
+
+function Model:__len()
+  return (core.model_describe(self._handle))
+end
+
+function Model:__tostring()
+  return ("Model %q %s"):format(self.path or "", self.format or "in memory")
+end
+
+--- The core's form of a generation number, a record, a name, "base" or "head".
+function model.ref(ref)
+  if ref == nil or type(ref) == "string" then
+    return { text = ref }
+  elseif math.type(ref) == "integer" then
+    return { generation = ref }
+  elseif type(ref) == "table" and ref.id and ref.generation then
+    return { generation = ref.generation, text = ref.id }
+  end
+  error("a ref is a generation number, a record, a name, 'base' or 'head'", 0)
+end
+
+--- Opens a file, any shard, an index or a Hugging Face folder. Options: at, verify, mmap.
+function model.open(path, options)
+  options = open_options(options)
+  if options.at ~= nil then
+    return model.wrap(core.lineage_checkout(path, model.ref(options.at), options))
+  end
+  return model.wrap(core.model_open(path, options))
+end
+
+--- A new model of a table of tensors and arrays, in the order of their names; or of a Model's.
+function model.assemble(tensors)
+  if model.is_model(tensors) then
+    return tensors:select "*"
+  end
+  local handle = core.model_new()
+  for _, name in ipairs(arguments.sorted_keys(tensors, "tensors")) do
+    core.model_add(handle, name, tensor.handle(tensors[name], ("tensor %q"):format(name)))
+  end
+  return model.wrap(handle)
+end
+
+--- A model that the caller must close, from a path, a Model or a table of tensors.
+function model.from(source, at)
+  if type(source) == "string" then
+    return model.open(source, { at = at })
+  end
+  assert(at == nil, "at applies to a path: check the generation out, and pass that model")
+  return model.assemble(source)
+end
+
+return model

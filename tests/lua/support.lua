@@ -1,0 +1,85 @@
+-- The Lua tests' runner and assertions. Each test gets an empty folder of its own.
+local wb = require "weightbox"
+
+local support = {}
+
+function support.shell(command)
+  local pipe = assert(io.popen("unset LD_PRELOAD; " .. command))
+  local output = pipe:read "a"
+  return output, pipe:close()
+end
+
+function support.files(folder)
+  return (support.shell("ls -A " .. folder):gsub("\n", " "):gsub(" $", ""))
+end
+
+function support.read(path)
+  local file <close> = assert(io.open(path, "rb"))
+  return file:read "a"
+end
+
+function support.write(path, data)
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(data))
+end
+
+local function show(value)
+  if type(value) ~= "table" or value == wb.null then
+    return math.type(value) == "float" and ("%a"):format(value) or ("%s:%s"):format(type(value), value)
+  end
+  local parts = {}
+  for key, item in pairs(value) do
+    parts[#parts + 1] = tostring(key) .. "=" .. show(item)
+  end
+  table.sort(parts)
+  return "{" .. table.concat(parts, ", ") .. "}"
+end
+
+function support.equal(found, expected)
+  if show(found) ~= show(expected) then
+    error(("expected %s, found %s"):format(show(expected), show(found)), 2)
+  end
+end
+
+function support.raises(pattern, call, ...)
+  local ran, message = pcall(call, ...)
+  if ran or not tostring(message):find(pattern) then
+    error(("expected an error matching %q, found %s"):format(pattern, tostring(message)), 2)
+  end
+end
+
+function support.fails(pattern, result, message)
+  if result ~= nil or not message:find(pattern) then
+    error(("expected a failure matching %q, found %s, %s"):format(pattern, result, message), 2)
+  end
+end
+
+--- An array of multiples of 1/8, so that small sums of products are exact.
+function support.weights(rows, columns, seed)
+  local values = {}
+  for i = 1, rows * columns do
+    values[i] = ((i * i * 7 + (seed or 0) * i) % 33 - 16) / 8
+  end
+  return wb.array(values, { rows, columns })
+end
+
+function support.run(tests)
+  local names, failed = {}, 0
+  for name in pairs(tests) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local folder = support.shell("mktemp -d"):gsub("\n", "")
+    local passed, message = xpcall(tests[name], debug.traceback, folder)
+    support.shell("rm -r " .. folder)
+    if not passed then
+      failed = failed + 1
+      print(("FAILED %s: %s"):format(name, message))
+    end
+  end
+  print(("%d passed, %d failed"):format(#names - failed, failed))
+  os.exit(failed == 0, true) -- closing the state lets a leak checker see what is left
+end
+
+return support

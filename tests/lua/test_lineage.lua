@@ -1,0 +1,86 @@
+local wb = require "weightbox"
+local support = require "support"
+local equal, raises, fails, weights = support.equal, support.raises, support.fails, support.weights
+
+local function fresh(folder)
+  assert(wb.save(folder .. "/m.hk", { w = weights(3, 4), bias = wb.array { 1, 2, 3 } }))
+  return assert(wb.lineage(folder .. "/m.hk"))
+end
+
+local function adapter(seed)
+  return { w = { weights(2, 4, seed), weights(3, 2, seed + 1) } }
+end
+
+local function adapted(seed, scale)
+  local w, a, b = weights(3, 4):totable(), table.unpack(adapter(seed).w)
+  for row = 0, 2 do
+    for column = 1, 4 do
+      local product = b[2 * row + 1] * a[column] + b[2 * row + 2] * a[4 + column]
+      w[4 * row + column] = w[4 * row + column] + scale * product
+    end
+  end
+  return w
+end
+
+local function values(model, name)
+  local m <close> = assert(model)
+  return m:tensor(name or "w"):dequantize():totable()
+end
+
+local tests = {}
+
+function tests.append_checkout_merge_and_roll_back(folder)
+  local lin = fresh(folder)
+  equal(lin.head, nil)
+  local record = assert(lin:append_lora(adapter(1), { alpha = 8, name = "sft", metrics = { loss = 0.5 } }))
+  equal({ record.generation, record.parent, record.kind, record.metrics }, { 1, 0, "lora_adapter", { loss = 0.5 } })
+  assert(lin.head == record and lin:verify())
+  equal(values(lin:checkout()), adapted(1, 4))
+  assert(lin:merge(folder .. "/merged.gguf", { ref = "sft" }))
+  equal(values(wb.open(folder .. "/merged.gguf")), adapted(1, 4))
+  assert(lin:rollback "base")
+  equal(values(lin:checkout()), weights(3, 4):totable())
+  equal(values(wb.open(lin.path, { at = record })), adapted(1, 4))
+  assert(lin:rollback(0, { discard = true }))
+  equal(lin:log(), {})
+  fails("", lin:checkout(record))
+end
+
+function tests.deltas_of_part_and_of_the_whole(folder)
+  local lin = fresh(folder)
+  assert(lin:append_delta({ bias = wb.array { 1, 2, 4 } }, { compress = false }))
+  equal({ values(lin:checkout(), "bias"), #lin:checkout() }, { { 1.0, 2.0, 4.0 }, 2 })
+  assert(wb.save(folder .. "/tuned.safetensors", { w = weights(3, 4, 9) }))
+  equal(assert(lin:append_delta(folder .. "/tuned.safetensors")).parent, 1)
+  assert(wb.diff(lin:checkout(), folder .. "/tuned.safetensors").equal)
+end
+
+function tests.records_best_drop_and_repair(folder)
+  local lin = fresh(folder)
+  for seed, loss in ipairs { 0.5, 0.25, 0.75 } do
+    assert(lin:append_lora(adapter(seed), { metrics = { loss = loss } }))
+  end
+  local note = assert(lin:append_record("code_eval", "\0{}", { name = "eval" }))
+  equal({ note:data(), lin:best("loss").generation, lin:best("loss", "max").generation }, { "\0{}", 2, 3 })
+  fails("head", lin:drop(3))
+  assert(lin:drop(1))
+  equal(values(lin:checkout(2)), adapted(2, 1))
+  support.write(lin.path, support.read(lin.path) .. ("\7"):rep(200))
+  fails("", lin:verify())
+  equal(#assert(lin:repair()).paths, 1)
+  assert(lin:verify() and #lin:log() == 3)
+end
+
+function tests.a_refused_adapter_changes_nothing(folder)
+  local lin = fresh(folder)
+  local before = support.read(lin.path)
+  local ran, record = pcall(lin.append_lora, lin, { absent = adapter(1).w })
+  assert(not (ran and record))
+  raises("B for", lin.append_lora, lin, { w = { weights(2, 4) } })
+  raises("must be a number", lin.append_lora, lin, adapter(1), { metrics = { loss = "low" } })
+  assert(support.read(lin.path) == before)
+  assert(wb.convert(lin.path, folder .. "/m.gguf"))
+  fails("HK", wb.lineage(folder .. "/m.gguf"))
+end
+
+support.run(tests)
