@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "model/packed.h"
+#include "ops/mixes.h"
 
 #define LEAST_ACCEPTABLE_SURVIVAL 0.9
 
@@ -14,6 +15,8 @@ typedef struct planner {
     wb_report *report;
     wb_model *planned;
     const wb_encoding *for_matrices;
+    wb_mixer mixer;
+    bool for_llama_cpp, reencoded;
     wb_index by_address; /* from a re-encoded tensor's bytes to its position, to keep ties */
     wb_buffer sources;   /* of tensor pointers, one for each planned tensor */
     size_t kept_vectors, weakened;
@@ -26,6 +29,11 @@ static wb_status find_encoding(const planner *p, const char *name, const wb_enco
     *out = NULL;
     if (!name || wb_str_is(wb_cstr(name), WB_SKIP))
         return WB_OK;
+    if (wb_mix_find(name))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "%s is a mix, for a whole model: single tensors take one encoding, such as "
+                       "q4_k",
+                       name);
     WB_TRY(wb_encoding_find(name, out, err));
     wb_form one_block = {.encoding = *out, .ndim = 2, .shape = {1, 256}};
     if (!p->format->holds(&one_block))
@@ -67,6 +75,23 @@ static const char *chosen_name(const wb_write_options *options, size_t index, wb
     return NULL;
 }
 
+/* Under one encoding or a mix for the whole model. llama.cpp computes with what it does not
+ * quantize in f32, and aborts on any other type. */
+static const wb_encoding *overall_encoding(planner *p, const wb_tensor *tensor) {
+    const wb_encoding *own = tensor->form.encoding;
+    if (p->for_llama_cpp && wb_encoding_holds_weights(own)) {
+        if (!wb_llama_cpp_quantizes(tensor))
+            return tensor->form.ndim < 2 || p->for_matrices->id == WB_F32 ? WB_ENCODING(WB_F32)
+                                                                          : NULL;
+        if (p->mixer.mix)
+            return wb_mixer_choose(&p->mixer, tensor, p->report);
+    }
+    if (tensor->form.ndim >= 2 && own->kind != WB_KIND_INTEGER)
+        return p->for_matrices;
+    p->kept_vectors += own != p->for_matrices;
+    return NULL;
+}
+
 static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char *chosen,
                                  const wb_encoding **out, wb_error *err) {
     *out = NULL;
@@ -74,12 +99,19 @@ static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char
         WB_TRY(p->format->choose(p->model, tensor, p->options, out, err));
     if (*out)
         return WB_OK;
-    if (!p->for_matrices)
-        return find_encoding(p, chosen, out, err);
-    if (tensor->form.ndim >= 2 && tensor->form.encoding->kind != WB_KIND_INTEGER)
-        *out = p->for_matrices;
-    else
-        p->kept_vectors += tensor->form.encoding != p->for_matrices;
+    if (p->for_matrices) {
+        *out = overall_encoding(p, tensor);
+        return WB_OK;
+    }
+    WB_TRY(find_encoding(p, chosen, out, err));
+    /* A glob such as "blk.*" takes in the norms without meaning to. */
+    if (*out && *out != tensor->form.encoding && tensor->form.encoding->id == WB_F32 &&
+        tensor->form.ndim == 1 && p->for_llama_cpp && p->format == &wb_format_gguf) {
+        wb_report_add(p->report, WB_NOTE_FALLBACK,
+                      "tensor '%.*s' stays f32: llama.cpp cannot run a vector in %s",
+                      WB_SHOW(tensor->name), (*out)->name);
+        *out = NULL;
+    }
     return WB_OK;
 }
 
@@ -158,6 +190,7 @@ static wb_status add_row(planner *p, const wb_tensor *tensor, const wb_tensor *s
                          wb_tensor_nbytes(tensor),
                          wb_tensor_nbytes(stored),
                          NAN};
+    p->reencoded |= row.encoding != row.source_encoding;
     if (row.encoding != row.source_encoding)
         WB_TRY(wb_measure_survival(tensor, stored, &p->options->run, &row.survived, err));
     if (row.survived < LEAST_ACCEPTABLE_SURVIVAL &&
@@ -210,7 +243,7 @@ static void summarise(const planner *p) {
         wb_report_add(p->report, WB_NOTE_INFO,
                       "%s applies to matrices of floats: vectors, scalars and integers (%zu here) "
                       "keep their encodings",
-                      p->for_matrices->name, p->kept_vectors);
+                      p->options->encoding, p->kept_vectors);
     if (p->weakened)
         wb_report_add(
             p->report, WB_NOTE_LOSS,
@@ -220,6 +253,26 @@ static void summarise(const planner *p) {
             WB_SHOW(p->weakest->name));
 }
 
+static wb_status find_overall_encoding(planner *p, wb_error *err) {
+    const wb_mix *mix = wb_mix_find(p->options->encoding);
+    p->for_llama_cpp = mix || wb_is_for_llama_cpp(p->model);
+    if (!mix)
+        return find_encoding(p, p->options->encoding, &p->for_matrices, err);
+    /* A format that holds one K-quant holds all that a mix is made of. */
+    WB_TRY(find_encoding(p, "q4_k", &p->for_matrices, err));
+    return wb_mixer_start(&p->mixer, mix, p->model, err);
+}
+
+/* A label that the model has is kept true. One is added only where it means something. */
+static wb_status label(const planner *p, wb_error *err) {
+    bool labelled = wb_model_lookup(p->model, WB_METADATA, wb_cstr(WB_FILE_TYPE_KEY));
+    bool expected =
+        p->for_llama_cpp && (p->format == &wb_format_gguf || p->format == &wb_format_hk);
+    if ((labelled || expected) && (p->reencoded || p->mixer.mix))
+        return wb_label_file_type(p->planned, p->mixer.mix, err);
+    return WB_OK;
+}
+
 static wb_status plan_all(planner *p, wb_error *err) {
     const wb_write_options *options = p->options;
     if (!!options->encoding + !!options->rule_count + !!options->choices > 1)
@@ -227,12 +280,12 @@ static wb_status plan_all(planner *p, wb_error *err) {
     if (wb_str_is(wb_cstr(options->encoding), WB_SKIP))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "'skip' is for single tensors, not for the whole model");
-    WB_TRY(find_encoding(p, options->encoding, &p->for_matrices, err));
+    WB_TRY(find_overall_encoding(p, err));
     WB_TRY(check_rules(p, err));
     for (size_t i = 0; i < wb_model_count(p->model); i++)
         WB_TRY(plan_tensor(p, i, err));
     summarise(p);
-    return WB_OK;
+    return label(p, err);
 }
 
 wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
@@ -241,6 +294,7 @@ wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
     planner p = {.model = model, .format = format, .options = options, .report = report};
     WB_TRY(wb_model_new(model, &p.planned, err));
     wb_status status = plan_all(&p, err);
+    wb_mixer_free(&p.mixer);
     wb_index_free(&p.by_address);
     wb_buffer_free(&p.sources);
     if (status)
