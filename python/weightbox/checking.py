@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _core, architectures
 from ._running import watched
 from ._text import path_bytes
 from .model import open
@@ -47,8 +47,11 @@ def diff(
     threads: int | None = None,
     progress: Progress = None,
 ) -> Diff:
-    """Compares two models tensor by tensor. Each is a path, a Model or a mapping of arrays."""
-    sides = _tensors(a), _tensors(b)
+    """Compares two models tensor by tensor. Each is a path, a Model or a mapping of arrays.
+
+    A GGUF is lined up with its Hugging Face original, under the names that `a` has.
+    """
+    sides = architectures.line_up(_tensors(a), _tensors(b))
     rows = []
     with watched("diff", threads, progress) as run:
         for name in dict.fromkeys([*sides[0], *sides[1]]):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
 
-from . import _core
+from . import _core, architectures
 from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
 from .errors import warn_loss
@@ -212,18 +212,30 @@ def convert(
     at: Any = None,
     names: str | None = None,
     dry_run: bool = False,
+    *,
+    pre_tokenizer: str | None = None,
     **options: Unpack[WriteOptions],
 ) -> Report:
     """Streams a model into the format of `dst`'s extension, or else a Hugging Face folder.
 
     `encoding` is None to keep the stored bytes; a name, for each float or quantized matrix that it
-    fits; a mapping from globs to names; or a function from a Tensor to a name. In the last two,
-    None keeps a tensor's bytes and "skip" leaves it out. `at` names a generation of an HK file.
+    fits; a mix, such as "q4_k_m"; a mapping from globs to names; or a function from a Tensor to a
+    name. In the last two, None keeps a tensor's bytes and "skip" leaves it out. `at` names a
+    generation of an HK file.
+
+    `names` is "keep", "gguf" or "hf". The default is "gguf" for a GGUF, "hf" for a folder, and
+    otherwise "keep". A glob may match a tensor's old name or its new one; a function sees the new.
+    `pre_tokenizer` is llama.cpp's name for a tokenizer's way of splitting text, if it is unknown.
     """
     if isinstance(src, Model) and at is not None:
         raise ValueError("at applies to a path: check the generation out, and pass that model")
     model = src if isinstance(src, Model) else open(src, at=at)
-    return _write(model, dst, encoding, dry_run, options)
+    format = _core.output_format(path_bytes(dst), options.get("format"))
+    renamed = architectures.rename(model, names, format, pre_tokenizer)
+    report = _write(renamed.model, dst, renamed.adapt(encoding), dry_run, options)
+    for loss in () if dry_run else renamed.losses:
+        warn_loss(loss)
+    return renamed.complete(report)
 
 
 def set_metadata(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,9 @@ import numpy as np
 
 from .. import _core
 from ..errors import FormatError, MissingNameError, UnsupportedError
-from .table import ARCHITECTURES, EMBEDDING, HEAD, Architecture
+from . import hyperparameters
+from .fields import Fields
+from .table import ARCHITECTURES, BY_MODEL_TYPE, EMBEDDING, HEAD, Architecture
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -18,6 +21,10 @@ if TYPE_CHECKING:
     from ..model import Model
 
 ARCHITECTURE_KEY, ROPE_STYLE_KEY = "general.architecture", "hk.rope_style"
+
+
+def _inverse(rows: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return np.argsort(rows).astype(np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +47,7 @@ class Location:
     def to_hf(self, tensor: _core.Tensor) -> _core.Tensor:
         """The inverse of `from_hf`."""
         if self.rows is not None:
-            tensor = _core.tensor_take_rows(tensor, np.argsort(self.rows).astype(np.uint64))
+            tensor = _core.tensor_take_rows(tensor, _inverse(self.rows))
         return _core.tensor_transpose(tensor) if self.transposed else tensor
 
 
@@ -91,7 +98,7 @@ class Layout:
         if not self.interleaved or role not in ("attn_q", "attn_k", "attn_q_norm", "attn_k_norm"):
             return Location(name, role in self.architecture.transposed and len(shape) == 2)
         heads = self._head_count(role)
-        if not shape or not shape[0] or shape[0] % (2 * heads):
+        if not shape or 0 in shape or shape[0] % (2 * heads):
             raise FormatError(
                 f"{self._path}: tensor {name!r} of shape {list(shape)} does not divide into "
                 f"{heads} heads of even size"
@@ -117,3 +124,51 @@ def locate(model: Model, name: str) -> Location | None:
             f"{model.path}: this {architecture.name} model has no tensor that stands for {name!r}"
         )
     return Layout(architecture, model.metadata, model.path).place(target, model[target].shape)
+
+
+def _reorder(own: Location, wanted: Location) -> Location:
+    """From one arrangement of a tensor to another. At most one of them moves its rows."""
+    if (own.rows is None) == (wanted.rows is None):
+        return Location(own.name)
+    return wanted if own.rows is None else Location(own.name, rows=_inverse(own.rows))
+
+
+def _places_of_gguf_names(model: Model) -> tuple[str, dict[str, Location]]:
+    metadata = model.metadata
+    if ROPE_STYLE_KEY not in metadata:
+        name = Fields(metadata, model.path).get(ARCHITECTURE_KEY, str)
+        return name, {tensor: Location(tensor) for tensor in model}
+    architecture = architecture_of(model)
+    own = Layout(architecture, metadata, model.path)
+    wanted = copy.copy(own)
+    wanted.interleaved = architecture.interleaved
+    return architecture.name, {
+        name: _reorder(own.place(name, tensor.shape), wanted.place(name, tensor.shape))
+        for name, tensor in model.items()
+    }
+
+
+def runtime_places(model: Model) -> tuple[str, dict[str, Location]]:
+    """llama.cpp's name for a model's architecture, and where it wants each of the tensors.
+
+    Each Location is relative to the tensor as this model holds it, under either kind of name.
+    """
+    if has_gguf_names(model):
+        return _places_of_gguf_names(model)
+    config = Fields.of_file(model, "config.json")
+    architecture = hyperparameters.recognise(config)
+    if architecture is None:
+        raise UnsupportedError(
+            f"{model.path}: matching its tensors with llama.cpp's takes GGUF names, or the "
+            f"config.json of a language model of {', '.join(BY_MODEL_TYPE)}"
+        )
+    found = hyperparameters.from_config(architecture, config)
+    names = {name: target for name in model if (target := architecture.gguf_name(name))}
+    shapes = {}
+    for name, target in names.items():
+        flipped = target.split(".")[-2] in architecture.transposed
+        shapes[target] = model[name].shape[:: -1 if flipped else 1]
+    hyperparameters.check_shapes(found, shapes, config)
+    settings = {f"{architecture.name}.{key}": value for key, value in found.settings.items()}
+    layout = Layout(architecture, settings, model.path)
+    return architecture.name, {name: layout.place(to, shapes[to]) for name, to in names.items()}

@@ -50,7 +50,7 @@ class Architecture:
     def gguf_name(self, name: str) -> str | None:
         """The GGUF name for a Hugging Face name, which may lack its root."""
         module, _, leaf = name.removeprefix(self.root).rpartition(".")
-        layer = re.fullmatch(rf"{self.layers}\.([0-9]+)\.(.+)", module)
+        layer = re.fullmatch(rf"{self.layers}\.([0-9]{{1,9}})\.(.+)", module)
         if leaf not in ("weight", "bias"):
             return None
         if layer and layer[2] in self.inner:
