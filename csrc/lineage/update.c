@@ -20,6 +20,7 @@ typedef struct update {
     bool transposed;
     float scale;
     uint64_t rows, columns, rank;
+    uint64_t matrix_rows; /* fewer than `rows` in a stack, where each matrix has its own a */
     /* Loaded on first use. Low-rank: the left factor, then the right. Rescale: the magnitudes, or
      * for columns their factors. Rows: the values, then the row numbers. */
     float *_Atomic loaded;
@@ -41,6 +42,16 @@ static uint64_t other_axes(const wb_tensor *tensor) {
     for (int axis = 1; axis < tensor->form.ndim; axis++)
         product *= tensor->form.shape[axis];
     return product;
+}
+
+/* Whether the target is [n, out, in], a is [n, r, in] and b is [n, out, r], as for experts. */
+static bool is_stacked(const wb_tensor *before, const wb_op *op) {
+    if (op->kind != WB_OP_LOW_RANK || op->transposed || before->form.ndim != 3 ||
+        op->a->form.ndim != 3 || op->b->form.ndim != 3)
+        return false;
+    const uint64_t *target = before->form.shape, *a = op->a->form.shape, *b = op->b->form.shape;
+    return a[0] == target[0] && b[0] == target[0] && b[1] == target[1] && a[2] == target[2] &&
+           a[1] == b[2] && a[1];
 }
 
 /* A feature of all zeros has no direction, and stays zero. */
@@ -98,14 +109,19 @@ static wb_status add(const update *self, tile part, wb_error *err) {
     return status;
 }
 
+static void add_low_rank(const update *self, const float *left, tile part) {
+    uint64_t matrix = part.row / self->matrix_rows;
+    const float *right = left + (self->rows + matrix * self->columns) * self->rank;
+    wb_low_rank_add(part.values, part.rows, part.columns, self->columns,
+                    left + part.row * self->rank, right + part.column, self->rank, self->scale);
+}
+
 static wb_status apply(const update *self, tile part, wb_error *err) {
     const float *loaded = atomic_load(&self->loaded);
     if (self->kind == WB_OP_ADD)
         return add(self, part, err);
     if (self->kind == WB_OP_LOW_RANK)
-        wb_low_rank_add(part.values, part.rows, part.columns, self->columns,
-                        loaded + part.row * self->rank,
-                        loaded + self->rows * self->rank + part.column, self->rank, self->scale);
+        add_low_rank(self, loaded, part);
     else if (self->kind == WB_OP_RESCALE)
         rescale(self, loaded, part);
     else
@@ -119,7 +135,8 @@ static wb_status apply_to_range(const update *self, uint64_t first, size_t count
         tile part = {values, first / self->columns, first % self->columns, 1, 0};
         part.columns = wb_min(count, self->columns - part.column);
         if (part.columns == self->columns)
-            part.rows = count / self->columns;
+            part.rows =
+                wb_min(count / self->columns, self->matrix_rows - part.row % self->matrix_rows);
         WB_TRY(apply(self, part, err));
         size_t done = part.rows * part.columns;
         first += done;
@@ -283,7 +300,7 @@ static wb_status check(const wb_tensor *before, const wb_op *op, wb_error *err) 
     WB_TRY(wb_tensor_require_values(op->a, err));
     if (op->kind == WB_OP_LOW_RANK) {
         WB_TRY(wb_tensor_require_values(op->b, err));
-        return check_low_rank(before, op, err);
+        return is_stacked(before, op) ? WB_OK : check_low_rank(before, op, err);
     }
     if (op->kind == WB_OP_ROWS && op->b->form.encoding->id != WB_INT64)
         return wb_fail(err, WB_ERR_ARGUMENT, "row numbers must be int64, not %s",
@@ -319,9 +336,15 @@ static wb_source *update_new(const wb_tensor *before, const wb_op *op) {
     self->kind = op->kind;
     self->transposed = op->transposed;
     self->scale = (float)op->scale;
-    self->rows = first_axis(before);
+    self->rows = self->matrix_rows = first_axis(before);
     self->columns = other_axes(before);
     self->rank = first_axis(op->a);
+    if (is_stacked(before, op)) {
+        self->matrix_rows = before->form.shape[1];
+        self->rows *= self->matrix_rows;
+        self->columns = before->form.shape[2];
+        self->rank = op->a->form.shape[1];
+    }
     bool whole_rows = op->kind == WB_OP_RESCALE && !op->transposed && self->columns;
     self->source.unit = sizeof(float) * (whole_rows ? self->columns : 1);
     self->source.inputs[0] = wb_tensor_retain(before->unrounded ? before->unrounded : before);
