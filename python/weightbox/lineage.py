@@ -153,13 +153,14 @@ class Lineage:
         on: Ref | None = None,
         name: str | None = None,
         metrics: Metrics | None = None,
-        transpose: bool = False,
+        transpose: bool | None = None,
     ) -> Record:
         """Appends an adapter as one generation, durably or not at all, and makes it head.
 
         `adapter` maps tensor names to pairs (A, B), with A of shape [r, in] and B of [out, r]. Each
         adds `alpha / r * B @ A`, or `B @ A` without `alpha`, to a tensor stored [out, in], or
-        [in, out] with `transpose`.
+        [in, out] with `transpose`. Or it is a PEFT folder, a live PeftModel, or a state dict with
+        its `config`; `transpose` then settles only square layers whose orientation nothing tells.
 
         It goes on the base, so checkpoints of one run replace one another. To stack it, name its
         parent in `on`, which is required when head is neither the base nor a LoRA on the base.
@@ -234,7 +235,7 @@ class Lineage:
         return convert(self.checkout(ref), dst, **options)
 
     def export_adapter(self, dst: PathLike, ref: Ref = "head", **options: Any) -> None:
-        """Writes a generation as an adapter."""
+        """Writes a LoRA as a folder that PEFT loads. The options are those of `save`."""
         record = self.find(ref)
         if record is None:
             raise LineageError(f"{self.path}: the base is no adapter: name a generation")

@@ -1,0 +1,92 @@
+"""Where each kind of adapter becomes operations, and a generation becomes an adapter again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from ..errors import UnsupportedError, warn_loss
+from ..operations import Change, LowRank
+from ..tensor import as_tensor
+from . import peft_export, peft_import, peft_keys, peft_source
+
+if TYPE_CHECKING:
+    from .._text import PathLike
+    from ..lineage import Lineage
+    from ..model import Model
+    from ..record import Record
+
+
+def _low_rank(name: str, pair: Any, alpha: float | None, transpose: bool) -> LowRank:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        is_peft = isinstance(name, str) and peft_keys.parse(name).role != "whole"
+        raise TypeError(
+            f"tensor {name!r}: expected a pair (A, B), not {type(pair).__name__}"
+            + (": a PEFT state dict needs config=" if is_peft else "")
+        )
+    a, b = (as_tensor(factor, name) for factor in pair)
+    scale = _core.lora_scale(a) if alpha is None else _core.lora_scale(a, alpha)
+    return LowRank(name, a, b, scale, transpose)
+
+
+def _is_gguf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def _read_peft(adapter: Any, config: Any) -> peft_source.Adapter:
+    if isinstance(adapter, Path):
+        return peft_source.from_path(adapter, config)
+    if isinstance(adapter, Mapping):
+        return peft_source.from_state_dict(adapter, config)
+    if not hasattr(adapter, "named_modules"):
+        raise TypeError(
+            "an adapter is a mapping from tensor names to pairs (A, B), a path, a live PeftModel "
+            f"or a state dict with config=, not {type(adapter).__name__}"
+        )
+    if config is not None:
+        raise ValueError("a live model has its own config: leave config out")
+    return peft_source.from_live(adapter)
+
+
+def to_change(
+    adapter: Any,
+    parent: Callable[[], Model],
+    alpha: float | None,
+    config: Any,
+    transpose: bool | None,
+) -> Change:
+    """The operations of an adapter. `parent` checks out the generation that it goes on."""
+    if isinstance(adapter, Mapping) and config is None:
+        pairs = adapter.items()
+        return Change([_low_rank(name, pair, alpha, bool(transpose)) for name, pair in pairs])
+    if alpha is not None:
+        raise ValueError("alpha is for pairs (A, B): this adapter has its own, so leave it out")
+    if isinstance(adapter, str | os.PathLike):
+        adapter = Path(adapter).expanduser()
+        if _is_gguf(adapter):
+            raise UnsupportedError(f"{adapter}: an adapter in GGUF is not read: pass PEFT's folder")
+    return peft_import.to_change(_read_peft(adapter, config), parent(), transpose)
+
+
+def export(lineage: Lineage, record: Record, dst: PathLike, **options: Any) -> None:
+    """Writes a generation as an adapter for its parent."""
+    origin = f"{lineage.path}: generation {record.generation}"
+    if record.foreign or record.kind != "lora_adapter":
+        kind = "opaque bytes" if record.foreign else f"a {record.kind}"
+        way_out = "Record.data() gives them" if record.foreign else "merge writes it as a model"
+        raise UnsupportedError(f"{origin} is {kind}, not a LoRA: {way_out}")
+    parent = lineage.checkout(record.parent or "base")
+    if Path(dst).suffix.lower() == ".gguf":
+        raise UnsupportedError(f"{dst}: an adapter is not written as GGUF: name a folder")
+    peft_export.write(origin, record, parent, dst, options)
+    if record.parent:
+        warn_loss(
+            f"{origin} applies on generation {record.parent}, which the adapter does not hold: "
+            "load it on a merge of that one, not on the base"
+        )

@@ -1,0 +1,169 @@
+"""The edits that an adapter makes to each tensor, and the operations that they come to.
+
+Tied embeddings are settled here. Their two sides are edited apart, and stay one tensor only if
+both end the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..architectures import Location
+from ..errors import UnsupportedError
+from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
+from ..tensor import Tensor
+from .settings import CLASSIFIERS, Settings
+from .targets import Base, Tie, is_embedding, is_head
+from .values import same_values, tensor_of, transpose
+
+
+@dataclass
+class Edit:
+    """What happens to one stored tensor: perhaps new values, and then some arithmetic."""
+
+    place: Location
+    before: Tensor | None
+    values: Tensor | None = None
+    is_private: bool = False
+    """Whether the new values are this side's alone, if the tensor is tied."""
+    steps: list[Operation] = field(default_factory=list)
+    kept_in: tuple[str, str] = ("parent", "")
+    """Once finished: the record's "replace", or the "parent" tensor, that has `values`."""
+
+    @property
+    def start(self) -> Tensor:
+        start = self.values or self.before
+        assert start is not None
+        return start
+
+
+def _same_start(a: Edit, b: Edit) -> bool:
+    return a.values is b.values or same_values(a.start, b.start)
+
+
+def _mirrors(ours: Operation, theirs: Operation) -> bool:
+    """Whether a step on the embedding and one on the head do the same to the shared matrix."""
+    if isinstance(ours, ReplaceRows) and isinstance(theirs, ReplaceRows):
+        return list(ours.rows) == list(theirs.rows) and same_values(ours.values, theirs.values)
+    return (
+        isinstance(ours, LowRank)
+        and isinstance(theirs, LowRank)
+        and (ours.scale, ours.transposed) == (theirs.scale, not theirs.transposed)
+        and same_values(transpose(ours.a), theirs.b)
+        and same_values(transpose(ours.b), theirs.a)
+    )
+
+
+class Plan:
+    """Collects edits by Hugging Face name. New values come first, then the steps on them."""
+
+    def __init__(self, base: Base, origin: str, store: type[Replace | Delta] = Replace) -> None:
+        self.base, self._origin, self._store = base, origin, store
+        self.edits: dict[str, Edit] = {}
+        self.stayed_tied: Tie | None = None
+        self._settings = Settings(base)
+
+    def _stored(self, place: Location, twin: str | None = None) -> Edit:
+        if place.name not in self.edits:
+            self.edits[place.name] = Edit(place, self.base.model.get(twin or place.name))
+        return self.edits[place.name]
+
+    def sides(self, tie: Tie) -> tuple[Edit, Edit]:
+        return self._stored(Location(tie.embedding)), self._stored(
+            Location(tie.head), tie.embedding
+        )
+
+    def edit(self, name: str, may_be_new: bool = False) -> Edit:
+        """The edit of the tensor that a name means."""
+        if place := self.base.find(name):
+            return self._stored(place)
+        if is_head(name) and self.base.tie and self.base.tie.head not in self.base.model:
+            return self.sides(self.base.tie)[1]
+        if may_be_new or name in self.edits:
+            return self._stored(Location(name))
+        raise self.base.missing(self._origin, name)
+
+    def set_values(self, name: str, values: Tensor, is_private: bool) -> Edit:
+        """Replaces a tensor. Only a module that was trained whole may be new to the base."""
+        edit = self.edit(name, may_be_new=is_private)
+        values = tensor_of(edit.place.from_hf(values))
+        if edit.values and not same_values(edit.values, values):
+            raise ValueError(
+                f"{self._origin}: {name!r} and another key hold different values for "
+                f"{edit.place.name!r}: keep one of them"
+            )
+        edit.values, edit.is_private = values, is_private
+        return edit
+
+    def tie(self, has_head: bool) -> Tie | None:
+        """The base's tie, if it is at stake. `has_head` is whether the trained model had a head."""
+        if any(map(is_head, self.edits)) or (has_head and any(map(is_embedding, self.edits))):
+            return self.base.tie
+        return None
+
+    def _replace(self, edit: Edit) -> list[Operation]:
+        name = edit.place.name
+        if edit.values is None or (edit.before and same_values(edit.values, edit.before)):
+            edit.kept_in = ("parent", edit.before.name if edit.before else name)
+            return []
+        edit.kept_in = ("replace", name)
+        return [self._store(name, edit.values)]
+
+    def _untie(self, tie: Tie) -> list[Operation]:
+        if self.base.config.get("is_encoder_decoder"):
+            raise UnsupportedError(
+                f"{self._origin}: it unties {tie.embedding!r} from the head, which config.json "
+                "cannot say for an encoder-decoder without changing more: leave both out of the "
+                "adapter"
+            )
+        self._settings.untie()
+        # BERT's head shares a bias as well, and stops doing so with the same setting.
+        bias = tie.head.removesuffix("weight") + "bias"
+        shared = self.base.find(bias)
+        return [Copy(bias, shared.name)] if shared and shared.name != bias else []
+
+    def _settle(self, tie: Tie) -> list[Operation]:
+        embedding, head = self.sides(tie)
+        copy, operations = Copy(tie.head, tie.embedding), self._replace(embedding)
+        if not _same_start(embedding, head):
+            operations = (self._replace(head) or [copy]) + operations
+            return operations + embedding.steps + head.steps + self._untie(tie)
+        head.kept_in = embedding.kept_in
+        if len(embedding.steps) == len(head.steps) and all(
+            map(_mirrors, embedding.steps, head.steps)
+        ):
+            self.stayed_tied = tie
+            operations += embedding.steps
+            return [*operations, copy] if operations and tie.head in self.base.model else operations
+        return [*operations, copy, *embedding.steps, *head.steps, *self._untie(tie)]
+
+    def _follow_vocabulary(self, files: Callable[[], Mapping[str, bytes]]) -> None:
+        name = self.base.embedding
+        edit = self.edits.get(name or "")
+        if edit is None or edit.before is None or edit.start.shape == edit.before.shape:
+            return
+        size = edit.start.shape[0]
+        for head in filter(is_head, self.base.model):
+            rows = (self.edits[head].start if head in self.edits else self.base.model[head]).shape
+            if rows[0] != size:
+                raise ValueError(
+                    f"{self._origin}: the embedding has {size} rows, but {head!r} is left with "
+                    f"{rows[0]}: add the head to modules_to_save, or pass the live model"
+                )
+        self._settings.resize_vocabulary(size, files())
+
+    def finish(
+        self, tie: Tie | None, network: Any, tokenizer: Callable[[], Mapping[str, bytes]] = dict
+    ) -> list[Operation]:
+        """The operations. `network` is the live model, if there is one."""
+        operations: list[Operation] = []
+        for name, edit in self.edits.items():
+            if name not in (tie or ()):
+                operations += self._replace(edit) + edit.steps
+            if name in CLASSIFIERS and edit.values and edit.values.ndim == 2:
+                self._settings.set_classifier(len(edit.values), network)
+        operations += self._settle(tie) if tie else []
+        self._follow_vocabulary(tokenizer)
+        return operations + self._settings.operations()

@@ -1,0 +1,64 @@
+"""The changes to config.json and GGUF metadata that must follow a change of tensors."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import warn_loss
+from ..operations import Operation, SetFile, SetMetadata
+from .targets import Base
+
+CLASSIFIERS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
+
+
+class Settings:
+    """Collects edits to a base's settings."""
+
+    def __init__(self, base: Base) -> None:
+        self._base, self._config = base, copy.deepcopy(base.config)
+        self._operations: list[Operation] = []
+
+    def _text_part(self) -> dict[str, Any]:
+        """A multimodal model keeps its language model's settings apart."""
+        inner = self._config.get("text_config")
+        return inner if isinstance(inner, dict) else self._config
+
+    def untie(self) -> None:
+        self._config["tie_word_embeddings"] = self._text_part()["tie_word_embeddings"] = False
+
+    def resize_vocabulary(self, size: int, tokenizer_files: Mapping[str, bytes]) -> None:
+        self._text_part()["vocab_size"] = size
+        if "vocab_size" in self._config:
+            self._config["vocab_size"] = size
+        self._operations += [SetFile(name, data) for name, data in tokenizer_files.items()]
+        metadata = self._base.model.metadata
+        if (key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:
+            self._operations.append(SetMetadata(key, size))
+        if len(tokens := metadata.get("tokenizer.ggml.tokens", range(size))) != size:
+            warn_loss(
+                f"{self._base.model.path}: the embedding now has {size} rows, but "
+                f"tokenizer.ggml.tokens still lists {len(tokens)}: llama.cpp needs them to agree"
+            )
+
+    def set_classifier(self, labels: int, network: Any) -> None:
+        """Makes the config describe a classifier's outputs, with a live model's own names."""
+        names = getattr(getattr(network, "config", None), "id2label", None)
+        if isinstance(names, dict) and len(names) == labels:
+            self._config["architectures"] = [type(network).__name__]
+        elif len(self._config.get("id2label") or range(2)) == labels:
+            return
+        else:
+            names = {index: f"LABEL_{index}" for index in range(labels)}
+        self._config["id2label"] = {str(index): name for index, name in names.items()}
+        self._config["label2id"] = {name: int(index) for index, name in names.items()}
+        for older in self._config.keys() & {"num_labels", "_num_labels"}:
+            self._config[older] = labels
+
+    def operations(self) -> list[Operation]:
+        if not self._base.config or self._config == self._base.config:
+            return self._operations
+        text = json.dumps(self._config, indent=2) + "\n"
+        return [*self._operations, SetFile("config.json", text.encode())]

@@ -1,0 +1,63 @@
+"""Tiny random models of real architectures, for the tests against PEFT and the Trainer."""
+
+import torch
+import transformers as hf
+
+TOKENS = torch.arange(1, 25).reshape(2, 12)
+
+_COMMON = {"vocab_size": 40, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_LLAMA = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": False,
+}
+_GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 16}
+_MOE = _LLAMA | {"num_experts_per_tok": 2}
+_KINDS = {
+    "llama": ("llama", _LLAMA),
+    "tied": ("llama", _LLAMA | {"tie_word_embeddings": True}),
+    "qwen2": ("qwen2", _LLAMA),
+    "gpt2": ("gpt2", _GPT2),
+    "gpt_bigcode": ("gpt_bigcode", _GPT2),
+    "bert": ("bert", _LLAMA | {"tie_word_embeddings": True}),
+    "roberta": ("roberta", _LLAMA | {"tie_word_embeddings": True}),
+    "mixtral": ("mixtral", _MOE | {"num_local_experts": 3}),
+    "qwen3_moe": ("qwen3_moe", _MOE | {"num_experts": 3, "moe_intermediate_size": 32}),
+    "gpt_oss": ("gpt_oss", _MOE | {"num_local_experts": 3, "intermediate_size": 32, "head_dim": 8}),
+}
+
+
+def build(kind):
+    torch.manual_seed(0)
+    model_type, fields = _KINDS[kind]
+    auto = hf.AutoModelForMaskedLM if "bert" in kind else hf.AutoModelForCausalLM
+    return perturb(auto.from_config(hf.AutoConfig.for_model(model_type, **_COMMON, **fields)))
+
+
+@torch.no_grad()
+def perturb(model):
+    """Moves every trainable parameter, as training would: none is left at zero or one."""
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter += 0.05 * torch.randn_like(parameter)
+    return model.eval()
+
+
+@torch.no_grad()
+def logits(model, tokens=TOKENS):
+    return model.eval()(input_ids=tokens).logits
+
+
+class Convolutions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.plane = torch.nn.Conv2d(3, 5, (3, 2))
+        self.point = torch.nn.Conv2d(5, 5, 1)
+        self.volume = torch.nn.Conv3d(1, 4, 2)
+        self.line = torch.nn.Conv1d(4, 4, 3)
+
+    def forward(self, image):
+        return self.line(self.volume(self.point(self.plane(image)).unsqueeze(1)).flatten(2))
