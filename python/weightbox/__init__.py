@@ -1,5 +1,7 @@
 """Open, check, decode and write model-weight files: HK, P64, GGUF and safetensors."""
 
+from typing import TYPE_CHECKING, Any
+
 from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
 from .checking import diff, verify
@@ -18,6 +20,9 @@ from .record import Record
 from .results import Diff, Report, Stats, TensorDiff, TensorReport, Verification
 from .tensor import Tensor, quantize
 from .writing import Writer, convert, save, seal, set_metadata
+
+if TYPE_CHECKING:
+    from .training import LineageCallback as LineageCallback
 
 __version__ = _core.VERSION
 
@@ -58,3 +63,12 @@ __all__ = [
 def isa() -> str:
     """The kernels in use: "scalar", "avx2", "avx512" or "neon". WEIGHTBOX_ISA caps it."""
     return _core.isa()
+
+
+def __getattr__(name: str) -> Any:
+    """Gives `LineageCallback`, which needs transformers, only when it is asked for."""
+    if name != "LineageCallback":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .training import LineageCallback
+
+    return LineageCallback

@@ -1,0 +1,103 @@
+"""A live torch model beside a stored one: whether they agree, and what a full fine-tune changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._encodings import ENCODINGS
+from ..operations import Delta, Operation, Remove
+from ..tensor import Tensor
+from . import peft_keys
+from .peft_source import has_adapter, unwrap
+from .plan import Plan
+from .targets import Base, follows_vocabulary, is_head
+from .values import side_by_side, tensor_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ..model import Model
+
+# The share of a tensor's energy that quantizing may change. Two bits a weight cost about 0.1, and
+# an unrelated tensor differs by 2.
+_QUANTIZING_ERROR = 0.5
+
+
+def _one_is_rounded(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two arrays are equal once either is cast to the other's type."""
+    with np.errstate(over="ignore"):
+        return any(x.astype(y.dtype).tobytes() == y.tobytes() for x, y in ((a, b), (b, a)))
+
+
+def _agree(stored: Tensor, live: Tensor) -> bool:
+    if ENCODINGS[stored.encoding].block_elements == 1 and stored.dtype.itemsize > 1:
+        if all(_one_is_rounded(*rows) for rows in side_by_side(stored, live)):
+            return True
+        # A file and a model may each have rounded the original in their own way.
+        if stored.encoding == live.encoding or "f32" in (stored.encoding, live.encoding):
+            return False
+    error = energy = 0.0
+    for ours, theirs in side_by_side(stored, live):
+        wide = theirs.astype(np.float64)
+        error += float(np.square(wide - ours.astype(np.float64)).sum())
+        energy += float(np.square(wide).sum())
+    is_half = stored.encoding in ("f16", "bf16")
+    return error <= energy * (2.0**-14 if is_half else _QUANTIZING_ERROR)
+
+
+def _common_rows(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The tokens that two vocabularies share."""
+    return (a, b) if len(a) == len(b) else (tensor_of(a[: len(b)]), tensor_of(b[: len(a)]))
+
+
+def _starting_weights(model: Any) -> Iterator[tuple[str, Any]]:
+    """The parameters that a parent must hold: all, or those that an adapter leaves alone."""
+    is_adapted = has_adapter(model)
+    for name, value in model.named_parameters():
+        key = peft_keys.parse(name)
+        is_packed = hasattr(value, "quant_state") or not value.is_floating_point()
+        is_trained = is_adapted and (value.requires_grad or key.adapter)
+        if key.role == "whole" and not (is_packed or is_trained):
+            yield key.path, value
+
+
+def compare(stored: Model, model: Any) -> tuple[str | None, list[str]]:
+    """How a live model's starting weights first differ from `stored`, and those that it lacks."""
+    base, absent, shared = Base(stored), [], 0
+    for path, parameter in _starting_weights(unwrap(model)):
+        for name, value in base.as_stored(path, tensor_of(parameter, path)):
+            place = base.find(name)
+            if place is None:
+                absent += [] if is_head(name) and base.tie else [name]
+                continue
+            ours = tensor_of(place.to_hf(stored[place.name]))
+            if follows_vocabulary(name) and ours.shape[1:] == value.shape[1:]:
+                ours, value = _common_rows(ours, value)
+            if ours.shape != value.shape:
+                if not has_adapter(model) and name.startswith(("classifier.", "score.")):
+                    continue
+                return f"{name!r} has the shape {list(value.shape)}, not {list(ours.shape)}", []
+            if not _agree(ours, value):
+                return f"{name!r} has other values", []
+            shared += 1
+    return (None if shared else "they have no weight in common"), absent
+
+
+def to_delta(model: Any, parent: Model) -> list[Operation]:
+    """The operations that turn `parent` into a live model, under the parent's names."""
+    network = unwrap(model)
+    plan = Plan(base := Base(parent), "the live model", Delta)
+    state = {peft_keys.unwrapped(name): value for name, value in network.state_dict().items()}
+    known = {value.data_ptr() for name, value in state.items() if base.find(name)}
+    for path, value in state.items():
+        is_alias = value.data_ptr() in known and not is_head(path) and not base.find(path)
+        if not is_alias:
+            for name, part in base.as_stored(path, tensor_of(value, path)):
+                plan.set_values(name, part, is_private=True)
+    operations = plan.finish(plan.tie(has_head=False), network)
+    if base.has_gguf_names:  # which may hold constants that no live model has
+        return operations
+    return operations + [Remove(name) for name in parent if name not in plan.edits]

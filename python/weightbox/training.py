@@ -1,0 +1,104 @@
+"""Appending the checkpoints of a transformers Trainer to a model's history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from transformers import TrainerCallback
+
+from .adapters import live, peft_source
+from .errors import LineageError, warn_loss
+from .lineage import Lineage
+
+if TYPE_CHECKING:
+    from ._text import PathLike
+    from .record import Record, Ref
+
+_TIMINGS = ("_runtime", "_per_second", "_preparation_time")
+
+
+def _latest_metrics(state: Any) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for entry in state.log_history:
+        numbers = {name: value for name, value in entry.items() if isinstance(value, int | float)}
+        metrics |= {name: numbers[name] for name in numbers if not name.endswith(_TIMINGS)}
+        if any(name.startswith("eval_") for name in numbers):
+            metrics["eval_step"] = entry["step"]
+    return metrics | {"step": state.global_step, "epoch": state.epoch or 0}
+
+
+class LineageCallback(TrainerCallback):  # type: ignore[misc]
+    """Appends each checkpoint that a Trainer saves, with its step and latest metrics.
+
+    A PEFT model goes in as a LoRA, and any other as an exact delta. All go on one parent, fixed
+    when training starts: `on`, or else the generation whose weights the model starts from. Training
+    does not start if those weights are not the parent's, unless `check` is False. `name` may hold
+    ``{step}``. Only the process of rank 0 touches the file.
+    """
+
+    def __init__(
+        self,
+        lineage: Lineage | PathLike,
+        on: Ref | None = None,
+        name: str = "step-{step}",
+        check: bool = True,
+    ) -> None:
+        self.lineage = lineage if isinstance(lineage, Lineage) else Lineage(lineage)
+        self.parent: Record | None = None
+        """What the checkpoints apply on, once training has started; None is the base."""
+        self.records: list[Record] = []
+        """The checkpoints that this process has appended."""
+        self._on, self._name, self._check = on, name, check
+
+    def _candidates(self) -> Iterator[Record | None]:
+        yield self.lineage.find("base" if self._on is None else self._on)
+        if self._on is None:
+            yield from (record for record in reversed(self.lineage.log()) if not record.foreign)
+
+    def _find_parent(self, model: Any) -> Record | None:
+        problems = []
+        for record in self._candidates():
+            if not self._check:
+                return record
+            problem, absent = live.compare(self.lineage.checkout(record or "base"), model)
+            if problem is None:
+                if absent and peft_source.has_adapter(model):
+                    warn_loss(
+                        f"{self.lineage.path} lacks {absent[0]!r} and {len(absent) - 1} more of "
+                        "the model's frozen weights, and so will its merges: if they matter, add "
+                        "them to modules_to_save"
+                    )
+                return record
+            problems.append(problem)
+        which = "its base or any generation" if self._on is None else "the generation in `on`"
+        raise LineageError(
+            f"{self.lineage.path}: the model does not start from {which} ({problems[0]}): convert "
+            "the model that you train to HK, or pass check=False if the difference is meant"
+        )
+
+    def _append(self, state: Any, model: Any) -> None:
+        on, metrics = self.parent or "base", _latest_metrics(state)
+        name = self._name.replace("{step}", str(state.global_step))
+        if peft_source.has_adapter(model):
+            record = self.lineage.append_lora(model, on=on, name=name, metrics=metrics)
+        else:
+            operations = live.to_delta(model, self.lineage.checkout(on))
+            record = self.lineage.append(operations, "delta_patch", on, name, metrics)
+        self.records.append(record)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        model = context["model"]
+        peft_source.require_whole(model)
+        if peft_source.has_adapter(model):
+            peft_source.active_config(model)  # refuse now what the first checkpoint would
+        if state.is_world_process_zero:
+            self.parent = self._find_parent(model)
+
+    def on_save(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        if state.is_world_process_zero:
+            self._append(state, context["model"])
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        if args.save_strategy == "no":  # the result is then the only checkpoint
+            self.on_save(args, state, control, **context)
