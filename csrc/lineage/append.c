@@ -86,8 +86,7 @@ static wb_status check_texts(const wb_append_options *options, wb_error *err) {
 static wb_status check_contents(const request *self, wb_error *err) {
     if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size))
         return wb_fail(err, WB_ERR_ARGUMENT, "an opaque record has no parent and no details");
-    if (self->payload && wb_frame_changes_weights(&self->frame) &&
-        wb_payload_recognise(*self->payload))
+    if (self->payload && wb_payload_recognise(*self->payload))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "these bytes are a generation's payload, which is tied to its place in its "
                        "file: append that generation's operations instead");

@@ -155,20 +155,26 @@ static wb_status search_piece(void *context, wb_str piece, wb_error *err) {
     return WB_OK;
 }
 
-/* Whether a record that runs past the end of the file is all there, and only its size is wrong. */
-static wb_status has_wrong_size(const wb_file *file, wb_frame frame, uint64_t file_size,
-                                const wb_run *run, bool *out, wb_error *err) {
-    uint64_t start = wb_frame_payload(&frame);
-    if (frame.crc32 == 0 || start > file_size)
-        return WB_OK;
-    uint8_t last[7];
-    size_t padding = wb_min(sizeof last, file_size - start);
-    summing sums = {0};
-    wb_sha256_start(&sums.sha);
-    WB_TRY(wb_hk_pass_over(file, start, file_size - padding, sum_piece, &sums, run, err));
-    WB_TRY(wb_file_read(file, file_size - padding, last, padding, err));
-    for (size_t kept = 0; kept <= padding; kept++)
-        *out |= wb_crc32(sums.crc32, last, kept) == frame.crc32;
+static wb_status crc_piece(void *crc, wb_str piece, wb_error *err) {
+    (void)err;
+    *(uint32_t *)crc = wb_crc32(*(uint32_t *)crc, piece.data, piece.size);
+    return WB_OK;
+}
+
+/* Whether a record that seems to run past the end of the file is all there, and only one of its
+ * lengths is wrong: then some way of padding it gives a payload with its CRC. */
+static wb_status has_wrong_length(const wb_file *file, const wb_frame *frame, uint64_t file_size,
+                                  const wb_run *run, bool *out, wb_error *err) {
+    uint64_t start = wb_frame_payload(frame), summed = start;
+    uint32_t from_start = 0;
+    for (uint64_t end = file_size - 7; end <= file_size && frame->crc32 && !*out; end++) {
+        uint32_t of_size = 0;
+        WB_TRY(wb_hk_pass_over(file, summed, end, crc_piece, &from_start, run, err));
+        summed = wb_max(summed, end);
+        if (wb_fits(frame->offset + WB_FRAME_SIZE, frame->size, end))
+            WB_TRY(wb_hk_pass_over(file, end - frame->size, end, crc_piece, &of_size, run, err));
+        *out = from_start == frame->crc32 || of_size == frame->crc32;
+    }
     return WB_OK;
 }
 
@@ -182,7 +188,7 @@ static wb_status judge_tail(const wb_file *file, const wb_frame *frame, const wb
     if (unknown)
         later.found = wb_fits(wb_frame_payload(frame), frame->size, file_size);
     else if (frame->kind != WB_UNCOMMITTED)
-        WB_TRY(has_wrong_size(file, *frame, file_size, run, &later.found, err));
+        WB_TRY(has_wrong_length(file, frame, file_size, run, &later.found, err));
     if (!later.found)
         WB_TRY(wb_hk_pass_over(file, later.offset, file_size, search_piece, &later, run, err));
     out->tail = later.found ? WB_TAIL_HIDING : unknown ? WB_TAIL_STRAY : WB_TAIL_UNFINISHED;

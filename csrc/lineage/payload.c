@@ -212,7 +212,7 @@ wb_status wb_payload_open(const wb_source *held, const wb_frame *frame, wb_paylo
                           wb_error *err) {
     char start[FIXED_PART + 1] = {0};
     *out = (wb_payload){0};
-    if (!wb_frame_changes_weights(frame) || frame->size < FIXED_PART)
+    if (frame->size < FIXED_PART)
         return WB_OK;
     WB_TRY(wb_file_read(held->file, wb_frame_payload(frame), start, FIXED_PART, err));
     if (!wb_payload_recognise((wb_str){start, FIXED_PART}) ||

@@ -71,14 +71,7 @@ static wb_status add_arithmetic(wb_recipe *recipe, wb_step step, bool has_b, wb_
     WB_TRY(accept_operand(recipe, op, &op->a, err));
     if (has_b)
         WB_TRY(accept_operand(recipe, op, &op->b, err));
-    WB_TRY(apply_and_push(recipe, &step, err));
-    if (op->kind != WB_OP_ROWS)
-        return WB_OK;
-    /* Preparing checks the row numbers. */
-    const wb_tensor *result = wb_state_find(recipe->state, op->target)->tensor;
-    if (wb_tensor_prepare(result, &(wb_pass){recipe->run, false}, err) == WB_OK)
-        return WB_OK;
-    return err->status = err->status == WB_ERR_FORMAT ? WB_ERR_ARGUMENT : err->status;
+    return apply_and_push(recipe, &step, err);
 }
 
 /* ---- New values ----------------------------------------------------------------------------- */

@@ -217,16 +217,6 @@ static wb_status find_column_factors(const update *self, const wb_run *run, floa
     return status;
 }
 
-static wb_status load_row_numbers(const update *self, char *out, wb_error *err) {
-    const wb_source *numbers = self->source.inputs[2]->streams[WB_STREAM_DATA];
-    WB_TRY(wb_source_read(numbers, 0, numbers->size, out, err));
-    for (uint64_t at = 0; at < numbers->size; at += sizeof(uint64_t))
-        if (wb_load_u64(out + at) >= self->rows)
-            return wb_fail(err, WB_ERR_FORMAT, "there is no row %" PRId64 " among its %" PRIu64,
-                           (int64_t)wb_load_u64(out + at), self->rows);
-    return WB_OK;
-}
-
 static wb_status load(const update *self, const wb_run *run, float *out, wb_error *err) {
     const wb_tensor *a = self->source.inputs[1], *b = self->source.inputs[2];
     if (self->kind == WB_OP_LOW_RANK) {
@@ -236,7 +226,8 @@ static wb_status load(const update *self, const wb_run *run, float *out, wb_erro
     }
     WB_TRY(load_matrix(a, false, out, err));
     if (self->kind == WB_OP_ROWS)
-        return load_row_numbers(self, (char *)(out + a->size), err);
+        return wb_source_read(b->streams[WB_STREAM_DATA], 0, wb_tensor_nbytes(b), out + a->size,
+                              err);
     return self->transposed && self->source.size ? find_column_factors(self, run, out, err) : WB_OK;
 }
 
@@ -288,6 +279,23 @@ static bool operands_fit(const wb_tensor *before, const wb_op *op) {
     return first_axis(op->a) == op->b->size && other_axes(op->a) == other_axes(before);
 }
 
+static wb_status check_row_numbers(const wb_tensor *numbers, uint64_t rows, wb_error *err) {
+    if (numbers->form.encoding->id != WB_INT64)
+        return wb_fail(err, WB_ERR_ARGUMENT, "row numbers must be int64, not %s",
+                       numbers->form.encoding->name);
+    int64_t some[2048];
+    for (uint64_t done = 0; done < numbers->size; done += WB_COUNT(some)) {
+        size_t count = wb_min(WB_COUNT(some), numbers->size - done);
+        WB_TRY(wb_tensor_read_bytes(numbers, WB_STREAM_DATA, done * sizeof *some,
+                                    count * sizeof *some, some, NULL, err));
+        for (size_t i = 0; i < count; i++)
+            if ((uint64_t)some[i] >= rows)
+                return wb_fail(err, WB_ERR_ARGUMENT,
+                               "there is no row %" PRId64 " among its %" PRIu64, some[i], rows);
+    }
+    return WB_OK;
+}
+
 static wb_status check(const wb_tensor *before, const wb_op *op, wb_error *err) {
     const wb_encoding *encoding = before->form.encoding;
     WB_TRY(wb_tensor_require_values(before, err));
@@ -302,9 +310,8 @@ static wb_status check(const wb_tensor *before, const wb_op *op, wb_error *err) 
         WB_TRY(wb_tensor_require_values(op->b, err));
         return is_stacked(before, op) ? WB_OK : check_low_rank(before, op, err);
     }
-    if (op->kind == WB_OP_ROWS && op->b->form.encoding->id != WB_INT64)
-        return wb_fail(err, WB_ERR_ARGUMENT, "row numbers must be int64, not %s",
-                       op->b->form.encoding->name);
+    if (op->kind == WB_OP_ROWS)
+        WB_TRY(check_row_numbers(op->b, first_axis(before), err));
     if (operands_fit(before, op))
         return WB_OK;
     return wb_fail(err, WB_ERR_ARGUMENT, "its shape is %s, and the '%s' operand of %s does not fit",

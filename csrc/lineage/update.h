@@ -4,8 +4,9 @@
 
 #include "model/tensor.h"
 
-/* For a low-rank, rescale, add or rows operation. Checks the shapes and reads nothing. The result
- * has the name of `before`, and carries its unrounded values and those that it started from. */
+/* For a low-rank, rescale, add or rows operation. Checks the operands, and reads no values. The
+ * result has the name of `before`, and carries its unrounded values and those that it started from.
+ */
 WB_CHECKED wb_status wb_tensor_update(const wb_tensor *before, const wb_op *op, wb_tensor **out,
                                       wb_error *err);
 
