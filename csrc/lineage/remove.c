@@ -1,10 +1,10 @@
 /* Taking records out: drop and repair. Each marks the findings of the records that go. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "lineage/audit.h"
 #include "lineage/edit.h"
-#include "os/path.h"
 #include "os/stage.h"
 
 typedef struct removal {
@@ -172,11 +172,14 @@ static void mark_damaged(const removal *self, const wb_history *history, wb_repo
 }
 
 static wb_status begin_saved(removal *self, const char *path, const char **name, wb_error *err) {
-    unsigned number = 0;
-    do
-        *name = wb_arena_printf(&self->arena, "%s.cut-%u", path, ++number);
-    while (*name && wb_path_exists(*name));
-    return *name ? wb_stage_begin(*name, &self->stage, err) : wb_fail_memory(err);
+    for (unsigned number = 1;; number++) {
+        wb_file_status taken;
+        *name = wb_arena_printf(&self->arena, "%s.cut-%u", path, number);
+        if (!*name)
+            return wb_fail_memory(err);
+        if (wb_path_stat(*name, &taken, err))
+            return err->os_errno == ENOENT ? wb_stage_begin(*name, &self->stage, err) : err->status;
+    }
 }
 
 /* The marked records and the tail, as they were, durable before anything is cut. */

@@ -1,0 +1,126 @@
+"""What an append costs as the base and the history grow, and what a delta costs."""
+
+import mmap
+import os
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+import harness
+import weightbox as wb
+
+MIB = 1 << 20
+SIDE, TARGETS, RANK = 1024, 8, 64  # eight f32 pairs of this rank are 4 MiB
+rng = np.random.default_rng(0)
+
+
+def write_base(path: Path, size: int) -> wb.Lineage:
+    """The targets, and zeros in tensors of 16 MiB up to about `size`."""
+    tensors = {f"layer.{i}": rng.standard_normal((SIDE, SIDE), np.float32) for i in range(TARGETS)}
+    for i in range((size - 32 * MIB) // (16 * MIB)):
+        zeros = mmap.mmap(-1, 16 * MIB, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        tensors[f"filler.{i}"] = np.frombuffer(zeros, np.float32)
+    wb.save(path, tensors, progress=False)
+    return wb.Lineage(path)
+
+
+def appends(folder: Path) -> None:
+    adapter = {
+        f"layer.{i}": (rng.random((RANK, SIDE), np.float32), rng.random((SIDE, RANK), np.float32))
+        for i in range(TARGETS)
+    }
+    payload = rng.bytes(4 * MIB)
+
+    def append(lineage: wb.Lineage) -> float:
+        """Through a new handle, and taken back, so that every try appends the same record."""
+        before, start = lineage.head or "base", time.perf_counter()
+        wb.Lineage(lineage.path).append_lora(adapter)
+        seconds = time.perf_counter() - start
+        lineage.rollback(before, discard=True)
+        return seconds
+
+    def loose_file() -> float:
+        start = time.perf_counter()
+        with open(folder / "loose", "wb") as file:
+            file.write(payload)
+            os.fsync(file.fileno())
+        seconds = time.perf_counter() - start
+        os.remove(folder / "loose")
+        return seconds
+
+    def medians(*lineages: wb.Lineage) -> list[float]:
+        rounds = [[*map(append, lineages), loose_file()] for _ in range(15)]
+        return [1e3 * statistics.median(column) for column in zip(*rounds, strict=True)]
+
+    small, large = write_base(folder / "small.hk", 50 * MIB), write_base(folder / "l.hk", 5 << 30)
+    on_small, on_large, loose = medians(small, large)
+    os.remove(large.path)
+    long = write_base(folder / "long.hk", 50 * MIB)
+    for lineage, count in ((small, 9), (long, 999)):
+        for _ in range(count):
+            lineage.append_lora(adapter)
+    tenth, thousandth, _ = medians(small, long)
+    os.remove(long.path)
+    harness.table(
+        "Appending a 4 MiB adapter, synced",
+        ["", "ms"],
+        [
+            ("the first record, on 50 MiB", on_small),
+            ("the first record, on 5 GiB", on_large),
+            ("the 10th record", tenth),
+            ("the 1,000th record", thousandth),
+            ("writing and syncing as many bytes as a file", loose),
+        ],
+    )
+    harness.target("append on 5 GiB / on 50 MiB", on_large / on_small, at_most=2)
+    harness.target("1,000th append / 10th", thousandth / tenth, at_most=2)
+
+
+def chains(folder: Path) -> None:
+    values = rng.standard_normal((2048, SIDE), np.float32) * 0.02
+    wb.save(folder / "chain.hk", {"w": values})
+    lineage, step = wb.Lineage(folder / "chain.hk"), 1e-5 * values[::-1]
+    for _ in range(200):
+        values = values + step
+        lineage.append_delta({"w": values}, progress=False)
+    seconds = harness.race(*(lambda n=n: lineage.checkout(n)["w"].numpy() for n in (1, 8, 200)))
+    harness.table(
+        "Checking out and reading an 8 MiB tensor through a chain of deltas",
+        ["generation", "ms"],
+        zip((1, 8, 200), (1e3 * value for value in seconds), strict=True),
+    )
+    harness.target("reading generation 200 / generation 8", seconds[2] / seconds[1], at_most=2)
+
+
+def real_delta(folder: Path) -> None:
+    from safetensors.numpy import load_file
+
+    from test_lineage_delta import BASE, TUNED, download, plain_xor_size
+
+    base, tuned = download(BASE), download(TUNED)
+    arrays = [load_file(model / "model.safetensors") for model in (base, tuned)]
+    wb.convert(base, folder / "bert.hk", progress=False)
+    lineage, sizes = wb.Lineage(folder / "bert.hk"), {}
+    ours, theirs = harness.race(
+        lambda: sizes.update(ours=lineage.append_delta(tuned, on=0, progress=False).nbytes),
+        lambda: sizes.update(theirs=plain_xor_size(*arrays)),
+        rounds=2,
+    )
+    whole = sum(values.nbytes for values in arrays[1].values())
+    harness.table(
+        f"DistilBERT's SST-2 fine-tune ({whole / 1e6:.0f} MB) as an exact delta",
+        ["", "MB", "seconds"],
+        [
+            ("append_delta, synced", sizes["ours"] / 1e6, ours),
+            ("zstd level 3 of the plain XOR, in memory", sizes["theirs"] / 1e6, theirs),
+        ],
+    )
+    harness.target("delta / zstd of the XOR", sizes["ours"] / sizes["theirs"], at_most=1)
+
+
+def main() -> None:
+    for part in (appends, chains, real_delta):
+        with harness.scratch() as folder:
+            part(folder)
