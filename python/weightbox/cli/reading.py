@@ -1,0 +1,317 @@
+"""inspect, stats, diff and verify."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from .._encodings import ENCODINGS
+from ..checking import diff, verify
+from ..display.text import human_bytes, human_count
+from ..errors import Error, warn
+from ..lineage import Lineage
+from ..model import Model
+from ..results import Stats, TensorDiff
+from ..tensor import Tensor
+from ..writing import assemble
+from . import values
+from .command import (
+    MODEL_HELP,
+    Arguments,
+    Command,
+    Outcome,
+    Parser,
+    add_at,
+    add_model,
+    add_open_options,
+    add_threads,
+    open_model,
+    ref,
+)
+from .screen import Block, Fields, Table
+from .strict_json import figure
+from .wording import counted, describe
+
+
+def _add_select(parser: Parser) -> None:
+    help = "only the tensors whose names match; may be repeated"
+    parser.add_argument("--select", action="append", metavar="GLOB", help=help)
+
+
+def _selected(models: Sequence[Model], globs: list[str] | None) -> list[dict[str, Tensor]]:
+    """Each model's matching tensors, in stored order."""
+    if not globs:
+        return [dict(model.items()) for model in models]
+    names: set[str] = set()
+    for glob in globs:
+        found = [name for model in models for name in model.select(glob)]
+        if not found:
+            raise Error(f"no tensor's name matches '{glob}': a glob must match the whole name")
+        names.update(found)
+    return [{name: model[name] for name in model if name in names} for model in models]
+
+
+def _number(value: float | None, digits: int = 4) -> str:
+    return "-" if value is None else f"{value:.{digits}g}"
+
+
+def _bits(nbytes: int, size: int) -> str:
+    return f"{8 * nbytes / size:.3g}" if size else "-"
+
+
+# ---- inspect ------------------------------------------------------------------------------------
+
+
+def _configure_inspect(parser: Parser) -> None:
+    add_model(parser)
+    _add_select(parser)
+    add_at(parser)
+    parser.flag("--summary", "leave out the table of tensors")
+    parser.flag("--fingerprint", "also show the fingerprint, which may read every tensor")
+    add_open_options(parser)
+
+
+def _history(model: Model) -> dict[str, int] | None:
+    if model.format != "hk":
+        return None
+    try:
+        records = Lineage(model.path).log()
+    except Error as error:  # the base is still worth listing
+        warn(describe(error), UserWarning)
+        return None
+    head = next((record.generation for record in records if record.head), 0)
+    return {"records": len(records), "head": head}
+
+
+def _by_encoding(tensors: Iterable[Tensor]) -> dict[str, dict[str, int]]:
+    totals: dict[str, dict[str, int]] = {}
+    for tensor in tensors:
+        total = totals.setdefault(tensor.encoding, {"tensors": 0, "size": 0, "nbytes": 0})
+        total["tensors"] += 1
+        total["size"] += tensor.size
+        total["nbytes"] += tensor.nbytes
+    return dict(sorted(totals.items(), key=lambda item: -item[1]["nbytes"]))
+
+
+def _summary(data: dict[str, Any], tensor_count: int) -> Fields:
+    count, nbytes, encodings = data["tensor_count"], data["nbytes"], data["encodings"]
+    fields = {
+        "path": data["path"],
+        "format": data["format"],
+        "tensors": f"{count:,}" + (f" of {tensor_count:,}" if count != tensor_count else ""),
+        "weights": human_count(data["size"]),
+        "size": f"{human_bytes(nbytes)}, {_bits(nbytes, data['size'])} bits a weight",
+        "encodings": ", ".join(f"{name} ({of['tensors']:,})" for name, of in encodings.items()),
+        "metadata": counted(len(data["metadata"]), "key"),
+        "files": ", ".join(data["files"]),
+        "fingerprint": data.get("fingerprint"),
+    }
+    if (history := data["history"]) and history["records"]:
+        head = f"generation {history['head']}" if history["head"] else "the base"
+        shown = "the base" if data["at"] is None else f"--at {data['at']}"
+        fields["history"] = f"{counted(history['records'], 'record')}, head is {head}"
+        fields["showing"] = shown
+    return Fields({label: text for label, text in fields.items() if text})
+
+
+def _inspect(arguments: Arguments) -> Outcome:
+    model = open_model(arguments, arguments.file, arguments.at)
+    (tensors,) = _selected([model], arguments.select)
+    encodings = _by_encoding(tensors.values())
+    data: dict[str, Any] = {
+        "path": model.path,
+        "format": model.format,
+        "at": arguments.at,
+        "tensor_count": len(tensors),
+        "size": sum(total["size"] for total in encodings.values()),
+        "nbytes": sum(total["nbytes"] for total in encodings.values()),
+        "encodings": encodings,
+        "header": values.listed(model.header),
+        "metadata": values.listed(model.metadata),
+        "files": list(model.files),
+        "history": _history(model),
+    }
+    if arguments.fingerprint:
+        data["fingerprint"] = model.fingerprint
+    blocks: list[Block] = [_summary(data, len(model))]
+    if not arguments.summary:
+        data["tensors"] = (
+            {"name": name, "shape": t.shape, "encoding": t.encoding, "nbytes": t.nbytes}
+            for name, t in tensors.items()
+        )
+        rows = (
+            (name, values.shape(t), t.encoding, _bits(t.nbytes, t.size), human_bytes(t.nbytes))
+            for name, t in tensors.items()
+        )
+        blocks += ["", Table(("name", "shape", "encoding", ">bits", ">size"), rows)]
+    return Outcome(data, blocks)
+
+
+# ---- stats --------------------------------------------------------------------------------------
+
+
+def _configure_stats(parser: Parser) -> None:
+    add_model(parser)
+    _add_select(parser)
+    add_at(parser)
+    add_threads(parser)
+    add_open_options(parser)
+
+
+def _stats_data(name: str, stats: Stats) -> dict[str, Any]:
+    counts = ("count", "zero_count", "nan_count", "inf_count")
+    return (
+        {"name": name}
+        | {key: getattr(stats, key) for key in counts}
+        | {key: figure(getattr(stats, key)) for key in ("min", "max", "mean", "std")}
+        | {"histogram": stats.histogram.tolist()}
+    )
+
+
+def _stats_table(found: dict[str, Stats]) -> Table:
+    all_finite = not any(stats.nan_count or stats.inf_count for stats in found.values())
+    rows = (
+        (
+            name,
+            *(_number(figure(x), 3) for x in (stats.min, stats.max, stats.mean, stats.std)),
+            f"{stats.zeros:.1%}",
+            *(() if all_finite else (f"{stats.nan_count:,}", f"{stats.inf_count:,}")),
+        )
+        for name, stats in found.items()
+    )
+    headings = ("name", ">min", ">max", ">mean", ">std", ">zeros")
+    return Table(headings if all_finite else (*headings, ">NaN", ">inf"), rows)
+
+
+def _stats(arguments: Arguments) -> Outcome:
+    (tensors,) = _selected([open_model(arguments, arguments.file, arguments.at)], arguments.select)
+    opaque = [name for name, tensor in tensors.items() if not ENCODINGS[tensor.encoding].decodes]
+    for name in opaque:
+        warn(f"'{name}' is left out: {tensors.pop(name).encoding} cannot be decoded", UserWarning)
+    found = assemble(tensors).stats(threads=arguments.threads)
+    return Outcome(
+        {"tensors": (_stats_data(*item) for item in found.items())}, [_stats_table(found)]
+    )
+
+
+# ---- diff ---------------------------------------------------------------------------------------
+
+
+def _configure_diff(parser: Parser) -> None:
+    parser.add_argument("a", metavar="A", help=MODEL_HELP)
+    parser.add_argument("b", metavar="B", nargs="?", help="another (default: A itself)")
+    help = "the generation of A (default: base)"
+    parser.add_argument("--from", dest="at_a", type=ref, metavar="REF", help=help)
+    help = "the generation of B (default: base, or without B, head)"
+    parser.add_argument("--to", dest="at_b", type=ref, metavar="REF", help=help)
+    _add_select(parser)
+    parser.flag("--all", "list the equal tensors too")
+    parser.flag("--check", "exit with status 1 if the models differ")
+    add_threads(parser)
+    add_open_options(parser)
+
+
+def _diff_data(row: TensorDiff) -> dict[str, Any]:
+    figures = {key: figure(getattr(row, key)) for key in ("max_error", "rmse", "cosine")}
+    return {"name": row.name, "status": row.status} | figures
+
+
+def _diff_row(row: TensorDiff) -> tuple[str, ...]:
+    cosine = "-" if math.isnan(row.cosine) else f"{row.cosine:.6f}"
+    errors = (_number(figure(error), 3) for error in (row.max_error, row.rmse))
+    return (row.name, row.status, *errors, cosine)
+
+
+def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block]:
+    if rows:
+        yield Table(("name", "status", ">max error", ">rmse", ">cosine"), map(_diff_row, rows))
+        yield ""
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+    yield counted(counts.total(), "tensor") + (f": {tally}" if tally else "")
+
+
+def _diff(arguments: Arguments) -> Outcome:
+    one_file = arguments.b is None
+    at_b = "head" if one_file and arguments.at_b is None else arguments.at_b
+    models = (
+        open_model(arguments, arguments.a, arguments.at_a),
+        open_model(arguments, arguments.a if one_file else arguments.b, at_b),
+    )
+    a, b = _selected(models, arguments.select)
+    found = diff(a, b, threads=arguments.threads)
+    counts = Counter(row.status for row in found.values())
+    listed = [row for row in found.values() if arguments.all or row.status != "equal"]
+    data = {"equal": found.equal, "counts": counts, "tensors": map(_diff_data, found.values())}
+    return Outcome(data, _diff_blocks(listed, counts), int(arguments.check and not found.equal))
+
+
+# ---- verify -------------------------------------------------------------------------------------
+
+
+def _configure_verify(parser: Parser) -> None:
+    add_model(parser)
+    help = "also prove that every tensor has the bytes that it has in this model"
+    parser.add_argument("--source", metavar="MODEL", help=help)
+    parser.flag("--strict", "also fail on departures from the letter of the specification")
+    add_threads(parser)
+
+
+def _verify(arguments: Arguments) -> Outcome:
+    result = verify(arguments.file, arguments.source, arguments.strict, threads=arguments.threads)
+    verdict = "ok" if result else f"failed, {counted(len(result.problems), 'problem')}"
+    return Outcome(
+        {"path": arguments.file, "ok": result.ok},
+        [f"{arguments.file}: {verdict}"],
+        int(not result),
+        {"problems": result.problems, "notes": result.notes},
+        remarks_are_output=True,
+    )
+
+
+COMMANDS = (
+    Command(
+        "inspect",
+        "FILE",
+        "summarise a model and list its tensors",
+        "Summarises a model and lists its tensors, without reading the weights.",
+        ("model.gguf", "model.hk --at head --select 'blk.0.*'", "my-model/ --summary --json"),
+        _configure_inspect,
+        _inspect,
+    ),
+    Command(
+        "stats",
+        "FILE",
+        "show each tensor's range, mean, deviation and zeros",
+        "Shows each tensor's range, mean and deviation, which are over its finite values, and its "
+        "share of zeros. NaN and infinities get columns of their own if there are any.",
+        ("model.gguf", "model.hk --at head --select '*.attn_q.*'"),
+        _configure_stats,
+        _stats,
+    ),
+    Command(
+        "diff",
+        "A [B]",
+        "compare two models, or two generations of one",
+        "Compares the values of tensors of the same name, whatever their formats and encodings. "
+        "With one file, compares two generations of its history.",
+        (
+            "model.gguf model-q4.gguf",
+            "model.hk --from 2 --to 3",
+            "model.hk tuned/ --from head --check",
+        ),
+        _configure_diff,
+        _diff,
+    ),
+    Command(
+        "verify",
+        "FILE",
+        "check a model's structure, checksums, seal and history",
+        "Checks a model's structure, checksums, seal and history, and names what is wrong. Exits "
+        "with status 1 if anything is.",
+        ("model.hk", "model.p64 --source model.gguf --strict"),
+        _configure_verify,
+        _verify,
+    ),
+)

@@ -1,0 +1,50 @@
+"""The library's messages in the command line's terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+# The flag that a command must have, the Python that a message may name, and what to say instead.
+_TRANSLATIONS = (
+    ("--overwrite", r"overwrite=True", "--overwrite"),
+    ("--discard-history", r"discard_history=True", "--discard-history"),
+    ("--discard", r"discard=True", "--discard"),
+    ("--no-compress", r"compress=False", "--no-compress"),
+    ("--no-mmap", r"mmap=False", "--no-mmap"),
+    ("--transpose", r"transpose=True", "--transpose"),
+    ("--transpose", r"transpose=False", "--no-transpose"),
+    ("--config", r"config=(?![\w'\"])", "--config or --alpha"),
+    ("--encoding", r"encoding=\{'([^']*)': \"(\w+)\"\}", r"--encoding '\1=\2'"),
+    ("--encoding", r"encoding=\"(\w+)\"", r"--encoding \1"),
+    ("--pre-tokenizer", r"pre_tokenizer=?", "--pre-tokenizer"),
+    ("--max-shard-size", r"max_shard_size=?", "--max-shard-size"),
+    ("--page-size", r"page_size", "--page-size"),
+    (None, r"(at|on|names|format)=\"(\w+)\"", r"--\1 \2"),
+    (None, r"revision=(\d)", r"--revision \1"),
+    (None, r"open [\w ]+ verify=False and save it again", "convert it with --no-verify"),
+    (None, r"verify=False", "--no-verify"),
+    (None, r"Record\.data\(\)", "show --output"),
+    (None, r"append_delta", "--delta"),
+    (None, r"from Python or the command line", ""),
+)  # fmt: skip
+
+
+def in_shell_terms(message: str, flags: Collection[str]) -> str:
+    """The message with flags in place of Python's options."""
+    for flag, python, shell in _TRANSLATIONS:
+        if flag is None or flag in flags:
+            # Names are quoted and paths come first, so neither follows a space or a bracket.
+            message = re.sub(rf"(?<=[ (]){python}(?![\w/'])", shell, message)
+    return message.rstrip()
+
+
+def describe(error: Exception) -> str:
+    """An exception's message, without the number that OSError puts in front."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

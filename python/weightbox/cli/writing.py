@@ -1,0 +1,203 @@
+"""convert, merge and seal."""
+
+from __future__ import annotations
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ..display.text import human_bytes
+from ..results import Report, TensorReport
+from ..writing import EncodingRule, WriteOptions, convert, seal
+from .command import (
+    MODEL_HELP,
+    Arguments,
+    Command,
+    Outcome,
+    Parser,
+    UsageError,
+    add_at,
+    add_history,
+    add_open_options,
+    add_threads,
+    open_model,
+    positive,
+)
+from .screen import Block, Table
+from .wording import counted
+
+_FORMATS = ("hk", "p64", "gguf", "safetensors", "folder")
+
+
+def remarks_of(report: Report) -> dict[str, list[str]]:
+    return {"fallbacks": report.fallbacks, "losses": report.losses, "notes": report.notes}
+
+
+def _add_format_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--alignment", type=positive, metavar="BYTES", help="HK, GGUF: the tensors' alignment")
+    add("--seal", action="store_true", help="HK: store the SHA-256 of the whole file")
+    add("--residual", action="store_true", help="HK: keep a residual beside dq tensors")
+    add("--prune", action="store_true", help="HK: zero what a 2:4 encoding cannot hold")
+    add("--page-size", type=positive, metavar="BYTES", help="P64: the page size")
+    help = "P64: 1 follows the specification, 2 its makers' tools"
+    add("--revision", type=positive, metavar="N", help=help)
+    add("--ffn", metavar="E", help="P64: ternary or q4_0, for the feed-forward projections")
+    add("--layout", metavar="L", help="P64: q4_k_soa, to store q4_k as separate arrays")
+    help = "GGUF: llama.cpp's name for the tokenizer's way of splitting text, if it is unknown"
+    add("--pre-tokenizer", metavar="NAME", help=help)
+
+
+def _add_write_options(parser: Parser, at: str | None) -> None:
+    add = parser.add_argument
+    help = "a .hk, .p64, .gguf or .safetensors file, or without an extension a Hugging Face folder"
+    add("dst", metavar="DST", help=help)
+    help = (
+        "E, such as f16, q8_0 or q4_k_m, for every matrix that it fits; or GLOB=E for the tensors "
+        'that match, where E may also be "keep" or "skip". May be repeated: the first GLOB that '
+        "matches decides, and a plain E is for the rest (default: keep the stored bytes)"
+    )
+    add("--encoding", action="append", default=[], metavar="[GLOB=]E", help=help)
+    add_at(parser, at)
+    help = "the tensors' names (default: gguf for a GGUF, hf for a folder, else keep)"
+    add("--names", choices=("keep", "gguf", "hf"), help=help)
+    help = f"{', '.join(_FORMATS)} (default: by DST's extension)"
+    add("--format", type=str.lower, choices=_FORMATS, metavar="FORMAT", help=help)
+    add("--max-shard-size", metavar="SIZE", help="split into shards, such as 5GB or 512MiB")
+    parser.flag("--dry-run", "show what would be written, tensor by tensor, and write nothing")
+    parser.flag("--overwrite", "write into a folder that is not empty")
+    parser.flag("--discard-history", "replace an HK file although its history would be lost")
+    add_threads(parser)
+    add_open_options(parser)
+    _add_format_options(parser.add_argument_group("options of single formats"))
+
+
+def _configure_convert(parser: Parser) -> None:
+    parser.add_argument("file", metavar="SRC", help=MODEL_HELP)
+    _add_write_options(parser, None)
+
+
+def _configure_merge(parser: Parser) -> None:
+    add_history(parser)
+    _add_write_options(parser, "head")
+
+
+def _encoding_rule(words: list[str]) -> EncodingRule:
+    rules: dict[Any, str | None] = {}
+    for word in words:
+        glob, is_rule, name = word.rpartition("=")
+        if not name or (is_rule and not glob):
+            raise UsageError(f"--encoding takes E or GLOB=E, not '{word}'")
+        if (glob or None) in rules:
+            raise UsageError(f"--encoding is given twice for {repr(glob) if glob else 'the model'}")
+        rules[glob or None] = None if name.lower() == "keep" else name
+    return rules if rules.keys() - {None} else rules.get(None)
+
+
+def _change(row: TensorReport) -> str:
+    same = row.source_encoding == row.encoding
+    return row.encoding if same else f"{row.source_encoding} -> {row.encoding}"
+
+
+def _tensor_table(rows: list[TensorReport]) -> Table:
+    def cells(row: TensorReport) -> list[str]:
+        survived = "-" if row.survived is None else f"{row.survived:.0%}"
+        return [row.name, _change(row), human_bytes(row.nbytes), survived][: len(headings)]
+
+    headings = ["name", "encoding", ">size"]
+    if any(row.survived is not None for row in rows):
+        headings.append(">update kept")
+    return Table(headings, map(cells, rows))
+
+
+def _totals_table(rows: list[TensorReport]) -> Table:
+    counts, before, after = Counter[str](), Counter[str](), Counter[str]()
+    for row in rows:
+        change = _change(row)
+        counts[change] += 1
+        before[change] += row.source_nbytes
+        after[change] += row.nbytes
+    cells = (
+        (change, f"{counts[change]:,}", human_bytes(before[change]), human_bytes(nbytes))
+        for change, nbytes in after.most_common()
+    )
+    return Table(("encoding", ">tensors", ">before", ">after"), cells)
+
+
+def _report_blocks(report: Report, dst: str) -> Iterator[Block]:
+    rows = report.tensors
+    if listed := [row for row in rows if report.dry_run or row.survived is not None]:
+        yield from (_tensor_table(listed), "")
+    if any(row.source_encoding != row.encoding for row in rows):
+        yield from (_totals_table(rows), "")
+    verb = "would write" if report.dry_run else "wrote"
+    files = f" in {len(report.paths)} files" if len(report.paths) > 1 else ""
+    yield f"{verb} {dst}: {counted(len(rows), 'tensor')}, {human_bytes(report.nbytes)}{files}"
+
+
+def _write(arguments: Arguments) -> Outcome:
+    given = vars(arguments)
+    options: Any = {name: given[name] for name in WriteOptions.__annotations__ if name in given}
+    if arguments.pre_tokenizer is not None:
+        options["pre_tokenizer"] = arguments.pre_tokenizer
+    encoding = _encoding_rule(arguments.encoding)
+    write = partial(convert, open_model(arguments, arguments.file, arguments.at), arguments.dst)
+    try:
+        report = write(encoding, names=arguments.names, dry_run=arguments.dry_run, **options)
+    except ValueError as error:  # what is wrong with a file has another type
+        raise UsageError(str(error)) from None
+    data = {
+        "dry_run": report.dry_run,
+        "paths": report.paths,
+        "nbytes": report.nbytes,
+        "tensors": map(vars, report.tensors),
+    }
+    blocks = _report_blocks(report, arguments.dst)
+    return Outcome(data, blocks, 0, remarks_of(report), remarks_are_output=report.dry_run)
+
+
+def _seal(arguments: Arguments) -> Outcome:
+    seal(arguments.file)
+    return Outcome({"path": arguments.file, "sealed": True}, [f"sealed {arguments.file}"])
+
+
+COMMANDS = (
+    Command(
+        "convert",
+        "SRC DST",
+        "write a model in another format or encoding",
+        "Streams a model into another format or encoding. DST appears whole or not at all, and may "
+        "be SRC. Whatever cannot be stored as asked is reported.",
+        (
+            "my-model/ model.hk",
+            "my-model/ model.gguf --encoding q4_k_m",
+            "a.gguf b.gguf --encoding q4_k --encoding 'output.*=q8_0'",
+            "model.gguf model.p64 --dry-run",
+        ),
+        _configure_convert,
+        _write,
+    ),
+    Command(
+        "seal",
+        "FILE",
+        "store an HK file's SHA-256 in its header",
+        "Stores the SHA-256 of a whole HK file in its header, for verify to check. The next edit "
+        "checks the seal and clears it.",
+        ("model.hk",),
+        add_history,
+        _seal,
+    ),
+    Command(
+        "merge",
+        "FILE DST",
+        "write a generation as a model of its own",
+        "Writes a generation as a model of its own. Adapters add in f32 and round once. A changed "
+        "quantized tensor becomes f16 unless --encoding asks otherwise, and then the share of its "
+        "update that survived is shown.",
+        ("model.hk tuned/", "model.hk tuned.gguf --at sft --encoding q8_0"),
+        _configure_merge,
+        _write,
+    ),
+)
