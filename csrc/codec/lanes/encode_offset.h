@@ -129,8 +129,9 @@ INLINE line search_line(const offset_search *search, const floats *x) {
     UNROLL for (size_t first = 0; first < search->trial_count; first += TRIALS_AT_ONCE) {
         code_sums sums[TRIALS_AT_ONCE];
         sum_trials(search, search->trials + first, heights, weights, per_range, sums);
-        UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) best =
-            better_line(best, fit_line(sums[t], per_weight, low, total_height * per_weight));
+        UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) {
+            best = better_line(best, fit_line(sums[t], per_weight, low, total_height * per_weight));
+        }
     }
     return best;
 }
