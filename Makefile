@@ -16,7 +16,7 @@ BUILD := $(BIN)/cmake --build
 CTEST := $(BIN)/ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 C_FILES = $(shell find csrc bindings tests examples benchmarks -name '*.[ch]')
 
-.PHONY: help demo test test-arm test-avx512 interop bench lint format clean configure extension lua-headers
+.PHONY: packaging help demo test test-arm test-avx512 interop bench lint format clean configure extension lua-headers
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -54,6 +54,11 @@ test-avx512: $(VENV)/.has-build ## The kernel tests on an emulated processor wit
 interop: peers configure ## The tests against real peers and real models
 	$(BUILD) build/dev
 	$(BIN)/pytest -q --durations=10 tests/interop
+
+packaging: $(VENV)/.has-packaging configure ## Install the wheel, the rock and the C library, and use them
+	@$(NEED) 'luarocks --version && pkg-config --version' luarocks pkg-config
+	$(BUILD) build/dev
+	$(BIN)/pytest -q -rP tests/packaging
 
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
 	$(BIN)/python benchmarks/run.py $(TOPICS)

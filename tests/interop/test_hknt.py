@@ -1,8 +1,4 @@
-"""HK's own package, hknt, reads what we write, and we read what it writes.
-
-It reads files, seals and appendices in Python. Writing, and decoding the packed forms, need its
-native library, which release 2.0.0 links against musl: with glibc those tests are skipped.
-"""
+"""HK's own package, hknt, reads what we write, and we read what it writes."""
 
 import json
 from pathlib import Path
@@ -22,10 +18,6 @@ METADATA = {"general.name": "größe", "answer": 42, "pi": 3.5, "flag": True, "t
 DTYPES = "float32 float16 bfloat16 float64 int8 int16 int32 int64 uint8 bool"
 
 BLOCK_TYPES = ["q4_0", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl"]
-
-needs_library = pytest.mark.skipif(
-    not hk.native.is_native_available(), reason=f"hknt: {hk.native.native_unavailable_reason()}"
-)
 
 
 @pytest.fixture
@@ -143,7 +135,6 @@ def test_it_reads_and_verifies_our_appendix(path, matrix):
         *((name, {}) for name in ["bitmask", *BLOCK_TYPES]),
     ],
 )
-@needs_library
 def test_it_decodes_our_encodings_as_we_do(path, matrix, encoding, options):
     if encoding.startswith(("dq", "bitmask")):
         matrix = np.maximum(matrix[:23, :251], -0.5) + np.float32(0.5) * (encoding == "bitmask")
@@ -152,7 +143,6 @@ def test_it_decodes_our_encodings_as_we_do(path, matrix, encoding, options):
         assert np.array_equal(reader.dequantize("w"), wb.open(path)["w"].dequantize())
 
 
-@needs_library
 def test_we_decode_its_sparse_and_tiled_tensors_as_it_does(path, matrix):
     matrix[:, ::2] = 0
     packed = hk.native.native_pack_2_4(torch.from_numpy(matrix))
@@ -170,7 +160,6 @@ def test_we_decode_its_sparse_and_tiled_tensors_as_it_does(path, matrix):
 
 
 @pytest.mark.parametrize("tie_last", [False, True])
-@needs_library
 def test_we_read_and_verify_its_sealed_files(path, tensors, tie_last):
     embedding = torch.ones(7, 3)
     tied = {"in": embedding, "out": embedding}
@@ -188,14 +177,12 @@ def test_we_read_and_verify_its_sealed_files(path, tensors, tie_last):
     assert "seal does not match" in wb.verify(path).problems[0]
 
 
-@needs_library
 def test_its_raw_files_follow_the_specification(path, matrix):
     hk.raw.save_raw(path, {"w": matrix}, METADATA)
     assert "RAW_WEIGHT_STORAGE" in wb.open(path).header["flag_names"]
     assert wb.verify(path, strict=True)
 
 
-@needs_library
 def test_we_read_its_shards(tmp_path, tensors):
     theirs = hk.torch.save_sharded_file(tensors, str(tmp_path / "a.hk"), 600, {"k": "v"})
     parts = [{name: tensor} for name, tensor in tensors.items()]
@@ -208,7 +195,6 @@ def test_we_read_its_shards(tmp_path, tensors):
 
 
 @pytest.mark.parametrize("value", ["short", "long" * 1000])
-@needs_library
 def test_our_checksums_and_types_outlast_its_metadata_edit(tmp_path, path, matrix, value):
     wb.save(path, {"w": matrix}, {"small": np.uint8(7), "grown": np.uint8(7)})
     hk.torch.metadata_set(path, "note", value)
@@ -219,7 +205,6 @@ def test_our_checksums_and_types_outlast_its_metadata_edit(tmp_path, path, matri
     assert wb.verify(path)
 
 
-@needs_library
 def test_a_copy_that_it_made_with_our_keys_as_text_can_be_recovered(tmp_path, path, matrix):
     wb.save(tmp_path / "ours.hk", {"w": matrix}, {"n": np.uint8(7)})
     with hk.native.NativeHKReader(str(tmp_path / "ours.hk")) as reader:
@@ -234,7 +219,6 @@ def append_theirs(path, generation):
     manager.append_lora_checkpoint(f"gen{generation}", "w", generation, b"opaque" * generation)
 
 
-@needs_library
 def test_we_read_its_appendix_and_carry_it_through_an_edit(path, matrix):
     hk.raw.save_raw(path, {"w": matrix})
     for generation in 1, 2:
@@ -251,7 +235,6 @@ def test_we_read_its_appendix_and_carry_it_through_an_edit(path, matrix):
     assert appendix.read_appendix(path) == before
 
 
-@needs_library
 def test_it_extends_and_rolls_back_our_appendix(path, matrix):
     append_ours(path, matrix)
     append_theirs(path, 3)

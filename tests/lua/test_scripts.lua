@@ -14,9 +14,16 @@ local tests = {}
 
 function tests.mixed_precision(folder)
   assert(wb.save(folder .. "/in.hk", { wide = weights(8, 256), narrow = weights(8, 32), odd = weights(2, 7) }))
-  assert(select(2, run("mixed_precision.lua", folder .. "/in.hk", folder .. "/out.hk", "0.02")))
-  local m <close> = assert(wb.open(folder .. "/out.hk"))
-  equal({ m:tensor("wide").encoding, m:tensor("narrow").encoding, m:tensor("odd").encoding }, { "q6_k", "q8_0", "f32" })
+  local chosen = {}
+  for i, limit in ipairs { 0.01, 0.5 } do
+    assert(select(2, run("mixed_precision.lua", folder .. "/in.hk", folder .. "/out.hk", limit)))
+    local m <close> = assert(wb.open(folder .. "/out.hk"))
+    for _, row in ipairs(wb.diff(folder .. "/in.hk", m)) do
+      assert(row.rmse <= limit * m:tensor(row.name):stats().std, row.name)
+    end
+    chosen[i] = { m:tensor("wide").encoding, m:tensor("narrow").encoding, m:tensor("odd").encoding }
+  end
+  equal({ chosen[1][2], chosen[2] }, { "q8_0", { "q3_k", "q4_0", "f32" } })
 end
 
 function tests.convert_folder(folder)

@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 import pytest
-from models import every_format, small_model, weights
 
 import weightbox as wb
+from models import every_format, small_model, weights
 
 
 @pytest.mark.parametrize(

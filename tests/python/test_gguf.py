@@ -1,11 +1,11 @@
 import struct
 
-import gguf_builder as g
 import numpy as np
 import pytest
-from models import assert_holds, sample, small_model, weights
 
+import gguf_builder as g
 import weightbox as wb
+from models import assert_holds, sample, small_model, weights
 
 PAIRS = [
     ("u8", g.U8, 255), ("i8", g.I8, -128), ("u16", g.U16, 65535), ("i16", g.I16, -2),

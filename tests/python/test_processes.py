@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from models import small_model, weights
 
 import weightbox as wb
+from models import small_model, weights
 
 
 def run_python(code, **environment):

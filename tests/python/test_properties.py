@@ -9,9 +9,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from models import FORMATS, weights
 
 import weightbox as wb
+from models import FORMATS, weights
 
 quick = settings(max_examples=120, deadline=None, derandomize=True, database=None)
 

@@ -3,9 +3,9 @@ import struct
 
 import numpy as np
 import pytest
-from models import assert_holds, weights
 
 import weightbox as wb
+from models import assert_holds, weights
 
 DTYPES = {
     "BOOL": 8, "U8": 8, "I8": 8, "I16": 16, "U16": 16, "I32": 32, "U32": 32, "I64": 64, "U64": 64,

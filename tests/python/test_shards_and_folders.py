@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from models import assert_holds, small_model
 
 import weightbox as wb
+from models import assert_holds, small_model
 
 sharded_formats = pytest.mark.parametrize("format", ["hk", "gguf", "safetensors"])
 FILES = {

@@ -5,9 +5,9 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from models import assert_holds, every_format, small_model, weights
 
 import weightbox as wb
+from models import assert_holds, every_format, small_model, weights
 
 
 @pytest.fixture

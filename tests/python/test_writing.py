@@ -11,9 +11,9 @@ import stat
 import ml_dtypes
 import numpy as np
 import pytest
-from models import FORMATS, assert_holds, every_format, small_model, weights
 
 import weightbox as wb
+from models import FORMATS, assert_holds, every_format, small_model, weights
 
 
 @pytest.fixture

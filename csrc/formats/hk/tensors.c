@@ -209,6 +209,7 @@ static wb_status read_tensor(resolver *r, size_t position, wb_error *err) {
 wb_status wb_hk_read_tensors(wb_model *model, wb_hk_file *file, wb_error *err) {
     resolver r = {.model = model, .file = file};
     r.pruned = wb_model_lookup(model, WB_METADATA, wb_cstr("cli_pruning_ratio")) != NULL;
+    WB_TRY(wb_index_reserve(&model->names, file->header.tensor_count, err));
     wb_status status = index_ranges(&r, err);
     for (size_t i = 0; status == WB_OK && i < file->header.tensor_count; i++)
         status = read_tensor(&r, i, err);

@@ -250,6 +250,7 @@ static wb_status fail_size(const wb_p64_entry *entry, wb_form form, wb_error *er
 
 static wb_status add_tensors(wb_model *model, const wb_p64_file *file, const wb_source *blobs,
                              wb_error *err) {
+    WB_TRY(wb_index_reserve(&model->names, file->header.count, err));
     for (size_t i = 0; i < file->header.count; i++) {
         const wb_p64_entry *entry = &file->entries[i];
         wb_form form;
