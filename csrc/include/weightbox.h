@@ -326,7 +326,7 @@ typedef struct wb_rule {
 typedef struct wb_write_options {
     const char *format; /* "hk", "p64", "gguf", "safetensors" or "folder"; else by extension */
 
-    /* At most one of these three. */
+    /* Either `choices`, or any of the other two: `encoding` is for what no rule matches. */
     const char *encoding; /* an encoding or a mix, for every float or quantized matrix it fits */
     const wb_rule *rules;
     const char *const *choices; /* one for each tensor of the model */

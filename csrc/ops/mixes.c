@@ -263,7 +263,7 @@ wb_status wb_label_file_type(wb_model *model, const wb_mix *mix, wb_error *err) 
         if (weights[encoding->id] > weights[commonest])
             commonest = encoding->id;
     }
-    if (quantized)
+    if (quantized || mix)
         WB_TRY(set_number(model, "general.quantization_version", QUANTIZATION_VERSION, err));
     if (mix)
         return set_number(model, WB_FILE_TYPE_KEY, mix->file_type, err);

@@ -65,13 +65,13 @@ static wb_status check_rules(const planner *p, wb_error *err) {
     return WB_OK;
 }
 
-/* What the caller's choices or rules name for one tensor, or NULL. */
-static const char *chosen_name(const wb_write_options *options, size_t index, wb_str name) {
+/* Where the caller's choices or rules name an encoding for one tensor; NULL if they do not. */
+static const char *const *find_choice(const wb_write_options *options, size_t index, wb_str name) {
     if (options->choices)
-        return options->choices[index];
+        return &options->choices[index];
     for (size_t i = 0; i < options->rule_count; i++)
         if (rule_matches(&options->rules[i], name))
-            return options->rules[i].encoding;
+            return &options->rules[i].encoding;
     return NULL;
 }
 
@@ -92,18 +92,18 @@ static const wb_encoding *overall_encoding(planner *p, const wb_tensor *tensor) 
     return NULL;
 }
 
-static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char *chosen,
+static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char *const *chosen,
                                  const wb_encoding **out, wb_error *err) {
     *out = NULL;
     if (p->format->choose)
         WB_TRY(p->format->choose(p->model, tensor, p->options, out, err));
     if (*out)
         return WB_OK;
-    if (p->for_matrices) {
-        *out = overall_encoding(p, tensor);
+    if (!chosen) {
+        *out = p->for_matrices ? overall_encoding(p, tensor) : NULL;
         return WB_OK;
     }
-    WB_TRY(find_encoding(p, chosen, out, err));
+    WB_TRY(find_encoding(p, *chosen, out, err));
     /* A glob such as "blk.*" takes in the norms without meaning to. */
     if (*out && *out != tensor->form.encoding && tensor->form.encoding->id == WB_F32 &&
         tensor->form.ndim == 1 && p->for_llama_cpp && p->format == &wb_format_gguf) {
@@ -204,8 +204,8 @@ static wb_status add_row(planner *p, const wb_tensor *tensor, const wb_tensor *s
 
 static wb_status plan_tensor(planner *p, size_t index, wb_error *err) {
     const wb_tensor *tensor = wb_model_tensor(p->model, index);
-    const char *chosen = chosen_name(p->options, index, tensor->name);
-    if (wb_str_is(wb_cstr(chosen), WB_SKIP)) {
+    const char *const *chosen = find_choice(p->options, index, tensor->name);
+    if (chosen && wb_str_is(wb_cstr(*chosen), WB_SKIP)) {
         wb_report_add(p->report, WB_NOTE_INFO, "tensor '%.*s' is skipped", WB_SHOW(tensor->name));
         return WB_OK;
     }
@@ -275,8 +275,9 @@ static wb_status label(const planner *p, wb_error *err) {
 
 static wb_status plan_all(planner *p, wb_error *err) {
     const wb_write_options *options = p->options;
-    if (!!options->encoding + !!options->rule_count + !!options->choices > 1)
-        return wb_fail(err, WB_ERR_ARGUMENT, "give an encoding, rules or choices, but only one");
+    if (options->choices && (options->encoding || options->rule_count))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "choices cover every tensor: give no encoding or rules");
     if (wb_str_is(wb_cstr(options->encoding), WB_SKIP))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "'skip' is for single tensors, not for the whole model");

@@ -19,7 +19,7 @@ from .tensor import Tensor, as_tensor
 if TYPE_CHECKING:
     from ._text import PathLike
 
-EncodingRule: TypeAlias = "str | Mapping[str, str | None] | Callable[[Tensor], str | None] | None"
+EncodingRule: TypeAlias = "str | Mapping[Any, str | None] | Callable[[Tensor], str | None] | None"
 
 
 class WriteOptions(TypedDict, total=False):
@@ -70,7 +70,8 @@ def _encoding_options(model: Model, encoding: EncodingRule) -> dict[str, Any]:
     if encoding is None or isinstance(encoding, str):
         return {"encoding": encoding}
     if isinstance(encoding, Mapping):
-        return {"rules": tuple((to_bytes(pattern), name) for pattern, name in encoding.items())}
+        rules = tuple((to_bytes(glob), name) for glob, name in encoding.items() if glob is not None)
+        return {"rules": rules, "encoding": encoding.get(None)}
     if callable(encoding):
         return {"choices": tuple(map(encoding, model.values()))}
     raise TypeError(
@@ -220,8 +221,8 @@ def convert(
 
     `encoding` is None to keep the stored bytes; a name, for each float or quantized matrix that it
     fits; a mix, such as "q4_k_m"; a mapping from globs to names; or a function from a Tensor to a
-    name. In the last two, None keeps a tensor's bytes and "skip" leaves it out. `at` names a
-    generation of an HK file.
+    name. In the last two, None keeps a tensor's bytes and "skip" leaves it out. A mapping's key
+    None gives the name or mix for what no glob matches. `at` names a generation of an HK file.
 
     `names` is "keep", "gguf" or "hf". The default is "gguf" for a GGUF, "hf" for a folder, and
     otherwise "keep". A glob may match a tensor's old name or its new one; a function sees the new.

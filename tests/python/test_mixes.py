@@ -78,6 +78,14 @@ def test_a_glob_does_not_take_the_norms_out_of_f32(tmp_path):
     assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 7
 
 
+def test_globs_make_exceptions_to_a_mix(deep, tmp_path):
+    rules = {None: "q4_k_m", "lm_head.*": "q8_0", "token_embd.*": None}
+    chosen = encodings(wb.convert(deep, tmp_path / "m.gguf", rules))
+    roles = ("output", "token_embd", "blk.0.attn_q", "blk.0.attn_v")
+    assert [chosen[role] for role in roles] == ["q8_0", "bf16", "q4_k", "q6_k"]
+    assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 15
+
+
 def test_other_models_get_no_label(tmp_path):
     wb.save(tmp_path / "m.gguf", {"table": weights(2, 32)}, encoding="q8_0")
     assert not wb.open(tmp_path / "m.gguf").metadata

@@ -7,6 +7,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._configs import parse_object
+from .._text import to_bytes
 from ..errors import FormatError
 
 if TYPE_CHECKING:
@@ -28,15 +30,9 @@ class Fields:
         self.values, self.where, self._prefix = values, where, prefix
 
     @classmethod
-    def parse(cls, data: bytes | str, where: str) -> Fields:
+    def parse(cls, data: bytes, where: str) -> Fields:
         """The fields of a JSON object."""
-        try:
-            values = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise FormatError(f"{where} is not valid JSON: {error}") from None
-        if not isinstance(values, dict):
-            raise FormatError(f"{where} must hold a JSON object")
-        return cls(values, where)
+        return cls(parse_object(data, where), where)
 
     @classmethod
     def of_file(cls, model: Model, name: str) -> Fields:
@@ -89,6 +85,10 @@ class Fields:
     def part(self, key: str) -> Fields:
         """An inner object, which is empty if it is missing."""
         return Fields(self.get(key, dict, {}), self.where, f"{self._prefix}{key}.")
+
+    def document(self, key: str) -> Fields:
+        """A JSON object that is stored as a string, and is empty if it is missing."""
+        return self.parse(to_bytes(self.get(key, str, "{}")), f"{self.where}: {key}")
 
     def parts(self, key: str) -> list[Fields]:
         """A list of inner objects, which is empty if it is missing."""

@@ -68,8 +68,7 @@ class Provenance:
     @classmethod
     def of(cls, model: Model) -> Provenance:
         """Empty for a GGUF from elsewhere."""
-        text = Fields(model.metadata, model.path).get(KEY, str, "{}")
-        stored = Fields.parse(text, f"{model.path}: {KEY}")
+        stored = Fields(model.metadata, model.path).document(KEY)
         widened, buffers = stored.part("widened"), stored.part("buffers")
         return cls(
             stored.get("rootless", bool, False),

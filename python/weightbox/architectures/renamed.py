@@ -61,10 +61,12 @@ class Renamed:
         self.model = Model(handle)
         return self
 
-    def _rules(self, rules: Mapping[str, str | None]) -> dict[str, str | None]:
+    def _rules(self, rules: Mapping[Any, str | None]) -> dict[Any, str | None]:
         renames = {old: new for new, old in self.sources.items()}
-        adapted: dict[str, str | None] = {}
+        adapted: dict[Any, str | None] = {None: rules.get(None)}
         for pattern, encoding in rules.items():
+            if pattern is None:
+                continue
             old = [renames[name] for name in _matches(self._source, pattern) if name in renames]
             # A pattern that matches nothing at all stays, for the report to mention.
             for name in [*old, *_matches(self.model, pattern)] or [pattern]:

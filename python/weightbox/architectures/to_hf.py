@@ -34,10 +34,9 @@ def _obstacle(model: Model, architecture: Architecture) -> str | None:
 
 def _stored_file(model: Model, name: str) -> Fields:
     """One of the original folder's JSON files, if the model still has it in some form."""
-    key = provenance.FILE_KEYS[name]
-    if name in model.files or key not in model.metadata:
+    if name in model.files:
         return Fields.of_file(model, name)
-    return Fields.parse(Fields(model.metadata, model.path).get(key, str), f"{model.path}: {key}")
+    return Fields(model.metadata, model.path).document(provenance.FILE_KEYS[name])
 
 
 def _agrees(architecture: Architecture, original: Fields, derived: Fields) -> bool:
