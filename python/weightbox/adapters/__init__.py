@@ -11,7 +11,7 @@ from .. import _core
 from ..errors import UnsupportedError, warn_loss
 from ..operations import Change, LowRank
 from ..tensor import as_tensor
-from . import peft_export, peft_import, peft_keys, peft_source
+from . import llama_cpp, peft_export, peft_import, peft_keys, peft_source
 
 if TYPE_CHECKING:
     from .._text import PathLike
@@ -70,7 +70,9 @@ def to_change(
     if isinstance(adapter, str | os.PathLike):
         adapter = Path(adapter).expanduser()
         if _is_gguf(adapter):
-            raise UnsupportedError(f"{adapter}: an adapter in GGUF is not read: pass PEFT's folder")
+            if config is not None or transpose:
+                raise ValueError("a llama.cpp adapter needs neither config nor transpose")
+            return llama_cpp.to_change(adapter, parent())
     return peft_import.to_change(_read_peft(adapter, config), parent(), transpose)
 
 
@@ -83,8 +85,9 @@ def export(lineage: Lineage, record: Record, dst: PathLike, **options: Any) -> N
         raise UnsupportedError(f"{origin} is {kind}, not a LoRA: {way_out}")
     parent = lineage.checkout(record.parent or "base")
     if Path(dst).suffix.lower() == ".gguf":
-        raise UnsupportedError(f"{dst}: an adapter is not written as GGUF: name a folder")
-    peft_export.write(origin, record, parent, dst, options)
+        llama_cpp.write(origin, record.operations(), parent, dst, **options)
+    else:
+        peft_export.write(origin, record, parent, dst, options)
     if record.parent:
         warn_loss(
             f"{origin} applies on generation {record.parent}, which the adapter does not hold: "
