@@ -54,7 +54,8 @@ def opening_a_vocabulary(folder: Path) -> None:
 
 def first_call_seconds(module: str, call: str) -> float:
     """In a new process, as users meet it: a warm heap would spare a small file its page faults."""
-    code = f"import time, {module}; t = time.perf_counter(); m = {call}; print(time.perf_counter() - t)"
+    code = f"import {module}; from time import perf_counter as now; t = now(); m = {call}"
+    code += "; print(now() - t)"
     return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
 
@@ -152,12 +153,16 @@ def memory(folder: Path) -> None:
     for size in (GIB // 2, 5 * GIB):
         make_model(source, size)
         jobs = {
-            "converting to HK": f"wb.convert({str(source)!r}, {str(folder / 'out.hk')!r})",
-            "converting to a q4_k GGUF": f"wb.convert({str(source)!r}, {str(folder / 'out.gguf')!r}, 'q4_k')",
+            "converting to HK": (str(source), str(folder / "out.hk")),
+            "converting to a q4_k GGUF": (str(source), str(folder / "out.gguf"), "q4_k"),
         }
         rows += [
-            (job, size / GIB, peak_private_mib(f"import weightbox as wb; {code}") - bare)
-            for job, code in jobs.items()
+            (
+                job,
+                size / GIB,
+                peak_private_mib(f"import weightbox as wb; wb.convert{arguments}") - bare,
+            )
+            for job, arguments in jobs.items()
         ]
         for path in folder.glob("out.*"):
             path.unlink()

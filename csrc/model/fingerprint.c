@@ -31,7 +31,7 @@ static int by_name(const void *a, const void *b) {
     return wb_str_compare(((const summary *)a)->tensor->name, ((const summary *)b)->tensor->name);
 }
 
-/* These bytes are stored in lineage records: docs/formats/hk.md specifies them. */
+/* These bytes are stored in lineage records: docs/guarantees.md specifies them. */
 static void digest(summary *tensors, size_t count, char out[WB_DIGEST_HEX]) {
     wb_sha256 sha;
     wb_sha256_start(&sha);

@@ -39,7 +39,8 @@ def test_conversions_are_byte_identical(tmp_path, source, format, in_lua, in_pyt
 
 @pytest.mark.parametrize("format", ["hk", "gguf"])
 def test_metadata_is_byte_identical(tmp_path, format):
-    table = '{ a = 1, b = -0.5, c = { "x", "é" }, d = { { 1 }, { 2.5 } }, e = { k = { 1, "v" } }, f = true }'
+    table = '{ a = 1, b = -0.5, c = { "x", "é" }, d = { { 1 }, { 2.5 } },'
+    table += ' e = { k = { 1, "v" } }, f = true }'
     lua(f"assert(wb.save(arg[1], {{}}, {table}))", tmp_path / f"lua.{format}")
     metadata = {
         "a": 1,

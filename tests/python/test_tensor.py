@@ -119,8 +119,9 @@ def test_any_strides_and_byte_order_save_their_logical_values(tmp_path, format):
 
 
 KEYS = [
-    3, -1, (1, 2), (1, 2, 3), (2, slice(1, 3)), slice(None, None, -2), slice(4, 2), (slice(1, 4), 0, slice(5)),
-    [4, 0, 4], np.array([[0, 1], [3, 1]]), ([0, 2], slice(None), [5, 6]), (1, slice(None), [5, 6]),
+    3, -1, (1, 2), (1, 2, 3), (2, slice(1, 3)), slice(None, None, -2), slice(4, 2),
+    (slice(1, 4), 0, slice(5)), [4, 0, 4],
+    np.array([[0, 1], [3, 1]]), ([0, 2], slice(None), [5, 6]), (1, slice(None), [5, 6]),
     np.arange(5) % 2 == 0, (..., 7), (None, 2, None, 1), (), [], True, (0, 0, slice(3, None, 100)),
 ]  # fmt: skip
 
