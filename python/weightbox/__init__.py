@@ -17,7 +17,7 @@ from .errors import (
 from .lineage import Lineage
 from .model import Model, open
 from .record import Record
-from .results import Diff, Report, Stats, TensorDiff, TensorReport, Verification
+from .results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
 from .tensor import Tensor, quantize
 from .writing import Writer, convert, save, seal, set_metadata
 
@@ -38,6 +38,7 @@ __all__ = [
     "LineageWarning",
     "LossWarning",
     "Model",
+    "ModelStats",
     "Record",
     "Report",
     "Stats",

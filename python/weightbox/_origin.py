@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._running import quiet
 from ._text import path_bytes, to_bytes
 from .errors import Error
+from .hub import local_path
 from .record import Record, ref_fields
 from .tensor import Tensor
 
@@ -42,11 +45,21 @@ class Origin:
     def tensor(self, name: str) -> Tensor:
         return Tensor(_core.model_get(self.handle, to_bytes(name), True), self)
 
+    def token(self) -> tuple[Any, ...]:
+        """Equal, in any process, for models that hold the same values and check them alike."""
+        at = self.recipe.at
+        generation = at.id if isinstance(at, Record) else None
+        return (self.recipe.path, self.recipe.verify, self.identity, generation)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_reopen, (self.recipe, self.identity))
+        recipe = self.recipe
+        if isinstance(recipe.at, Record):  # an adapter's details grow with the model
+            recipe = replace(recipe, at=replace(recipe.at, metrics={}, _details=""))
+        return (_reopen, (recipe, self.identity))
 
 
 def open_origin(path: PathLike, at: Any, verify: bool | None, mmap: bool) -> Origin:
+    path = local_path(path)
     if at is None:
         handle = _core.model_open(path_bytes(path), (verify, mmap), quiet())
     else:
@@ -58,7 +71,28 @@ def open_origin(path: PathLike, at: Any, verify: bool | None, mmap: bool) -> Ori
     return Origin(handle, Recipe(os.fsdecode(_core.model_info(handle)[1] or b""), verify, mmap, at))
 
 
+def _stamp(path: str) -> tuple[tuple[int, ...], ...]:
+    """Changes whenever a file does that the model may be made of."""
+    paths = [path]
+    if os.path.isdir(path):
+        paths = [entry.path for entry in os.scandir(path)]
+    elif re.search(r"-of-\d{5}|\.json$", os.path.basename(path)):
+        paths = [entry.path for entry in os.scandir(os.path.dirname(path))]
+    found = []
+    for each in sorted(paths):
+        with suppress(OSError):  # if the model needs it, opening will say so
+            status = os.stat(each)
+            found.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return tuple(found)
+
+
 def _reopen(recipe: Recipe, identity: str) -> Origin:
+    return _open_once(recipe, identity, _stamp(recipe.path))
+
+
+# A worker gets its tensors one task at a time, and nothing else keeps the model between tasks.
+@lru_cache(maxsize=4)
+def _open_once(recipe: Recipe, identity: str, stamp: object) -> Origin:
     origin = open_origin(recipe.path, recipe.at, recipe.verify, recipe.mmap)
     if origin.identity != identity:
         raise Error(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import operator
 import os
 import sys
@@ -37,8 +38,18 @@ def quiet(threads: int | None = None) -> _core.Run:
     return (min(threads, 1 << 16), None)
 
 
-def _someone_is_watching() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+def _in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
+def someone_is_watching() -> bool:
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _tqdm() -> Any:
+    """A widget where there can be one. tqdm.auto would warn where there cannot."""
+    has_widgets = _in_notebook() and importlib.util.find_spec("ipywidgets")
+    return importlib.import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
 
 
 class _Bar:
@@ -53,9 +64,9 @@ class _Bar:
         if self._bar is None:
             if time.monotonic() < self._due:
                 return
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(desc=self._label, total=total, unit="B", unit_scale=True, leave=False)
+            self._bar = _tqdm()(
+                desc=self._label, total=total, initial=done, unit="B", unit_scale=True, leave=False
+            )
         if total != self._bar.total or done < self._bar.n:
             self._bar.reset(total)
         self._bar.update(done - self._bar.n)
@@ -77,7 +88,7 @@ def watched(
     count = quiet(threads)[0]
     if callable(progress):
         yield (count, progress)
-    elif progress or (progress is None and _someone_is_watching()):
+    elif progress or (progress is None and someone_is_watching()):
         bar = _Bar(label, 0 if progress else _QUIET_SECONDS)
         try:
             yield (count, bar)

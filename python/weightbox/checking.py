@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, architectures
 from ._running import watched
+from ._spread import spread
 from ._text import path_bytes
+from .hub import local_path
 from .model import open
 from .results import Diff, TensorDiff, Verification
 from .tensor import as_tensor
 
 if TYPE_CHECKING:
     from ._running import Progress
+    from ._spread import Executor
     from ._text import PathLike
 
 
@@ -31,13 +34,47 @@ def verify(
     `source` also proves that every tensor has the bytes that it has in that model. `strict` also
     lists departures from the letter of the format's specification.
     """
-    extra = () if source is None else (path_bytes(source),)
+    path = local_path(path)
+    extra = () if source is None else (path_bytes(local_path(source)),)
     with watched("verify", threads, progress) as run:
         return Verification._from_core(_core.verify(path_bytes(path), strict, run, *extra))
 
 
 def _tensors(model: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
-    return open(model) if isinstance(model, str | os.PathLike) else model
+    if isinstance(model, str | os.PathLike):
+        return open(model)
+    if not isinstance(model, Mapping):
+        raise TypeError(f"diff takes paths, Models or mappings, not {type(model).__name__}")
+    return model
+
+
+class _Pair:
+    """Two models under one set of names. A worker lines them up again, as that is lazy."""
+
+    def __init__(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> None:
+        self._given = a, b
+        self.first, self.second = architectures.line_up(a, b)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_Pair, self._given)
+
+    def part(self, name: str) -> _Pair:
+        """The least that a worker needs to compare one tensor."""
+        if self.first is not self._given[0] or self.second is not self._given[1]:
+            return self
+        return _Pair(*({name: side[name]} if name in side else {} for side in self._given))
+
+    def nbytes(self, name: str) -> int:
+        is_shared = name in self.first and name in self.second
+        return getattr(self.first[name], "nbytes", 0) if is_shared else 0
+
+
+def _compare(item: tuple[str, _Pair], run: _core.Run) -> TensorDiff:
+    name, pair = item
+    first, second = (
+        as_tensor(side[name], name) if name in side else None for side in (pair.first, pair.second)
+    )
+    return TensorDiff(name, *_core.tensor_diff(first, second, run))
 
 
 def diff(
@@ -46,17 +83,15 @@ def diff(
     *,
     threads: int | None = None,
     progress: Progress = None,
+    executor: Executor | None = None,
 ) -> Diff:
     """Compares two models tensor by tensor. Each is a path, a Model or a mapping of arrays.
 
-    A GGUF is lined up with its Hugging Face original, under the names that `a` has.
+    A GGUF is lined up with its Hugging Face original, under the names that `a` has. `executor`
+    shares out the tensors, as in `Model.stats`.
     """
-    sides = architectures.line_up(_tensors(a), _tensors(b))
-    rows = []
+    pair = _Pair(_tensors(a), _tensors(b))
+    names = list(dict.fromkeys([*pair.first, *pair.second]))
+    items = [(name, pair if executor is None else pair.part(name)) for name in names]
     with watched("diff", threads, progress) as run:
-        for name in dict.fromkeys([*sides[0], *sides[1]]):
-            first, second = (
-                as_tensor(side[name], name) if name in side else None for side in sides
-            )
-            rows.append(TensorDiff(name, *_core.tensor_diff(first, second, run)))
-    return Diff(rows)
+        return Diff(spread(_compare, items, list(map(pair.nbytes, names)), run, executor))

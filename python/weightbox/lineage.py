@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 from . import _core, _op_fields, adapters
 from ._running import quiet, watched
+from ._shown import Shown
 from ._text import path_bytes, to_bytes
 from .checking import verify
 from .errors import LineageError, LineageWarning, warn, warn_loss
+from .hub import local_path
 from .model import Model, open
 from .operations import Delta, Operation
 from .record import Record, Ref, ref_fields
@@ -19,6 +21,9 @@ from .results import Report, Verification
 from .writing import assemble, convert
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
     from ._running import Progress
     from ._text import PathLike
 
@@ -44,7 +49,7 @@ def _announce(report: _core.Report, kinds: Iterable[str] = ("problem", "fallback
             warn(text, LineageWarning)
 
 
-class Lineage:
+class Lineage(Shown):
     """The history of an HK file, or of a set of HK shards.
 
     It holds no lock and no open file, so every call sees the file as it is then, and any number of
@@ -53,7 +58,7 @@ class Lineage:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = os.path.abspath(os.fsdecode(path_bytes(path)))
+        self.path = os.path.abspath(os.fsdecode(path_bytes(local_path(path))))
         """The absolute path."""
         self._path = path_bytes(self.path)
         _core.lineage_log(self._path, quiet(), ref_fields("base"))
@@ -68,6 +73,18 @@ class Lineage:
     def log(self) -> list[Record]:
         """Every record, oldest first. A torn tail or a damaged manifest is a `LineageWarning`."""
         return self._records(_core.lineage_log(self._path, quiet()))
+
+    def plot(self, *metrics: str) -> Figure:
+        """These metrics, or all of them, over the generations."""
+        from .display import plots
+
+        return plots.of_records(self.path, self.log(), metrics)
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each record, by generation, with a column for each metric."""
+        from .display import frames
+
+        return frames.of_records(self.log())
 
     def find(self, ref: Ref) -> Record | None:
         """The record that `ref` names, or None for the base."""

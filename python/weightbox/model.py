@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core
 from ._origin import Origin, open_origin
 from ._running import quiet, watched
+from ._shown import Shown
+from ._spread import spread
 from ._text import to_bytes
+from .errors import UnsupportedError, warn_loss
 from .metadata import FILES, HEADER, METADATA, Table
-from .tensor import Tensor
+from .results import ModelStats, Stats
+from .tensor import Tensor, measure
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from ._running import Progress
+    from ._spread import Executor
     from ._text import PathLike
-    from .results import Stats
 
 
-class Model(Mapping[str, Tensor]):
+class Model(Shown, Mapping[str, Tensor]):
     """A read-only mapping from names to tensors, in stored order. Get one from `open`."""
 
     def __init__(self, handle: _core.ModelHandle, origin: Origin | None = None) -> None:
@@ -69,10 +76,37 @@ class Model(Mapping[str, Tensor]):
             self._handle, self._origin, _core.model_names(self._handle, to_bytes(pattern))
         )
 
-    def stats(self, threads: int | None = None, progress: Progress = None) -> dict[str, Stats]:
-        """Each tensor's `stats()`."""
-        with watched("stats", threads, progress):
-            return {name: tensor.stats(threads=threads) for name, tensor in self.items()}
+    def stats(
+        self,
+        bins: int = 64,
+        threads: int | None = None,
+        *,
+        progress: Progress = None,
+        executor: Executor | None = None,
+    ) -> ModelStats:
+        """Each tensor's `stats()`. Those that cannot be decoded are skipped with a `LossWarning`.
+
+        `executor` shares out the tensors. It is anything with the `submit` of concurrent.futures,
+        a dask.distributed Client included. Its workers open the file themselves, and use one
+        thread each unless `threads` says otherwise.
+        """
+        tensors = list(self.values())
+        sizes = [tensor.nbytes for tensor in tensors]
+        with watched("stats", threads, progress) as run:
+            results = spread(partial(_stats_or_reason, bins), tensors, sizes, run, executor)
+        stats = ModelStats(dict(zip(self, results, strict=True)))
+        if reasons := list(stats.skipped.values()):
+            warn_loss(
+                f"no statistics for {len(reasons)} of {len(tensors)} tensors, which the result's "
+                f".skipped lists: {reasons[0]}"
+            )
+        return stats
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each tensor: layer, shape, encoding, size, nbytes and bits_per_weight."""
+        from .display import frames
+
+        return frames.of_model(self)
 
     def close(self) -> None:
         """Lets go of the file. Tensors and arrays that were taken from it stay valid."""
@@ -119,8 +153,21 @@ class Model(Mapping[str, Tensor]):
             raise TypeError("only a model that was opened from a file can be pickled")
         return (_restore, (self._origin, None if handle is self._origin.handle else list(self)))
 
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        names = tuple(self)
+        if self._origin is None:
+            return tuple((name, self[name].__dask_tokenize__()) for name in names)
+        return (self._origin.token(), names)
+
     def _ipython_key_completions_(self) -> list[str]:
-        return list(self)
+        return [] if self.closed else list(self)
+
+
+def _stats_or_reason(bins: int, tensor: Tensor, run: _core.Run) -> Stats | str:
+    try:
+        return measure(tensor, bins, run)
+    except UnsupportedError as error:
+        return str(error)
 
 
 def _subset(handle: _core.ModelHandle, origin: Origin | None, names: Iterable[str]) -> Model:
@@ -136,6 +183,8 @@ def _restore(origin: Origin, names: list[str] | None) -> Model:
 
 def open(path: PathLike, at: Any = None, verify: bool | None = None, mmap: bool = True) -> Model:
     """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
+
+    A path of the form hf://org/name[@revision][/file] is fetched into the Hugging Face cache.
 
     `at` names a generation of an HK file's history; without it the model is the base. `verify=True`
     checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With

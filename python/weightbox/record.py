@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from . import _core, _op_fields
 from ._running import quiet
+from ._shown import Shown
 from ._text import path_bytes, to_bytes
 from .operations import Operation
 
@@ -16,7 +17,7 @@ _DEFAULT, _NUMBER, _TEXT, _RECORD = range(4)
 
 
 @dataclass(frozen=True)
-class Record:
+class Record(Shown):
     """A record of an HK file's appendix. Records are equal if their numbers and ids are.
 
     It stays valid across appends and rollbacks, though `active` and `head` are as they were when it

@@ -5,14 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ._shown import Shown
+from .errors import MissingNameError
+
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from numpy.typing import NDArray
+    from pandas import DataFrame
 
     from . import _core
+
+_Row = TypeVar("_Row")
 
 
 def notes_of(report: _core.Report, kind: str) -> list[str]:
@@ -33,7 +40,7 @@ class TensorReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Shown):
     """What a write did, or with `dry_run` would do."""
 
     paths: list[str]
@@ -61,9 +68,15 @@ class Report:
             dry_run,
         )
 
+    def to_pandas(self) -> DataFrame:
+        """A row for each tensor: its layer, and the fields of TensorReport."""
+        from .display import frames
+
+        return frames.of_report(self)
+
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Shown):
     """The result of `verify`: true if there are no problems."""
 
     problems: list[str]
@@ -85,7 +98,7 @@ class Verification:
 
 
 @dataclass(frozen=True, eq=False)
-class Stats:
+class Stats(Shown):
     """A tensor's statistics. The range, moments and histogram are over its finite values."""
 
     count: int
@@ -116,6 +129,47 @@ class Stats:
         return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
 
+class _ByName(Shown, Mapping[str, _Row]):
+    """A read-only table with a row for each tensor."""
+
+    _rows: dict[str, _Row]
+
+    def __getitem__(self, name: str) -> _Row:
+        return self._rows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} tensors>"
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+
+class ModelStats(_ByName[Stats]):
+    """The result of `Model.stats`: the Stats of each tensor that can be decoded."""
+
+    def __init__(self, results: Mapping[str, Stats | str]) -> None:
+        self._rows = {name: row for name, row in results.items() if isinstance(row, Stats)}
+        self.skipped = {name: why for name, why in results.items() if isinstance(why, str)}
+        """Why each of the other tensors has none, by name."""
+
+    def __getitem__(self, name: str) -> Stats:
+        if name in self.skipped:
+            raise MissingNameError(self.skipped[name])
+        return self._rows[name]
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each tensor: its layer, and the numbers of Stats."""
+        from .display import frames
+
+        return frames.of_stats(self)
+
+
 @dataclass(frozen=True)
 class TensorDiff:
     """How one tensor differs. The figures are NaN where the values cannot be compared."""
@@ -128,7 +182,7 @@ class TensorDiff:
     cosine: float
 
 
-class Diff(Mapping[str, TensorDiff]):
+class Diff(_ByName[TensorDiff]):
     """The result of `diff`: a TensorDiff for each name in either model."""
 
     def __init__(self, rows: list[TensorDiff]) -> None:
@@ -139,11 +193,14 @@ class Diff(Mapping[str, TensorDiff]):
         """Whether both models have the same tensors with the same values."""
         return all(row.status == "equal" for row in self._rows.values())
 
-    def __getitem__(self, name: str) -> TensorDiff:
-        return self._rows[name]
+    def plot(self) -> Figure:
+        """The root-mean-square error by layer, with a line for each kind of tensor."""
+        from .display import plots
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
+        return plots.of_diff(self)
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    def to_pandas(self) -> DataFrame:
+        """A row for each tensor: its layer, and the fields of TensorDiff."""
+        from .display import frames
+
+        return frames.of_diff(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,15 @@ import numpy as np
 
 from . import _core, _indexing
 from ._encodings import BY_DTYPE, ENCODINGS, float_target, numpy_dtype
+from ._optional import need
 from ._running import quiet
+from ._shown import Shown
 from .errors import UnsupportedError
 from .results import Stats
 
 if TYPE_CHECKING:
     import torch
+    from matplotlib.figure import Figure
     from numpy.typing import DTypeLike, NDArray
 
     from ._origin import Origin
@@ -31,7 +35,20 @@ def _stream(tensor: _core.Tensor, stream: int, writable: bool = False) -> NDArra
     return _stream(_core.tensor_load(tensor, quiet()), stream) if view is None else view
 
 
-class Tensor(_core.Tensor):
+def _is_empty_slice(key: Any) -> bool:
+    """Dask takes one to learn the dtype, which should not set off the checking of checksums."""
+    first = key[0] if isinstance(key, tuple) and key else key
+    return isinstance(first, slice) and first == slice(0, 0)
+
+
+def measure(tensor: _core.Tensor, bins: int, run: _core.Run) -> Stats:
+    if bins < 0:
+        raise ValueError(f"bins cannot be negative, as {bins} is")
+    histogram = np.zeros(bins, np.uint64)
+    return Stats(*_core.tensor_stats(tensor, histogram, run), histogram.astype(np.int64))
+
+
+class Tensor(_core.Tensor, Shown):
     """A read-only tensor in some encoding. Get one from a Model, `quantize` or `from_bytes`."""
 
     __slots__ = ("__weakref__", "_origin")
@@ -107,8 +124,7 @@ class Tensor(_core.Tensor):
 
     def torch(self) -> torch.Tensor:
         """A torch tensor that is safe to write to: mapped pages are copied only when written."""
-        import torch
-
+        torch = need("torch", "Tensor.torch()")
         dense = self._dense()
         if dense is None:
             return torch.from_numpy(self.dequantize())
@@ -120,10 +136,13 @@ class Tensor(_core.Tensor):
 
     def stats(self, bins: int = 64, threads: int | None = None) -> Stats:
         """Range, moments, counts and a histogram, computed from the stored bytes."""
-        histogram = np.zeros(bins, np.uint64)
-        return Stats(
-            *_core.tensor_stats(self, histogram, quiet(threads)), histogram.astype(np.int64)
-        )
+        return measure(self, bins, quiet(threads))
+
+    def plot(self, bins: int = 128) -> Figure:
+        """A histogram and a heat map of all the values, made in bounded memory."""
+        from .display import plots
+
+        return plots.of_tensor(self, bins)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         is_view = ENCODINGS[self.encoding].dtype is not None
@@ -137,6 +156,7 @@ class Tensor(_core.Tensor):
         dense, dtype, run = self._dense(), self.dtype, quiet()
         if (
             dense is not None
+            and not _is_empty_slice(key)
             and (raw := _core.tensor_view(dense, _DATA, _UINT8, False, run)) is not None
         ):
             return self._typed(raw)[key]
@@ -164,6 +184,12 @@ class Tensor(_core.Tensor):
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.encoding} {list(self.shape)}>"
+
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        if self._origin is not None:
+            return (self._origin.token(), self.name)
+        streams = (self.raw, self.raw_scales, self.raw_residual)
+        return (self.encoding, self.shape, *(hashlib.sha256(s.data).digest() for s in streams))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is not None:

@@ -1,0 +1,29 @@
+"""Numbers and paths as the pages write them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+
+
+def number(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.4g}"
+
+
+def bits(nbytes: int, size: int) -> str:
+    return f"{8 * nbytes / size:.2f}".rstrip("0").rstrip(".") if size else ""
+
+
+def shape(sizes: tuple[int, ...]) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(map(str, sizes)) or "scalar"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_path(path: str) -> str:
+    """A file's own name, or its name on the Hub if it is in the Hugging Face cache."""
+    cached = re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+(.*)", path)
+    return f"{cached[1]}/{cached[2]}{cached[3]}" if cached else os.path.basename(path.rstrip("/"))

@@ -1,0 +1,47 @@
+"""The structure in tensors' names: "blk.3.ffn_up.weight" is "blk.*.ffn_up.weight" of layer 3."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_NUMBER = re.compile(r"(?<![^.])(0|[1-9][0-9]{0,8})(?![^.])")
+_MOST_RANGES = 4
+
+
+def split(name: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The text around the parts that are numbers, and the numbers."""
+    parts = _NUMBER.split(name)
+    return tuple(parts[::2]), tuple(map(int, parts[1::2]))
+
+
+def layer_of(name: str) -> str:
+    """The name up to its first number, or "" if it has none."""
+    match = _NUMBER.search(name)
+    return name[: match.end()] if match else ""
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """The names as they come, but with each stack of layers together and in numerical order."""
+    places: dict[str, int] = {}
+
+    def place(name: str) -> tuple[int, int]:
+        match = _NUMBER.search(name)
+        stack = name[: match.start()] if match else name
+        return places.setdefault(stack, len(places)), int(match[0]) if match else -1
+
+    return sorted(names, key=place)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as "7" or "{0-3,8}"."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
+    if len(texts) > _MOST_RANGES:
+        texts[_MOST_RANGES - 1 : -1] = ["…"]
+    return texts[0] if len(runs) == 1 and runs[0][0] == runs[0][1] else f"{{{','.join(texts)}}}"

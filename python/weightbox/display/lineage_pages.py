@@ -1,0 +1,121 @@
+"""The pages of a history and of one record."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..errors import Error
+from . import figures
+from .page import Block, Cell, Notes, Page, Row, Table
+from .text import human_bytes
+
+if TYPE_CHECKING:
+    from ..lineage import Lineage
+    from ..record import Record
+
+_DEEPEST = 8  # a chain of deltas would otherwise walk off the page
+_MOST_METRICS = 6
+
+
+def metric_names(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record.metrics))
+
+
+def _tree(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
+    """Each record below its parent, or if foreign the base, with the lines that lead to it."""
+    children: list[list[int]] = [[] for _ in range(len(records) + 1)]
+    places: dict[int | None, int] = {}
+    for place, record in enumerate(records, 1):
+        children[places.get(record.parent, 0) if record.parent else 0].append(place)
+        if not record.foreign:
+            places[record.generation] = place
+
+    def below(place: int, lines: str) -> list[tuple[int, str, bool]]:
+        lines = lines if len(lines) < _DEEPEST else "…" + lines[2:]
+        return [(child, lines, child == children[place][-1]) for child in children[place][::-1]]
+
+    pending = below(0, "")
+    while pending:
+        place, lines, is_last = pending.pop()
+        yield lines + ("└" if is_last else "├"), records[place - 1]
+        pending += below(place, lines + (" " if is_last else "│"))
+
+
+def _label(record: Record) -> str:
+    return f"{record.generation} {record.name}".rstrip()
+
+
+def _state(record: Record) -> Cell:
+    words = ["head"] * record.head + ["inactive"] * (not record.active)
+    return Cell(", ".join(words + ["foreign"] * record.foreign), "good" if record.head else "muted")
+
+
+def _when(record: Record) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(record.timestamp))
+    except (OverflowError, OSError, ValueError):
+        return str(record.timestamp)
+
+
+def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
+    at_base = not any(record.head for record in records)
+
+    def row(item: tuple[str, Record] | None) -> Row:
+        if item is None:
+            state = Cell("head" if at_base else "", "good")
+            return Row(("0 base", state, *[""] * (len(metrics) + 3)), "current" if at_base else "")
+        lines, record = item
+        values = (
+            f"{record.metrics[name]:.4g}" if name in record.metrics else "" for name in metrics
+        )
+        cells: tuple[Cell | str, ...] = (
+            Cell(_label(record), branches=lines),
+            _state(record),
+            record.kind,
+            *values,
+            human_bytes(record.nbytes),
+            Cell(_when(record), "muted"),
+        )
+        return Row(cells, "current" if record.head else "")
+
+    columns = ("Generation", "", "Kind", *(f">{name}" for name in metrics), ">Size", ">Added")
+    return Table(columns, [None, *_tree(records)], row)
+
+
+def lineage_page(lineage: Lineage) -> Page:
+    title = figures.short_path(lineage.path)
+    try:
+        with warnings.catch_warnings(record=True) as flaws:
+            warnings.simplefilter("always")
+            records = lineage.log()
+    except (Error, OSError) as error:  # the file may have gone since
+        return Page("Lineage", title, blocks=[Notes("Unreadable", [str(error)], "bad")])
+    metrics = metric_names(records)
+    facts = [
+        ("records", f"{len(records):,}"),
+        ("head", next((_label(record) for record in records if record.head), "base")),
+        ("size of history", human_bytes(sum(record.nbytes for record in records))),
+    ]
+    blocks: list[Block] = [
+        Notes("Warning", [str(flaw.message) for flaw in flaws], "warning"),
+        _tree_table(records, metrics[:_MOST_METRICS]),
+    ]
+    if hidden := len(metrics[_MOST_METRICS:]):
+        blocks.append(Notes("Left out", [f"{figures.counted(hidden, 'metric')}: see to_pandas()"]))
+    return Page("Lineage", title, facts, blocks)
+
+
+def record_page(record: Record) -> Page:
+    facts: list[tuple[str, Cell | str]] = [("kind", record.kind)]
+    if record.parent is not None:
+        facts.append(("on", str(record.parent or "base")))
+    if record.target:
+        facts.append(("target", record.target))
+    if _state(record).text:
+        facts.append(("state", _state(record)))
+    facts += [(name, f"{value:.4g}") for name, value in record.metrics.items()]
+    facts += [("size", human_bytes(record.nbytes)), ("added", _when(record))]
+    return Page("Record", _label(record), facts)

@@ -1,0 +1,180 @@
+"""The pages of a model and of a tensor. They use the directory alone, never the weights."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TYPE_CHECKING, Literal
+
+from ..errors import FormatError
+from ..record import Record
+from . import figures, layers
+from .page import Block, Cell, Fold, Page, Row, Shares, Table
+from .text import human_bytes, human_count
+
+if TYPE_CHECKING:
+    from .. import metadata
+    from ..model import Model
+    from ..tensor import Tensor
+
+_COLUMNS = ("Tensor", ">Count", ">Shape", "Encoding", ">Bits/weight", ">Size")
+_FEW_TENSORS = 24  # so few that each can have a row of its own
+
+_brief = reprlib.Repr()
+_brief.maxlist = _brief.maxdict = 8
+_brief.maxstring = _brief.maxother = 60
+
+
+@dataclass
+class _Line:
+    """One row: a tensor, several that are alike, or the heading of a group."""
+
+    name: str
+    tensors: Sequence[Tensor]
+    kind: Literal["", "group", "member"]
+
+    def row(self) -> Row:
+        nbytes, size = _totals(self.tensors)
+        encodings = list(dict.fromkeys(tensor.encoding for tensor in self.tensors))
+        cells = (
+            self.name,
+            f"{len(self.tensors):,}" if len(self.tensors) > 1 else "",
+            "" if self.kind == "group" else figures.shape(self.tensors[0].shape),
+            encodings[0] if len(encodings) == 1 else "mixed",
+            figures.bits(nbytes, size),
+            human_bytes(nbytes),
+        )
+        return Row(cells, self.kind)
+
+
+@dataclass
+class _Alike:
+    """Tensors that differ only in the numbers in their names."""
+
+    tensors: list[Tensor] = field(default_factory=list)
+    numbers: list[tuple[int, ...]] = field(default_factory=list)
+
+    def name(self, texts: Sequence[str]) -> str:
+        sets = [*map(layers.ranges, zip(*self.numbers, strict=True)), ""]
+        return "".join(text + numbers for text, numbers in zip(texts, sets, strict=True))
+
+
+def _totals(tensors: Sequence[Tensor]) -> tuple[int, int]:
+    return sum(tensor.nbytes for tensor in tensors), sum(tensor.size for tensor in tensors)
+
+
+def _group(name: str, members: list[_Line]) -> list[_Line]:
+    if len(members) == 1 or not name:
+        return [_Line(line.name, line.tensors, "") for line in members]
+    return [_Line(name, [t for line in members for t in line.tensors], "group"), *members]
+
+
+def _each_layer(tensors: Iterable[Tensor]) -> list[_Line]:
+    lines = []
+    for layer, members in groupby(tensors, lambda tensor: layers.layer_of(tensor.name)):
+        lines += _group(layer, [_Line(tensor.name, (tensor,), "member") for tensor in members])
+    return lines
+
+
+def _layers_together(tensors: Iterable[Tensor]) -> list[_Line]:
+    stacks: dict[str, dict[tuple[str, ...], dict[object, _Alike]]] = {}
+    for tensor in tensors:
+        texts, numbers = layers.split(tensor.name)
+        forms = stacks.setdefault(texts[0], {}).setdefault(texts, {})
+        form = (tensor.shape, tensor.encoding)
+        alike = forms.get(form) or forms.setdefault(form, _Alike())
+        alike.tensors.append(tensor)
+        alike.numbers.append(numbers)
+    lines = []
+    for prefix, roles in stacks.items():
+        found = [(texts, alike) for texts, forms in roles.items() for alike in forms.values()]
+        depths = {numbers[0] for _, alike in found for numbers in alike.numbers if numbers}
+        members = [_Line(alike.name(texts), alike.tensors, "member") for texts, alike in found]
+        lines += _group(prefix + layers.ranges(depths) if depths else "", members)
+    return lines
+
+
+def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
+    def table(lines: list[_Line]) -> Table:
+        return Table(_COLUMNS, lines, _Line.row, "see select() and to_pandas()")
+
+    each = _each_layer(tensors)
+    together = each if len(tensors) <= _FEW_TENSORS else _layers_together(tensors)
+    if len(together) >= len(each):
+        return [table(each)]
+    return [
+        table(together),
+        Fold("Each layer", figures.counted(len(tensors), "tensor"), table(each)),
+    ]
+
+
+def _values_fold(label: str, values: metadata.Table) -> Fold:
+    def row(key: str) -> Row:
+        try:
+            value = values[key]
+        except FormatError as error:
+            return Row((key, Cell(values.type(key), "muted"), Cell(str(error), "bad")))
+        if isinstance(value, bytes):
+            value = human_bytes(len(value))
+        elif values.type(key) == "f32":
+            value = f"{value:.7g}"
+        elif not isinstance(value, str):
+            value = _brief.repr(list(value) if isinstance(value, list) else value)
+        return Row((key, Cell(values.type(key), "muted"), value))
+
+    table = Table(("Name", "Type", "Value"), list(values), row, f"see .{label.lower()}")
+    return Fold(label, f"{len(values):,}", table)
+
+
+def _architecture(model: Model) -> str | None:
+    try:
+        name = model.metadata.get("general.architecture")
+        name = name or json.loads(model.files.get("config.json", "{}")).get("model_type")
+    except (FormatError, ValueError, AttributeError, RecursionError):
+        return None  # a summary has to show a model with a broken config too
+    return name if isinstance(name, str) else None
+
+
+def _size_facts(tensors: Sequence[Tensor]) -> list[tuple[str, str]]:
+    nbytes, size = _totals(tensors)
+    facts = [
+        ("weights", human_count(size)),
+        ("bits/weight", figures.bits(nbytes, size)),
+        ("size", human_bytes(nbytes)),
+    ]
+    return [(label, value) for label, value in facts if value]
+
+
+def model_page(model: Model) -> Page:
+    title = figures.short_path(model.path)
+    if model.closed:
+        return Page("Model", title, [("format", model.format), ("state", "closed")])
+    tensors = [model[name] for name in layers.in_order(model)]
+    facts = [("format", model.format or "in memory")]
+    if model._origin is not None and isinstance(at := model._origin.recipe.at, Record):
+        facts.append(("generation", f"{at.generation} {at.name}".rstrip()))
+    if architecture := _architecture(model):
+        facts.append(("architecture", architecture))
+    facts += [("tensors", f"{len(tensors):,}"), *_size_facts(tensors)]
+    by_encoding: Counter[str] = Counter()
+    for tensor in tensors:
+        by_encoding[tensor.encoding] += tensor.nbytes
+    blocks = [
+        Shares(list(by_encoding.items()) if len(by_encoding) > 1 else []),
+        *_tensor_blocks(tensors),
+        _values_fold("Metadata", model.metadata),
+        _values_fold("Header", model.header),
+        _values_fold("Files", model.files),
+    ]
+    return Page("Model", title, facts, blocks)
+
+
+def tensor_page(tensor: Tensor) -> Page:
+    facts = [("shape", figures.shape(tensor.shape)), ("encoding", tensor.encoding)]
+    if tensor.layout != "row_major":
+        facts.append(("layout", tensor.layout))
+    return Page("Tensor", tensor.name, facts + _size_facts([tensor]))

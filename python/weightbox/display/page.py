@@ -1,0 +1,132 @@
+"""What a page is made of. All of its text is raw: the renderers escape it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from .text import printable
+
+Tone: TypeAlias = Literal["", "muted", "good", "warning", "bad"]
+
+_LONGEST_CELL = 120
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = ""
+    branches: str = ""
+    """The lines of a tree before the text, one character a level."""
+    histogram: Sequence[int] = ()
+    """Drawn in place of the text."""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Cell | str]
+    kind: Literal["", "group", "member", "current", "gap"] = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row is made only if it is shown, so a table of any length costs the same."""
+
+    columns: Sequence[str]
+    """Headings. One that starts with ">" is set to the right."""
+    items: Sequence[Any]
+    row: Callable[[Any], Row]
+    rest: str = "to_pandas() has them all"
+    """Where to find the rows that are left out."""
+
+    def shown(self, limit: int) -> Iterator[Row]:
+        """The rows, or the first and the last with a gap that says how many are missing."""
+        count = len(self.items)
+        if count <= limit:
+            yield from map(self.row, self.items)
+            return
+        last = limit // 3
+        yield from map(self.row, self.items[: limit - last])
+        yield Row([f"… {count - limit:,} rows left out: {self.rest}"], "gap")
+        yield from map(self.row, self.items[-last:])
+
+
+@dataclass(frozen=True)
+class Notes:
+    label: str
+    lines: Sequence[str]
+    tone: Tone = "muted"
+
+    def shown(self, limit: int) -> list[str]:
+        more = [f"… and {len(self.lines) - limit:,} more"] if len(self.lines) > limit else []
+        return [*map(printable, self.lines[:limit]), *more]
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The parts of a whole, as (label, size)."""
+
+    parts: Sequence[tuple[str, int]]
+
+    def shown(self) -> list[tuple[str, float]]:
+        """Each part's label with its percentage, and its share, largest first."""
+        whole = sum(size for _, size in self.parts) or 1
+        shares = [(label, size / whole) for label, size in self.parts if size]
+        return [
+            (f"{printable(label)} {percent(share)}", share)
+            for label, share in sorted(shares, key=lambda part: -part[1])
+        ]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    counts: Sequence[int]
+    low: str
+    high: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A table that starts closed, and that plain text leaves out."""
+
+    label: str
+    detail: str
+    table: Table
+
+
+Block: TypeAlias = Table | Notes | Shares | Histogram | Fold
+
+
+@dataclass(frozen=True)
+class Page:
+    kind: str
+    title: str
+    facts: Sequence[tuple[str, Cell | str]] = ()
+    blocks: Sequence[Block] = ()
+
+
+def percent(share: float) -> str:
+    """Never rounds some to none, or most to all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def as_cell(value: Cell | str) -> Cell:
+    return Cell(value) if isinstance(value, str) else value
+
+
+def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
+    """Printable, and cut short with an ellipsis."""
+    return printable(text if len(text) <= longest else text[: longest - 1] + "…")
+
+
+def heights(counts: Sequence[int], bars: int) -> list[float]:
+    """At most that many bars, from 0 to 1."""
+    step = max(1, -(-len(counts) // bars))
+    sums = [sum(counts[start : start + step]) for start in range(0, len(counts), step)]
+    tallest = max(sums, default=0) or 1
+    return [count / tallest for count in sums]

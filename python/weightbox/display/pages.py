@@ -1,0 +1,30 @@
+"""Which page each class has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..lineage import Lineage
+from ..model import Model
+from ..record import Record
+from ..results import Diff, ModelStats, Report, Stats, Verification
+from ..tensor import Tensor
+from . import lineage_pages, model_pages, result_pages
+from .page import Page
+
+_PAGES: dict[type, Callable[[Any], Page]] = {
+    Model: model_pages.model_page,
+    Tensor: model_pages.tensor_page,
+    Stats: result_pages.stats_page,
+    ModelStats: result_pages.model_stats_page,
+    Diff: result_pages.diff_page,
+    Report: result_pages.report_page,
+    Verification: result_pages.verification_page,
+    Lineage: lineage_pages.lineage_page,
+    Record: lineage_pages.record_page,
+}
+
+
+def describe(thing: object) -> Page:
+    return next(page(thing) for kind, page in _PAGES.items() if isinstance(thing, kind))
