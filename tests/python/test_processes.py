@@ -53,7 +53,7 @@ def test_ctrl_c_stops_a_long_call_and_the_gil_is_free():
     with pytest.raises(KeyboardInterrupt) as caught:
         finished.append(endless.stats())
     assert not finished
-    assert caught.traceback[-1].name == "stats"
+    assert caught.traceback[-1].name == "measure"
 
 
 def test_closing_a_model_under_a_reader_is_safe(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._encodings import ENCODINGS
@@ -170,7 +170,7 @@ def _stats_data(name: str, stats: Stats) -> dict[str, Any]:
     )
 
 
-def _stats_table(found: dict[str, Stats]) -> Table:
+def _stats_table(found: Mapping[str, Stats]) -> Table:
     all_finite = not any(stats.nan_count or stats.inf_count for stats in found.values())
     rows = (
         (

@@ -1,0 +1,260 @@
+"""How objects show, as HTML and as plain text."""
+
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import weightbox as wb
+from models import small_model, weights
+from p64_builder import P64
+from weightbox.display import heat
+from weightbox.display.text import human_bytes, printable
+
+HOSTILE = '<img src=x onerror="alert(1)">\x1b[2J\x9b\u202e[bold]$x$&amp;\n'
+AS_TEXT = r'<img src=x onerror="alert(1)">\x1b[2J\x9b\u202e[bold]$x$&amp;\n'
+OUR_TAGS = "style div span b table thead tbody tr th td details summary svg path"
+
+
+class Document(HTMLParser):
+    """What a browser would make of an object."""
+
+    def __init__(self, thing):
+        super().__init__()
+        self.source, self.text, self.rows, self.folded_rows = thing._repr_html_(), "", [], []
+        self._open = []
+        self.feed(self.source)
+        assert not self._open
+
+    def handle_starttag(self, tag, attributes):
+        assert tag in OUR_TAGS.split()
+        self._open.append(tag)
+        rows = self.folded_rows if "details" in self._open else self.rows
+        if tag == "tr":
+            self._row = []
+            rows.append(self._row)
+        elif tag in ("td", "th"):
+            self._row.append("")
+
+    def handle_endtag(self, tag):
+        assert self._open.pop() == tag
+
+    def handle_data(self, data):
+        if "style" not in self._open:
+            self.text += data
+        if "tr" in self._open:
+            self._row[-1] += data
+
+
+def saved(path, *arguments, **options):
+    wb.save(path, *arguments, **options)
+    return wb.open(path)
+
+
+def lora(seed=0):
+    return {"embed.weight": (weights(2, 256, seed=seed), weights(12, 2))}
+
+
+@pytest.fixture
+def lineage(tmp_path):
+    wb.save(tmp_path / "m.hk", small_model())
+    return wb.Lineage(tmp_path / "m.hk")
+
+
+def test_text_for_people():
+    assert printable(HOSTILE) == AS_TEXT
+    assert printable("naïve 重み \udcff\ud800") == r"naïve 重み \xff\ud800"
+    sizes = [human_bytes(n) for n in (0, 999, 1000, 99_960, 999_999, 1_500_000_000)]
+    assert sizes == ["0 B", "999 B", "1.00 kB", "100 kB", "1.00 MB", "1.50 GB"]
+
+
+def test_a_model_lists_its_tensors_by_layer(tmp_path):
+    tensors = {
+        "blk.10.w": wb.quantize(weights(4, 256), "q4_k"),
+        "blk.2.w": weights(4, 256),
+        "blk.2.b": weights(),
+        "nothing": weights(0, 3),
+    }
+    model = saved(tmp_path / "m.hk", tensors, {"general.architecture": "toy", "v": ["a"] * 5000})
+    page = Document(model)
+    assert [
+        [cell.replace("\N{MULTIPLICATION SIGN}", "x") for cell in row] for row in page.rows
+    ] == [
+        ["Tensor", "Count", "Shape", "Encoding", "Bits/weight", "Size"],
+        ["blk.2", "2", "", "f32", "32", "4.10 kB"],
+        ["blk.2.w", "", "4 x 256", "f32", "32", "4.10 kB"],
+        ["blk.2.b", "", "scalar", "f32", "32", "4 B"],
+        ["blk.10.w", "", "4 x 256", "q4_k", "4.5", "576 B"],
+        ["nothing", "", "0 x 3", "f32", "", "0 B"],
+    ]
+    assert ["general.architecture", "string", "toy"] in page.folded_rows
+    assert [row[:2] for row in page.folded_rows if row[0] == "v"] == [["v", "array[string]"]]
+    assert "architecture: toy" in str(model)
+    assert ["blk.10.w", "q4_k", "4.5", "576", "B"] in [
+        [words[0], *words[-4:]] for words in map(str.split, str(model).splitlines()) if words
+    ]
+    assert model._repr_mimebundle_()["text/plain"] == str(model)
+
+
+def test_layers_that_are_alike_share_a_row(tmp_path):
+    tensors = {
+        f"blk.{layer}.{role}": weights(2, 32).astype("f2" if (role, layer) == ("v", 7) else "f4")
+        for layer in range(20)
+        for role in "kv"
+    }
+    page = Document(saved(tmp_path / "m.gguf", tensors))
+    assert [(row[0], row[1], row[3]) for row in page.rows[1:]] == [
+        ("blk.{0-19}", "40", "mixed"),
+        ("blk.{0-19}.k", "20", "f32"),
+        ("blk.{0-6,8-19}.v", "19", "f32"),
+        ("blk.7.v", "", "f16"),
+    ]
+    assert set(tensors) <= {row[0] for row in page.folded_rows}
+
+
+@pytest.mark.parametrize("pattern", ["layers.{}.experts.{}.w", "unlike_{}_{}"])
+def test_fifty_thousand_tensors_make_a_short_page_that_says_what_is_left_out(tmp_path, pattern):
+    value = weights(1)
+    names = [pattern.format(*divmod(index, 500)) for index in range(50_000)]
+    model = saved(tmp_path / "m.safetensors", dict.fromkeys(names, value))
+    page, text = Document(model), str(model)
+    assert len(page.source) < 120_000
+    assert len(text.splitlines()) < 70
+    assert "rows left out" in page.text
+    assert ("layers.{0-99}.experts.{0-499}.w" if "." in pattern else "49,940 rows left") in text
+
+
+def test_showing_reads_no_weights(tmp_path, monkeypatch):
+    path = tmp_path / "m.p64"
+    wb.save(path, small_model())
+    file = P64.read(path)
+    file.data[file.entry("embed.weight").offset] ^= 1
+    model = wb.open(file.save(path, seal=False))
+    with pytest.raises(wb.ChecksumError):
+        model["odd.weight"].numpy()
+    for name in ("model_fingerprint", "model_identity"):
+        monkeypatch.delattr(wb._core, name)
+    for thing in (model, model.select("embed.*"), model["embed.weight"]):
+        assert "embed.weight" in Document(thing).text
+        assert "embed.weight" in str(thing)
+    assert model["embed.weight"][0:0, 0:0].dtype == np.float32
+
+
+def test_hostile_names_are_shown_as_text(tmp_path):
+    path = tmp_path / f"{HOSTILE}.hk"
+    report = wb.save(path, {HOSTILE: np.full((2, 2), np.nan, "f4")}, {HOSTILE: HOSTILE})
+    model, lineage = wb.open(path), wb.Lineage(path)
+    record = lineage.append_delta({HOSTILE: weights(2, 2)}, name=HOSTILE, metrics={HOSTILE: 1})
+    things = [model, model[HOSTILE], model.stats(), report, lineage, record, lineage.checkout()]
+    things += [wb.diff(model, {}), wb.Verification([HOSTILE], [HOSTILE])]
+    for thing in things:
+        for text in (Document(thing).text, str(thing)):
+            assert AS_TEXT in text, type(thing)
+            assert text.replace("\n", "").isprintable()
+        assert "mathjax_ignore" in thing._repr_html_()
+        assert repr(thing).isprintable()
+
+
+def test_bytes_that_are_not_utf8_can_be_sent_to_a_notebook(tmp_path):
+    model = saved(tmp_path / "m.gguf", small_model(), {"token": "a\udcffb"})
+    assert rb"a\xffb" in model._repr_html_().encode()
+
+
+def test_closed_and_empty_things_show(tmp_path):
+    model = saved(tmp_path / "m.hk", {})
+    for thing in (model, model.stats(), wb.diff({}, {}), wb.quantize(weights(0), "f16").stats()):
+        assert str(thing).split()[0] in Document(thing).text
+    model.close()
+    assert "closed" in Document(model).text
+    assert model._ipython_key_completions_() == []
+
+
+def test_a_history_is_a_tree(lineage):
+    lineage.append_lora(lora(1), name="a", metrics={"loss": 2.5})
+    lineage.append_lora(lora(2), name="b")
+    lineage.append_lora(lora(3), name="c", on="a")
+    lineage.append_record("code_eval", b"x", name="d")
+    lineage.rollback("b")
+    lines = str(lineage).splitlines()[-5:]
+    tree = ["0 base", "├─ 1 a", "│  └─ 3 c", "├─ 2 b", "└─ 4 d"]
+    assert [line[:10].rstrip() for line in lines] == tree
+    assert ["head" in line for line in lines] == [False, False, False, True, False]
+    assert "2.5" in Document(lineage).rows[2]
+    assert "generation: 2 b" in str(lineage.checkout())
+
+
+def test_a_long_chain_stays_on_the_page(lineage):
+    for step in range(20):
+        lineage.append_delta({"layer.0.bias": weights(6, seed=step)}, compress=False)
+    assert max(len(row[0]) for row in Document(lineage).rows) <= len("Generation")
+
+
+def test_a_history_that_is_torn_or_gone_says_so(lineage, tmp_path):
+    lineage.append_lora(lora())
+    with (tmp_path / "m.hk").open("ab") as file:
+        file.write(b"torn")
+    assert "Warning:" in str(lineage)
+    (tmp_path / "m.hk").unlink()
+    assert "Unreadable:" in str(lineage)
+
+
+def test_a_diff_lists_the_worst_first():
+    ones = np.ones(4, np.float32)
+    diff = wb.diff(dict.fromkeys("abcd", ones), {"a": ones, "b": ones + 1, "c": ones + 2})
+    assert [row[:3] for row in Document(diff).rows[1:]] == [
+        ["d", "removed", ""],
+        ["c", "changed", "2"],
+        ["b", "changed", "1"],
+    ]
+    assert diff._ipython_key_completions_() == list("abcd")
+
+
+def test_a_report_and_a_verification(tmp_path):
+    report = wb.save(tmp_path / "m.gguf", small_model(), encoding="q8_0", dry_run=True)
+    assert ["f32 → q8_0", "1", "12.3 kB", "3.26 kB"] in Document(report).rows
+    assert "dry run" in str(report)
+    assert report.fallbacks[0] in str(report)
+    assert str(wb.Verification([], [])) == "Verification passed"
+    assert str(wb.Verification(["bad"], [])) == "Verification failed: 1 problem\nProblem: bad"
+
+
+def test_stats_skip_what_cannot_be_decoded_and_say_so(tmp_path):
+    model = saved(tmp_path / "m.safetensors", small_model() | {"z": np.ones(2, np.complex64)})
+    with pytest.warns(wb.LossWarning, match=r"1 of 5 tensors.*'z'.*real numbers"):
+        stats = model.stats(bins=8)
+    assert stats == {name: model[name].stats(8) for name in small_model()}
+    assert list(stats.skipped) == ["z"]
+    assert stats.skipped["z"] in Document(stats).text
+    assert "z" not in stats
+    with pytest.raises(KeyError, match="real numbers"):
+        stats["z"]
+
+
+@pytest.mark.parametrize("shape", [(700, 1000), (3, 5000), (5000,), (300, 4, 32), (9, 9)])
+def test_a_heat_map_counts_every_value(monkeypatch, shape):
+    monkeypatch.setattr(heat, "_AT_ONCE", 3001)
+    values = weights(*shape)
+    expected = np.abs(values.reshape(-1, shape[-1])).astype(np.float64)
+    for _ in range(2):
+        step = -(-len(expected) // heat.SIDE)
+        parts = [expected[at : at + step].mean(0) for at in range(0, len(expected), step)]
+        expected = np.array(parts).T
+    np.testing.assert_allclose(heat.mean_magnitudes(wb.quantize(values, "f32")), expected)
+
+
+def test_a_missing_package_is_named(lineage, monkeypatch):
+    model = lineage.checkout()
+    uses = {
+        "pandas": model.to_pandas,
+        "matplotlib": model["odd.weight"].plot,
+        "torch": model["odd.weight"].torch,
+        "huggingface_hub": lambda: wb.open("hf://org/name"),
+    }
+    for name in ("weightbox.display.plots", "matplotlib.pyplot"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.delattr(wb.display, "plots", raising=False)
+    for package, use in uses.items():
+        monkeypatch.setitem(sys.modules, package, None)
+        with pytest.raises(ImportError, match=f"pip install {package}"):
+            use()

@@ -1,0 +1,131 @@
+"""Which files an hf:// path fetches, from a stand-in for huggingface_hub."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import weightbox as wb
+from models import assert_holds, small_model
+from weightbox import hub
+
+
+class FakeHub:
+    utils = SimpleNamespace(are_progress_bars_disabled=lambda: True)
+
+    def __init__(self, root):
+        self.remote, self.snapshot = root / "remote", root / "snapshots" / "c0ffee"
+        self.remote.mkdir()
+        self.revisions, self.failure = [], None
+
+    def fetched(self):
+        return self._listing(self.snapshot)
+
+    def _listing(self, root):
+        return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+
+    def list_repo_files(self, repository, revision):
+        assert repository == "org/name"
+        if self.failure:
+            raise self.failure
+        return self._listing(self.remote)
+
+    def hf_hub_download(self, repository, name, revision):
+        self.revisions.append(revision)
+        (self.snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+        return str(shutil.copy(self.remote / name, self.snapshot / name))
+
+    def snapshot_download(self, repository, revision, local_files_only, allow_patterns):
+        return str(self.snapshot.resolve(strict=True))
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    fake = FakeHub(tmp_path)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", fake)
+    return fake
+
+
+@pytest.mark.parametrize("folder", ["", "unet"])
+@pytest.mark.parametrize("max_shard_size", [None, 7000])
+def test_a_repository_gives_its_weights_and_side_files_alone(fake, folder, max_shard_size):
+    files = {"config.json": b"{}", "tokenizer.json": b"{}"}
+    report = wb.save(
+        fake.remote / folder, small_model(), files=files, max_shard_size=max_shard_size
+    )
+    for name in ("README.md", "pytorch_model.bin", "consolidated.safetensors", "m.gguf", "x.json"):
+        (fake.remote / folder / name).write_text("not needed")
+    model = wb.open(f"hf://org/name/{folder}")
+    assert_holds(model, small_model())
+    assert dict(model.files) == files
+    assert fake.fetched() == sorted(str(Path(p).relative_to(fake.remote)) for p in report.paths)
+
+
+@pytest.mark.parametrize("format", ["gguf", "hk", "safetensors"])
+def test_a_shard_brings_its_set(fake, format):
+    wb.save(fake.remote / f"other.{format}", small_model(), max_shard_size=7000)
+    wb.save(fake.remote / f"m.{format}", small_model(), max_shard_size=7000)
+    shards = sorted(path.name for path in fake.remote.glob("m-*"))
+    assert len(shards) > 1
+    assert_holds(wb.open(f"hf://org/name/{shards[-1]}"), small_model())
+    assert fake.fetched() == shards
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [("v1.0", "v1.0"), ("refs/pr/3", "refs/pr/3"), ("a%2Fb", "a/b")]
+)
+def test_all_files_come_from_one_commit_of_the_revision(fake, written, meant):
+    wb.save(fake.remote / "m.gguf", small_model(), max_shard_size=7000)
+    wb.open(f"hf://org/name@{written}")
+    assert fake.revisions[0] == meant
+    assert set(fake.revisions[1:]) == {"c0ffee"}
+
+
+def test_every_source_may_be_on_the_hub(fake, tmp_path):
+    wb.save(fake.remote / "m.hk", small_model())
+    url = "hf://org/name/m.hk"
+    wb.convert(url, tmp_path / "copy.gguf")
+    assert wb.verify(url) and wb.verify(tmp_path / "copy.gguf", source=url)
+    assert wb.diff(Path(url), tmp_path / "copy.gguf").equal
+    assert wb.Lineage(url).log() == []
+
+
+@pytest.mark.parametrize(
+    ("files", "url", "error", "message"),
+    [
+        (["a.gguf", "b.gguf"], "hf://org/name", wb.FormatError, r"several.*a\.gguf, b\.gguf"),
+        (["pytorch_model.bin"], "hf://org/name", wb.FormatError, "pickle"),
+        (["a.gguf"], "hf://org/name/b.gguf", FileNotFoundError, r"repository has a\.gguf"),
+        ([], "hf://name", ValueError, "hf://org/name"),
+    ],
+)
+def test_a_refusal_comes_before_any_download(fake, files, url, error, message):
+    for name in files:
+        (fake.remote / name).touch()
+    with pytest.raises(error, match=message):
+        wb.open(url)
+    assert not fake.revisions
+
+
+def test_the_cache_serves_while_the_hub_is_away_but_not_when_it_refuses(fake):
+    wb.save(fake.remote, small_model())
+    fake.failure = away = RuntimeError("no route")
+    with pytest.raises(ConnectionError, match=r"not in the cache.*no route"):
+        wb.open("hf://org/name")
+    fake.failure = None
+    wb.open("hf://org/name")
+    shutil.rmtree(fake.remote)
+    fake.failure = away
+    assert_holds(wb.open("hf://org/name"), small_model())
+    away.response = SimpleNamespace(status_code=404)
+    with pytest.raises(FileNotFoundError, match="no such model"):
+        wb.open("hf://org/name")
+
+
+def test_the_side_files_are_those_that_the_core_reads():
+    source = (Path(__file__).parents[2] / "csrc/ops/names.c").read_text()
+    patterns = re.search(r"wb_is_side_file.*?\};", source, re.DOTALL)[0]
+    assert tuple(re.findall(r'"(.+?)"', patterns)) == hub._SIDE_FILES
