@@ -437,7 +437,7 @@ typedef struct wb_ref {
 } wb_ref;
 
 /* The arithmetic sees a target of any rank as a matrix [shape[0], the rest], and so its operands.
- */
+ * But a low-rank a [n, r, in] and b [n, out, r] update each matrix of a stack [n, out, in]. */
 typedef enum wb_op_kind {
     WB_OP_LOW_RANK, /* += scale * b a, with a [r, in] and b [out, r]; the target is [out, in] */
     WB_OP_RESCALE,  /* DoRA: output feature i gets the norm a[i] */

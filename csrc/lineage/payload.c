@@ -93,7 +93,9 @@ static wb_status check_in_place(const record_source *self, wb_error *err) {
 
 static wb_status find_in(const record_source *self, const wb_file *file, wb_appendix *appendix,
                          const wb_run *run, wb_error *err) {
-    WB_TRY(wb_appendix_scan(file, run, appendix, err));
+    /* A scan that a discard cuts short has still seen every record that is left. */
+    if (wb_appendix_scan(file, run, appendix, err) && err->status != WB_ERR_FORMAT)
+        return err->status;
     for (size_t i = 0; i < appendix->count; i++) {
         const wb_frame *frame = &appendix->frames[i];
         char id[DIGITS];

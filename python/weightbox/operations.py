@@ -17,7 +17,8 @@ Operand: TypeAlias = Any
 class LowRank:
     """``target += scale * b @ a``, with `a` of shape ``[r, in]`` and `b` of ``[out, r]``.
 
-    The target is stored ``[out, in]``, or ``[in, out]`` if `transposed`.
+    The target is stored ``[out, in]``, or ``[in, out]`` if `transposed`. A stack of matrices
+    ``[n, out, in]``, such as experts, takes `a` of ``[n, r, in]`` and `b` of ``[n, out, r]``.
     """
 
     target: str

@@ -28,6 +28,7 @@ BASE = {
     "conv1d": ramp(6, 4, start=1),
     "embed": ramp(5, 4, start=2).astype(BF16),
     "bias": ramp(4, start=3).astype("f2"),
+    "experts": ramp(2, 3, 4, start=4),
     "spare": np.arange(3, dtype="i4"),
 }
 A, B, MAGNITUDE = ramp(2, 6, start=4), ramp(4, 2, start=5), np.array([1, 2, 3, 4], "f4")
@@ -40,6 +41,7 @@ def write(path):
     adapter = [
         ops.LowRank("linear", A, B, 0.5),
         ops.LowRank("conv1d", A.astype(BF16), B.astype("f2"), 2, transposed=True),
+        ops.LowRank("experts", ramp(2, 1, 4), ramp(2, 3, 1)),
         ops.Copy("head", "embed"),
         ops.Replace("embed", ramp(6, 4).astype(BF16)),
         ops.ReplaceRows("embed", ramp(2, 4, start=6), [5, 1]),
@@ -72,6 +74,7 @@ def expected_tensors():
     first = BASE | {
         "linear": BASE["linear"] + 0.5 * B @ A,
         "conv1d": BASE["conv1d"] + 2 * (B @ A).T,
+        "experts": BASE["experts"] + ramp(2, 3, 1) @ ramp(2, 1, 4),
         "head": BASE["embed"],
         "embed": embed.astype(BF16),
         "bias": (BASE["bias"] - 2 * ramp(4)).astype("f2"),
