@@ -17,7 +17,7 @@ from .screen import Screen
 from .strict_json import dumps
 from .wording import describe, in_shell_terms
 
-COMMANDS = {
+COMMANDS: dict[str, Command] = {
     command.name: command
     for module in (reading, meta, writing, append, history)
     for command in module.COMMANDS
@@ -32,6 +32,7 @@ _REFUSALS = (
     TypeError,
     OverflowError,
     MemoryError,
+    RecursionError,
     ImportError,
 )
 
@@ -159,6 +160,6 @@ def _help(text: str) -> Outcome:
 def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     """Runs a command line, by default the process's own, and returns its exit status."""
     try:
-        return _Call(list(map(os.fspath, sys.argv[1:] if argv is None else argv))).run()
+        return _Call(sys.argv[1:] if argv is None else [os.fspath(word) for word in argv]).run()
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..display.figures import counted
 from ..display.text import human_bytes
 from ..errors import Error, warn
 from ..lineage import Lineage
@@ -16,7 +17,6 @@ from ..record import Record
 from . import files
 from .command import Arguments, Command, Outcome, Parser, UsageError, add_history, add_threads, ref
 from .history import generation_name, record_data
-from .wording import counted
 
 _KINDS = ("lora_adapter", "delta_patch", "new_layer", "code_eval", "kv_cache_sink", "topology_head")
 _PEFT_CONFIG = "adapter_config.json"

@@ -72,7 +72,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 @dataclass(frozen=True)
 class Command:
-    """`run`'s docstring is not the help, which must survive `python -OO`."""
+    """A command with its help. `configure` adds its operands and options to a parser."""
 
     name: str
     operands: str
@@ -127,7 +127,7 @@ def add_threads(parser: Parser) -> None:
 
 
 def add_open_options(parser: Parser) -> None:
-    parser.flag("--no-verify", "skip the checksums, to salvage a damaged file")
+    parser.flag("--no-verify", "open a file whose checksums fail, to salvage what is sound")
     parser.flag("--no-mmap", "read the file into memory instead of mapping it")
 
 

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from ..display.figures import counted
+from ..display.lineage_pages import tree
 from ..display.text import human_bytes
 from ..errors import LineageError
 from ..lineage import Lineage
-from ..operations import Operation
+from ..operations import LowRank, Operation
 from ..record import Record
 from ..tensor import Tensor
 from . import files, values
 from .command import REF_HELP, Arguments, Command, Outcome, Parser, add_at, add_history, ref
 from .screen import Block, Fields, Table
-from .wording import counted
 
+_HEAD_MARK = " <- head"
+_BRANCHES = str.maketrans({"│": "│ ", "├": "├ ", "└": "└ ", " ": "  ", "…": "… "})
+_ASCII_BRANCHES = str.maketrans({"│": "| ", "├": "+ ", "└": "` ", " ": "  ", "…": "~ "})
 _RECORD_KEYS = (
     *("generation", "id", "parent", "kind", "name", "target", "timestamp", "metrics"),
     *("nbytes", "active", "head", "foreign"),
@@ -26,6 +31,10 @@ _RECORD_KEYS = (
 
 def record_data(record: Record) -> dict[str, Any]:
     return {key: getattr(record, key) for key in _RECORD_KEYS}
+
+
+def head_number(records: list[Record]) -> int:
+    return next((record.generation for record in records if record.head), 0)
 
 
 def generation_name(which: Record | int | None) -> str:
@@ -58,15 +67,31 @@ def _record(lineage: Lineage, which: int | str) -> Record:
     return record
 
 
+def _head(records: list[Record]) -> Record | None:
+    return next((record for record in records if record.head), None)
+
+
+def _tree_rows(records: list[Record]) -> Iterator[tuple[str, str, str, str]]:
+    is_unicode = (getattr(sys.stdout, "encoding", None) or "").lower().startswith("utf")
+    branches = _BRANCHES if is_unicode else _ASCII_BRANCHES
+    yield ("0 base" + ("" if _head(records) else _HEAD_MARK), "", "", "")
+    for lines, record in tree(records):
+        label = f"{record.generation} {record.name}".rstrip() + _HEAD_MARK * record.head
+        kind = record.kind + " (opaque)" * record.foreign
+        yield (
+            lines.translate(branches) + label,
+            kind,
+            human_bytes(record.nbytes),
+            _metrics(record),
+        )
+
+
 def _log(arguments: Arguments) -> Outcome:
     lineage = Lineage(arguments.file)
     records = lineage.log()
-    head = next((record.generation for record in records if record.head), 0)
-    rows = (
-        (f"{r.generation} {r.name}", r.kind, human_bytes(r.nbytes), _metrics(r)) for r in records
-    )
+    head = head_number(records)
     data = {"path": lineage.path, "head": head, "records": map(record_data, records)}
-    return Outcome(data, [Table(("generation", "kind", ">size", "metrics"), rows)])
+    return Outcome(data, [Table(("generation", "kind", ">size", "metrics"), _tree_rows(records))])
 
 
 # ---- show ---------------------------------------------------------------------------------------
@@ -103,8 +128,12 @@ def _operand(key: str, value: Any) -> str:
 
 
 def _operation_row(operation: Operation) -> tuple[str, str, str]:
-    operands = (_operand(*item) for item in vars(operation).items() if item[0] != "target")
-    return (operation.target, _operation_name(operation), " ".join(filter(None, operands)))
+    operands = {key: value for key, value in vars(operation).items() if key != "target"}
+    if isinstance(operation, LowRank) and operation.a.ndim == 2:  # the target implies the rest
+        del operands["b"]
+        operands = {"rank": operands.pop("a").shape[0]} | operands
+    texts = filter(None, (_operand(*item) for item in operands.items()))
+    return (operation.target, _operation_name(operation), " ".join(texts))
 
 
 def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Block]:
@@ -165,19 +194,15 @@ def _rollback(arguments: Arguments) -> Outcome:
     before = lineage.log()
     lineage.rollback(arguments.ref, arguments.discard)
     after = lineage.log()
-    was, head = (next((r for r in records if r.head), None) for records in (before, after))
     discarded = [record.generation for record in before[len(after) :]]
-    data = {
-        "head": head.generation if head else 0,
-        "previous_head": was.generation if was else 0,
-        "discarded": discarded,
-    }
-    line = f"head is {generation_name(head)}" + (
-        "" if was == head else f", was {generation_name(was)}"
-    )
-    return Outcome(
-        data, [line, f"discarded {counted(len(discarded), 'record')}"][: 1 + bool(discarded)]
-    )
+    was, head = _head(before), _head(after)
+    lines = [f"head is {generation_name(head)}"]
+    if was != head:
+        lines[0] += f", was {generation_name(was)}"
+    if discarded:
+        lines.append(f"discarded {counted(len(discarded), 'record')}")
+    heads = {"head": head_number(after), "previous_head": head_number(before)}
+    return Outcome(heads | {"discarded": discarded}, lines)
 
 
 def _configure_drop(parser: Parser) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._encodings import ENCODINGS
 from ..checking import diff, verify
+from ..display.figures import bits, counted
+from ..display.page import percent
 from ..display.text import human_bytes, human_count
 from ..errors import Error, warn
 from ..lineage import Lineage
@@ -30,35 +31,45 @@ from .command import (
     open_model,
     ref,
 )
+from .history import generation_name, head_number
 from .screen import Block, Fields, Table
 from .strict_json import figure
-from .wording import counted, describe
+from .wording import describe
 
 
 def _add_select(parser: Parser) -> None:
     help = "only the tensors whose names match; may be repeated"
     parser.add_argument("--select", action="append", metavar="GLOB", help=help)
+    help = "name (the default), stored, or size with the largest first"
+    orders = ("name", "stored", "size")
+    parser.add_argument("--sort", choices=orders, default="name", metavar="ORDER", help=help)
 
 
-def _selected(models: Sequence[Model], globs: list[str] | None) -> list[dict[str, Tensor]]:
-    """Each model's matching tensors, in stored order."""
-    if not globs:
-        return [dict(model.items()) for model in models]
-    names: set[str] = set()
-    for glob in globs:
+def _selected(arguments: Arguments, *models: Model) -> dict[str, Tensor]:
+    """The tensors that --select and --sort ask for. Of two with one name, the first model's."""
+    tensors: dict[str, Tensor] = {}
+    for model in models:
+        tensors.update((name, model[name]) for name in model if name not in tensors)
+    matches: set[str] = set()
+    for glob in arguments.select or ():
         found = [name for model in models for name in model.select(glob)]
         if not found:
             raise Error(f"no tensor's name matches '{glob}': a glob must match the whole name")
-        names.update(found)
-    return [{name: model[name] for name in model if name in names} for model in models]
+        matches.update(found)
+    names = [name for name in tensors if name in matches or not arguments.select]
+    if arguments.sort != "stored":
+        names.sort(key=values.by_name)
+    if arguments.sort == "size":
+        names.sort(key=lambda name: -tensors[name].nbytes)
+    return {name: tensors[name] for name in names}
 
 
-def _number(value: float | None, digits: int = 4) -> str:
-    return "-" if value is None else f"{value:.{digits}g}"
+def _number(value: float, form: str = ".3g") -> str:
+    return "-" if math.isnan(value) else format(value, form)
 
 
 def _bits(nbytes: int, size: int) -> str:
-    return f"{8 * nbytes / size:.3g}" if size else "-"
+    return bits(nbytes, size) or "-"
 
 
 # ---- inspect ------------------------------------------------------------------------------------
@@ -81,8 +92,7 @@ def _history(model: Model) -> dict[str, int] | None:
     except Error as error:  # the base is still worth listing
         warn(describe(error), UserWarning)
         return None
-    head = next((record.generation for record in records if record.head), 0)
-    return {"records": len(records), "head": head}
+    return {"records": len(records), "head": head_number(records)}
 
 
 def _by_encoding(tensors: Iterable[Tensor]) -> dict[str, dict[str, int]]:
@@ -109,7 +119,7 @@ def _summary(data: dict[str, Any], tensor_count: int) -> Fields:
         "fingerprint": data.get("fingerprint"),
     }
     if (history := data["history"]) and history["records"]:
-        head = f"generation {history['head']}" if history["head"] else "the base"
+        head = generation_name(history["head"])
         shown = "the base" if data["at"] is None else f"--at {data['at']}"
         fields["history"] = f"{counted(history['records'], 'record')}, head is {head}"
         fields["showing"] = shown
@@ -118,7 +128,7 @@ def _summary(data: dict[str, Any], tensor_count: int) -> Fields:
 
 def _inspect(arguments: Arguments) -> Outcome:
     model = open_model(arguments, arguments.file, arguments.at)
-    (tensors,) = _selected([model], arguments.select)
+    tensors = _selected(arguments, model)
     encodings = _by_encoding(tensors.values())
     data: dict[str, Any] = {
         "path": model.path,
@@ -128,8 +138,8 @@ def _inspect(arguments: Arguments) -> Outcome:
         "size": sum(total["size"] for total in encodings.values()),
         "nbytes": sum(total["nbytes"] for total in encodings.values()),
         "encodings": encodings,
-        "header": values.listed(model.header),
-        "metadata": values.listed(model.metadata),
+        "header": values.listed(model.header) if arguments.json else model.header,
+        "metadata": values.listed(model.metadata) if arguments.json else model.metadata,
         "files": list(model.files),
         "history": _history(model),
     }
@@ -175,8 +185,8 @@ def _stats_table(found: Mapping[str, Stats]) -> Table:
     rows = (
         (
             name,
-            *(_number(figure(x), 3) for x in (stats.min, stats.max, stats.mean, stats.std)),
-            f"{stats.zeros:.1%}",
+            *(_number(x) for x in (stats.min, stats.max, stats.mean, stats.std)),
+            percent(stats.zeros),
             *(() if all_finite else (f"{stats.nan_count:,}", f"{stats.inf_count:,}")),
         )
         for name, stats in found.items()
@@ -186,14 +196,10 @@ def _stats_table(found: Mapping[str, Stats]) -> Table:
 
 
 def _stats(arguments: Arguments) -> Outcome:
-    (tensors,) = _selected([open_model(arguments, arguments.file, arguments.at)], arguments.select)
-    opaque = [name for name, tensor in tensors.items() if not ENCODINGS[tensor.encoding].decodes]
-    for name in opaque:
-        warn(f"'{name}' is left out: {tensors.pop(name).encoding} cannot be decoded", UserWarning)
+    tensors = _selected(arguments, open_model(arguments, arguments.file, arguments.at))
     found = assemble(tensors).stats(threads=arguments.threads)
-    return Outcome(
-        {"tensors": (_stats_data(*item) for item in found.items())}, [_stats_table(found)]
-    )
+    data = {"tensors": (_stats_data(*item) for item in found.items())}
+    return Outcome(data, [_stats_table(found)], remarks={"notes": list(found.skipped.values())})
 
 
 # ---- diff ---------------------------------------------------------------------------------------
@@ -219,9 +225,8 @@ def _diff_data(row: TensorDiff) -> dict[str, Any]:
 
 
 def _diff_row(row: TensorDiff) -> tuple[str, ...]:
-    cosine = "-" if math.isnan(row.cosine) else f"{row.cosine:.6f}"
-    errors = (_number(figure(error), 3) for error in (row.max_error, row.rmse))
-    return (row.name, row.status, *errors, cosine)
+    figures = _number(row.max_error), _number(row.rmse), _number(row.cosine, ".6f")
+    return (row.name, row.status, *figures)
 
 
 def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block]:
@@ -234,16 +239,20 @@ def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block
 
 def _diff(arguments: Arguments) -> Outcome:
     one_file = arguments.b is None
+    if one_file and not Lineage(arguments.a).log():
+        raise Error(f"{arguments.a}: it has no generations to compare: name a second model")
     at_b = "head" if one_file and arguments.at_b is None else arguments.at_b
     models = (
         open_model(arguments, arguments.a, arguments.at_a),
         open_model(arguments, arguments.a if one_file else arguments.b, at_b),
     )
-    a, b = _selected(models, arguments.select)
+    names = _selected(arguments, *models)
+    a, b = ({name: model[name] for name in names if name in model} for model in models)
     found = diff(a, b, threads=arguments.threads)
-    counts = Counter(row.status for row in found.values())
-    listed = [row for row in found.values() if arguments.all or row.status != "equal"]
-    data = {"equal": found.equal, "counts": counts, "tensors": map(_diff_data, found.values())}
+    rows = [found[name] for name in names]
+    counts = Counter(row.status for row in rows)
+    listed = [row for row in rows if arguments.all or row.status != "equal"]
+    data = {"equal": found.equal, "counts": counts, "tensors": map(_diff_data, rows)}
     return Outcome(data, _diff_blocks(listed, counts), int(arguments.check and not found.equal))
 
 

@@ -27,12 +27,13 @@ _REMARKS = {
 
 @dataclass(frozen=True)
 class Table:
-    """Rows under headings. A heading that starts with ">" is for a column set flush right."""
+    """Rows under headings. A heading that starts with ">" is for a column set flush right.
+
+    The first column gives way on a narrow terminal: a long cell there takes a line of its own.
+    """
 
     headings: Sequence[str]
     rows: Iterable[Sequence[str]]
-    name_column: int = 0
-    """The column that gives way on a narrow terminal: a long cell there takes a line of its own."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,7 @@ class Screen:
             widths[-1] = min(widths[-1], self._width // 3)
         excess = sum(widths) + len(_GAP) * (len(widths) - 1) - self._width
         if excess > 0:
-            name = table.name_column
-            widths[name] = max(widths[name] - excess, min(widths[name], _NARROWEST_NAME))
+            widths[0] = max(widths[0] - excess, min(widths[0], _NARROWEST_NAME))
         yield from (self._styled(line, "bold") for line in self._row(rows[0], widths, flush_right))
         for row in rows[1:]:
             yield from self._row(row, widths, flush_right)
@@ -153,9 +153,7 @@ class Screen:
         for index, (cell, width, right) in enumerate(zip(row, widths, flush_right, strict=True)):
             padding = width - self._cells(cell)
             if index == len(row) - 1 and padding < 0:
-                first, *rest = self._wrapped(cell, start)
-                yield line + first
-                yield from (" " * start + piece for piece in rest)
+                yield from self._last_cell(line, cell, start)
                 return
             start += width + len(_GAP)
             if padding < 0:
@@ -165,3 +163,13 @@ class Screen:
                 line += (" " * padding + cell if right else cell + " " * padding) + _GAP
         if line := line.rstrip():
             yield line
+
+    def _last_cell(self, line: str, text: str, indent: int) -> Iterator[str]:
+        """Wraps in its column, or if a word is too long for that, below the rest of its line."""
+        pieces = self._wrapped(text, indent)
+        if indent + max(map(self._cells, pieces)) > self._width:
+            indent = len(_GAP)
+            pieces = ["", *self._wrapped(text, indent)]
+            line = line.rstrip()
+        yield line + pieces[0]
+        yield from (" " * indent + piece for piece in pieces[1:])

@@ -1,4 +1,4 @@
-"""Metadata values to and from text."""
+"""Names, shapes and metadata values, to and from text."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..display import layers
 from ..display.text import human_bytes
 from ..metadata import LazyArray, Table, TypedList
 from ..tensor import Tensor
@@ -20,7 +21,13 @@ _NUMBERS = {
 }
 _ITEM_TYPES = ("string", "bool", *_NUMBERS)
 TYPES = (*_ITEM_TYPES, "json", "bytes", *(f"array[{name}]" for name in _ITEM_TYPES))
-_LONGEST_PREVIEW = 60
+_LONGEST_PREVIEW, _EXCERPT = 60, 24
+
+
+def by_name(name: str) -> list[tuple[str, int]]:
+    """Puts layer 9 before layer 10."""
+    texts, numbers = layers.split(name)
+    return list(zip(texts, (*numbers, -1), strict=True))
 
 
 def shape(tensor: Tensor) -> str:
@@ -62,7 +69,7 @@ def preview(value: Any, type_name: str) -> str:
         total = human_bytes(len(value))
     else:
         total = f"{len(value):,} items" if isinstance(value, list) else f"{len(whole):,} characters"
-    return f"{whole[: _LONGEST_PREVIEW - 20]}... ({total})"
+    return f"{whole[:_EXCERPT]}... ({total})"
 
 
 def _number(word: str, type_name: str) -> Any:
@@ -100,13 +107,13 @@ def parse(word: str, type_name: str) -> Any:
             raise ValueError("expected true or false")
         return word.lower() == "true"
     if type_name == "json":
-        return as_json(json.loads(word))
+        return _json_container(json.loads(word))
     if type_name == "bytes":
         return bytes.fromhex(word)
     return word if type_name == "string" else _array(word, type_name[len("array[") : -1])
 
 
-def as_json(value: Any) -> Any:
+def _json_container(value: Any) -> Any:
     if not isinstance(value, dict | list):
         raise ValueError("expected a JSON object or list")
     return value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import re
 from collections.abc import Collection
 
@@ -34,17 +36,14 @@ def in_shell_terms(message: str, flags: Collection[str]) -> str:
     """The message with flags in place of Python's options."""
     for flag, python, shell in _TRANSLATIONS:
         if flag is None or flag in flags:
-            # Names are quoted and paths come first, so neither follows a space or a bracket.
-            message = re.sub(rf"(?<=[ (]){python}(?![\w/'])", shell, message)
+            # Whole words only, which spares quoted names and paths.
+            message = re.sub(rf"(?<![^ (]){python}(?![\w/'])", shell, message)
     return message.rstrip()
 
 
 def describe(error: Exception) -> str:
     """An exception's message, without the number that OSError puts in front."""
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        text = error.strerror.removesuffix(f": {os.strerror(errno.EEXIST)}")  # follows advice
+        return f"{error.filename}: {text}" if error.filename else text
     return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ..display.figures import counted
 from ..display.text import human_bytes
 from ..results import Report, TensorReport
 from ..writing import EncodingRule, WriteOptions, convert, seal
@@ -26,7 +27,7 @@ from .command import (
     positive,
 )
 from .screen import Block, Table
-from .wording import counted
+from .values import by_name
 
 _FORMATS = ("hk", "p64", "gguf", "safetensors", "folder")
 
@@ -109,7 +110,7 @@ def _tensor_table(rows: list[TensorReport]) -> Table:
     headings = ["name", "encoding", ">size"]
     if any(row.survived is not None for row in rows):
         headings.append(">update kept")
-    return Table(headings, map(cells, rows))
+    return Table(headings, map(cells, sorted(rows, key=lambda row: by_name(row.name))))
 
 
 def _totals_table(rows: list[TensorReport]) -> Table:

@@ -24,7 +24,7 @@ def metric_names(records: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record.metrics))
 
 
-def _tree(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
+def tree(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
     """Each record below its parent, or if foreign the base, with the lines that lead to it."""
     children: list[list[int]] = [[] for _ in range(len(records) + 1)]
     places: dict[int | None, int] = {}
@@ -82,7 +82,7 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
         return Row(cells, "current" if record.head else "")
 
     columns = ("Generation", "", "Kind", *(f">{name}" for name in metrics), ">Size", ">Added")
-    return Table(columns, [None, *_tree(records)], row)
+    return Table(columns, [None, *tree(records)], row)
 
 
 def lineage_page(lineage: Lineage) -> Page:
