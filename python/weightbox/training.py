@@ -57,11 +57,12 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
             yield from (record for record in reversed(self.lineage.log()) if not record.foreign)
 
     def _find_parent(self, model: Any) -> Record | None:
-        problems = []
+        problems, culprit = [], ""
         for record in self._candidates():
             if not self._check:
                 return record
-            problem, absent = live.compare(self.lineage.checkout(record or "base"), model)
+            stored = self.lineage.checkout(record or "base")
+            problem, culprit, absent = live.compare(stored, model, culprit)
             if problem is None:
                 if absent and peft_source.has_adapter(model):
                     warn_loss(

@@ -10,9 +10,10 @@ import torch
 import transformers as hf
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
+from torch.distributed.fsdp import fully_shard
 
 import weightbox as wb
-from tiny_models import TOKENS, Convolutions, build, logits, perturb
+from tiny_models import TOKENS, Convolutions, build, logits, perturb, start
 
 TOLERANCE = 1e-5
 QV = ["q_proj", "v_proj"]
@@ -78,15 +79,7 @@ VARIANTS = {
     "experts stored stacked": ("gpt_oss", {"target_modules": QV, "target_parameters": EXPERTS}),
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft", "ignore::peft.PeftWarning")
-
-
-def start(folder, kind):
-    """A model as transformers loads it, and the history of its HK file."""
-    model = build(kind)
-    model.save_pretrained(folder / "base")
-    wb.convert(folder / "base", folder / "model.hk")
-    return type(model).from_pretrained(folder / "base"), wb.Lineage(folder / "model.hk")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 
 def adapted(model, name="default", **fields):
@@ -180,7 +173,8 @@ def test_a_head_that_the_base_lacks(kind, tmp_path):
         assert "lm_head.weight" not in lineage.checkout()
 
 
-def test_wrapped_live_models_and_named_adapters(tmp_path):
+def test_wrapped_live_models_and_named_adapters(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model, lineage = start(tmp_path, "llama")
     live = adapted(model, "first", target_modules=QV, modules_to_save=["lm_head"])
     live.add_adapter("second", LoraConfig(r=2, target_modules=["o_proj"], use_dora=True))
@@ -197,6 +191,9 @@ def test_wrapped_live_models_and_named_adapters(tmp_path):
         for source in (torch.compile(live), parallel, torch.compile(parallel), tmp_path / "saved"):
             lineage.append_lora(source)
             assert_close(logits(merged(lineage, tmp_path / "merged", type(model))), wanted)
+        sharded = fully_shard(adapted(build("llama"), target_modules=QV))
+        with pytest.raises(wb.UnsupportedError, match="sharded"):
+            lineage.append_lora(sharded)
     finally:
         torch.distributed.destroy_process_group()
 
@@ -233,6 +230,7 @@ def test_an_adapter_that_transformers_added(tmp_path):
         (LoraConfig(target_modules=QV, init_lora_weights="pissa"), "PiSSA"),
         (LoraConfig(target_modules=QV, init_lora_weights="olora"), "OLoRA"),
         (LoraConfig(target_modules=QV, kasa_config={"beta": 0.1}), "KaSA"),
+        (LoraConfig(target_modules=QV, velora_config={"num_groups": 4}), "VeLoRA"),
         (peft.AdaLoraConfig(target_modules=QV, total_step=9), "ADALORA"),
         (peft.IA3Config(target_modules=QV, feedforward_modules=[]), "IA3"),
         (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "PROMPT_TUNING"),
@@ -290,6 +288,29 @@ def test_plain_pairs_export_to_peft(kind, tmp_path):
     lineage.export_adapter(tmp_path / "exported")
     wanted = logits(merged(lineage, tmp_path / "merged", type(model)))
     assert_close(logits(PeftModel.from_pretrained(model, tmp_path / "exported")), wanted)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("tied", {"target_modules": ["q_proj", "k_proj", "embed_tokens"], "use_dora": True}),
+        ("qwen2", {"target_modules": ["k_proj"], "lora_bias": True, "bias": "all"}),
+        ("gpt2", {"target_modules": ["c_proj"], "use_dora": True, "modules_to_save": ["c_attn"]}),
+    ],
+)
+def test_a_base_that_went_through_gguf(kind, fields, tmp_path):
+    model, _ = start(tmp_path, kind)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*tokenizer", wb.LossWarning)
+        wb.convert(tmp_path / "base", tmp_path / "model.gguf")
+        wb.convert(tmp_path / "model.gguf", tmp_path / "named.hk")
+        lineage, live = wb.Lineage(tmp_path / "named.hk"), adapted(model, **fields)
+        live.save_pretrained(tmp_path / "adapter")
+        lineage.append_lora(tmp_path / "adapter")
+        assert "token_embd.weight" in lineage.checkout()
+        assert_close(logits(merged(lineage, tmp_path / "merged", type(model))), logits(live))
+    lineage.export_adapter(tmp_path / "exported")
+    assert_same_files(tmp_path / "exported", tmp_path / "adapter")
 
 
 def test_training_resumes_from_an_export(tmp_path):

@@ -1,6 +1,7 @@
 """The Trainer's callback, on distilgpt2 and on tiny models, and the examples that train."""
 
-import subprocess
+import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from huggingface_hub import snapshot_download
 from peft import LoraConfig, PeftModel, get_peft_model
 
 import weightbox as wb
-from tiny_models import TOKENS, build, logits, perturb
+from tiny_models import TOKENS, build, logits, perturb, start
 
 ROOT = Path(__file__).resolve().parents[2]
 ROWS = [{"input_ids": row, "labels": row} for row in TOKENS]
@@ -42,13 +43,6 @@ def trainer(model, folder, callbacks, rows=ROWS, **arguments):
     }
     args = hf.TrainingArguments(folder / "run", **defaults | arguments)
     return hf.Trainer(model, args, train_dataset=rows, eval_dataset=rows, callbacks=callbacks)
-
-
-def start(folder, kind):
-    model = build(kind)
-    model.save_pretrained(folder / "base")
-    wb.convert(folder / "base", folder / "model.hk")
-    return model, wb.Lineage(folder / "model.hk")
 
 
 def lora(model, **fields):
@@ -198,9 +192,18 @@ def test_only_rank_zero_appends(tmp_path):
 
 
 @pytest.mark.parametrize("script", ["train_loop.py", "train_with_trainer.py"])
-def test_example(script, tmp_path):
-    subprocess.run([sys.executable, ROOT / "examples" / script, tmp_path], check=True)
+def test_example(script, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / script))
     lineage = wb.Lineage(tmp_path / "model.hk")
     losses = [record.metrics["loss"] for record in lineage.log()]
     assert len(losses) == 3 and losses[-1] < losses[0]
     assert wb.diff(tmp_path / "merged", lineage.checkout(lineage.best("loss"))).equal
+
+
+def test_the_guide_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.S):
+        exec(block, names)
+    assert names["lineage"].head.name == "resumed" and names["lineage"].verify()

@@ -3,6 +3,8 @@
 import torch
 import transformers as hf
 
+import weightbox as wb
+
 TOKENS = torch.arange(1, 25).reshape(2, 12)
 
 _COMMON = {"vocab_size": 40, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -35,6 +37,14 @@ def build(kind):
     model_type, fields = _KINDS[kind]
     auto = hf.AutoModelForMaskedLM if "bert" in kind else hf.AutoModelForCausalLM
     return perturb(auto.from_config(hf.AutoConfig.for_model(model_type, **_COMMON, **fields)))
+
+
+def start(folder, kind):
+    """A model as transformers loads it, and the history of its HK file."""
+    model = build(kind)
+    model.save_pretrained(folder / "base")
+    wb.convert(folder / "base", folder / "model.hk")
+    return type(model).from_pretrained(folder / "base"), wb.Lineage(folder / "model.hk")
 
 
 @torch.no_grad()

@@ -224,6 +224,10 @@ def test_stacked_experts(upright, tmp_path):
     check(lineage, path, base, changed)
     stack = lineage.checkout()["moe.gate_up_proj"]
     np.testing.assert_array_equal(stack[2, 7:9], stack.numpy()[2, 7:9])
+    extra = {"moe.lora_B.bias": weights(150)}
+    path = adapter(tmp_path, second | extra, target_parameters=["down_proj"], lora_bias=True)
+    with pytest.raises(ValueError, match="no other key"):
+        lineage.append_lora(path)
 
 
 @pytest.mark.parametrize(
@@ -420,7 +424,7 @@ REFUSED = [
             "lora_alpha": ["6", float("nan"), 10**400, None],
             "use_rslora": ["false", 1],
             "peft_type": [7],
-            "rank_pattern": [[2], {"q": "2"}, {"(": 2}],
+            "rank_pattern": [[2], {"q": "2"}, {"(": 2}, {"q{99999999999}": 2}],
             "modules_to_save": ["lm_head"],
             "trainable_token_indices": [[-1], {"x": 3}],
         }.items()

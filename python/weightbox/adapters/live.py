@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from ..tensor import Tensor
 from . import peft_keys
 from .peft_source import has_adapter, unwrap
 from .plan import Plan
+from .settings import CLASSIFIERS
 from .targets import Base, follows_vocabulary, is_head
-from .values import side_by_side, tensor_of
+from .values import tensor_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,6 +25,17 @@ if TYPE_CHECKING:
 # The share of a tensor's energy that quantizing may change. Two bits a weight cost about 0.1, and
 # an unrelated tensor differs by 2.
 _QUANTIZING_ERROR = 0.5
+_ELEMENTS_AT_ONCE = 1 << 20
+
+
+def _side_by_side(a: Tensor, b: Tensor) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """The values of two tensors of one shape, some rows at a time."""
+    if not a.ndim:
+        yield a.numpy(), b.numpy()
+        return
+    step = max(1, _ELEMENTS_AT_ONCE * len(a) // max(a.size, 1))
+    for start in range(0, len(a), step):
+        yield a[start : start + step], b[start : start + step]
 
 
 def _one_is_rounded(a: NDArray[Any], b: NDArray[Any]) -> bool:
@@ -34,13 +46,13 @@ def _one_is_rounded(a: NDArray[Any], b: NDArray[Any]) -> bool:
 
 def _agree(stored: Tensor, live: Tensor) -> bool:
     if ENCODINGS[stored.encoding].block_elements == 1 and stored.dtype.itemsize > 1:
-        if all(_one_is_rounded(*rows) for rows in side_by_side(stored, live)):
+        if all(_one_is_rounded(*rows) for rows in _side_by_side(stored, live)):
             return True
         # A file and a model may each have rounded the original in their own way.
         if stored.encoding == live.encoding or "f32" in (stored.encoding, live.encoding):
             return False
     error = energy = 0.0
-    for ours, theirs in side_by_side(stored, live):
+    for ours, theirs in _side_by_side(stored, live):
         wide = theirs.astype(np.float64)
         error += float(np.square(wide - ours.astype(np.float64)).sum())
         energy += float(np.square(wide).sum())
@@ -64,26 +76,40 @@ def _starting_weights(model: Any) -> Iterator[tuple[str, Any]]:
             yield key.path, value
 
 
-def compare(stored: Model, model: Any) -> tuple[str | None, list[str]]:
-    """How a live model's starting weights first differ from `stored`, and those that it lacks."""
-    base, absent, shared = Base(stored), [], 0
-    for path, parameter in _starting_weights(unwrap(model)):
+class Comparison(NamedTuple):
+    """A live model's starting weights beside a stored model."""
+
+    problem: str | None
+    """How they first differ, if they do."""
+    culprit: str
+    absent: list[str]
+    """The weights that are not stored."""
+
+
+def _difference(name: str, stored: Tensor, live: Tensor) -> str | None:
+    if follows_vocabulary(name) and stored.shape[1:] == live.shape[1:]:
+        stored, live = _common_rows(stored, live)
+    if stored.shape == live.shape:
+        return None if _agree(stored, live) else f"{name!r} has other values"
+    if name.replace(".bias", ".weight") in CLASSIFIERS:  # made anew, for other labels
+        return None
+    return f"{name!r} has the shape {list(live.shape)}, not {list(stored.shape)}"
+
+
+def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
+    """Reads both up to their first difference, starting with the parameter `suspect`."""
+    base, shared = Base(stored), 0
+    absent: list[str] = []
+    weights = sorted(_starting_weights(unwrap(model)), key=lambda item: item[0] != suspect)
+    for path, parameter in weights:
         for name, value in base.as_stored(path, tensor_of(parameter, path)):
-            place = base.find(name)
-            if place is None:
-                absent += [] if is_head(name) and base.tie else [name]
-                continue
-            ours = tensor_of(place.to_hf(stored[place.name]))
-            if follows_vocabulary(name) and ours.shape[1:] == value.shape[1:]:
-                ours, value = _common_rows(ours, value)
-            if ours.shape != value.shape:
-                if not has_adapter(model) and name.startswith(("classifier.", "score.")):
-                    continue
-                return f"{name!r} has the shape {list(value.shape)}, not {list(ours.shape)}", []
-            if not _agree(ours, value):
-                return f"{name!r} has other values", []
-            shared += 1
-    return (None if shared else "they have no weight in common"), absent
+            if place := base.find(name):
+                shared += 1
+                if problem := _difference(name, tensor_of(place.to_hf(stored[place.name])), value):
+                    return Comparison(problem, path, absent)
+            elif not (is_head(name) and base.tie):
+                absent.append(name)
+    return Comparison(None if shared else "they have no weight in common", "", absent)
 
 
 def to_delta(model: Any, parent: Model) -> list[Operation]:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,7 @@ def _plain(value: object) -> object:
     raise TypeError(f"config: a value of type {type(value).__name__} cannot be stored as JSON")
 
 
+@lru_cache(maxsize=4096)  # EVA writes one for each module, which overflows the cache of `re`
 def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(rf"(?:.*\.)?(?:{text})")
 
@@ -130,12 +132,12 @@ class Config:
             if not fields.keys() & {"peft_type", "r", "lora_alpha"}:
                 raise FormatError(f"{path}: it has no peft_type, so it is not PEFT's config")
             return cls(fields, str(path))
-        fields = source.to_dict() if hasattr(source, "peft_type") else source
-        if not isinstance(fields, Mapping):
+        given = source.to_dict() if hasattr(source, "peft_type") else source
+        if not isinstance(given, Mapping):
             raise TypeError(
                 f"config must be a mapping, a LoraConfig or a path, not {type(source).__name__}"
             )
-        return cls(json.loads(json.dumps(dict(fields), default=_plain)), "config")
+        return cls(json.loads(json.dumps(dict(given), default=_plain)), "config")
 
     def get(self, field: str, default: Any = None) -> Any:
         value = self.fields.get(field)
@@ -161,9 +163,9 @@ class Config:
             for text in self.get(field, ()):
                 try:
                     _pattern(text)
-                except re.error as error:
+                except (re.error, OverflowError, RecursionError) as error:
                     raise FormatError(
-                        f"{self.origin}: {text!r} in {field} is no regular expression: {error.msg}"
+                        f"{self.origin}: {text!r} in {field} is no regular expression: {error}"
                     ) from None
 
     def _check_variant(self) -> None:

@@ -323,6 +323,8 @@ class _Import:
             place = self.base.find(name := f"{module}.{parameter}") if parameter else None
             if parameter is None or (place and self.base.model[place.name].ndim == 2):
                 self.add_layer(module, layers[depth], parameter)
+            elif layers[depth].keys() != {"lora_A", "lora_B"}:
+                raise self.refuse(f"{name!r} takes lora_A and lora_B, and no other key")
             else:
                 pairs[name] = (depth, *self.factors(module, layers[depth]))
         self.add_experts(module, pairs)

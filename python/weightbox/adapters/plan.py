@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..architectures import Location
+from ..architectures.provenance import same_values
 from ..errors import UnsupportedError
 from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
 from ..tensor import Tensor
 from .settings import CLASSIFIERS, Settings
 from .targets import Base, Tie, is_embedding, is_head
-from .values import same_values, tensor_of, transpose
+from .values import tensor_of, transpose
 
 
 @dataclass
@@ -103,9 +104,15 @@ class Plan:
             return self.base.tie
         return None
 
+    def _is_repeat(self, values: Tensor, before: Tensor) -> bool:
+        """Whether the parent has these values, if only in a narrower type."""
+        # A delta is exact to the sign of a zero, and the core compares its bytes anyway.
+        is_exact = self._store is Delta and values.encoding == before.encoding
+        return not is_exact and same_values(values, before)
+
     def _replace(self, edit: Edit) -> list[Operation]:
         name = edit.place.name
-        if edit.values is None or (edit.before and same_values(edit.values, edit.before)):
+        if edit.values is None or (edit.before and self._is_repeat(edit.values, edit.before)):
             edit.kept_in = ("parent", edit.before.name if edit.before else name)
             return []
         edit.kept_in = ("replace", name)

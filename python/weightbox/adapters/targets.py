@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._configs import parse_object
 from ..architectures import Location, has_gguf_names, locate
+from ..architectures.fields import Fields
+from ..architectures.provenance import same_values
 from ..errors import MissingNameError
 from ..model import Model
 from ..tensor import Tensor
-from .values import same_values, tensor_of
+from .values import tensor_of
 
 # How the checkpoints of some models spell what transformers has since renamed.
 _RESPELLINGS = (
@@ -82,8 +83,7 @@ class Base:
     @cached_property
     def config(self) -> dict[str, Any]:
         """Its config.json, or nothing."""
-        data = self.model.files.get("config.json")
-        return {} if data is None else parse_object(data, f"{self.model.path}: config.json")
+        return dict(Fields.of_file(self.model, "config.json").values)
 
     @cached_property
     def _roots(self) -> set[str]:
