@@ -110,9 +110,21 @@ wb_status wb_stream_checksums(wb_placement *placements, size_t count, const wb_r
     return stream_prepared(placements, count, NULL, run, err);
 }
 
+/* Tied or sparse tensors let a small source stand for more than any disk holds. */
+static wb_status check_capacity(const wb_placement *placements, size_t count, const wb_file *output,
+                                wb_error *err) {
+    uint64_t total = 0;
+    for (const wb_placement *next = placements; next < placements + count; next++)
+        if (next->tensor)
+            total += wb_min(wb_tensor_nbytes(next->tensor), UINT64_MAX - total);
+    return wb_file_check_capacity(output, total, err);
+}
+
 wb_status wb_stream_tensors(wb_placement *placements, size_t count, const wb_file *output,
                             const wb_run *run, wb_error *err) {
     const wb_pass pass = {run, true};
+    if (output)
+        WB_TRY(check_capacity(placements, count, output, err));
     for (size_t i = 0; i < count; i++)
         if (placements[i].tensor)
             WB_TRY(wb_tensor_prepare_streams(placements[i].tensor, &pass, err));

@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -126,6 +127,17 @@ wb_status wb_file_resize(const wb_file *file, uint64_t size, wb_error *err) {
         if (errno != EINTR)
             return wb_fail_os(err, errno, "%s: cannot set the size", file->path);
     return WB_OK;
+}
+
+wb_status wb_file_check_capacity(const wb_file *file, uint64_t size, wb_error *err) {
+    struct statvfs disk;
+    uint64_t capacity;
+    if (size < LARGEST_TRANSFER || fstatvfs(file->fd, &disk) != 0 ||
+        !wb_mul(disk.f_blocks, disk.f_frsize, &capacity) || capacity == 0 || size <= capacity)
+        return WB_OK;
+    return wb_fail_os(err, ENOSPC,
+                      "%s: it would take %" PRIu64 " bytes, and the whole disk holds %" PRIu64,
+                      file->path, size, capacity);
 }
 
 wb_status wb_file_sync(const wb_file *file, wb_error *err) {

@@ -39,6 +39,9 @@ WB_CHECKED wb_status wb_file_read(const wb_file *file, uint64_t offset, void *ou
 WB_CHECKED wb_status wb_file_write(const wb_file *file, uint64_t offset, const void *data,
                                    size_t size, wb_error *err);
 WB_CHECKED wb_status wb_file_resize(const wb_file *file, uint64_t size, wb_error *err);
+/* Fails with ENOSPC if that many bytes would not fit even on an empty disk. Free space is no guide:
+ * a filesystem may compress, or make room as it goes. */
+WB_CHECKED wb_status wb_file_check_capacity(const wb_file *file, uint64_t size, wb_error *err);
 /* Makes the contents and the size durable. Never retry a failure: the dirty pages may be gone. */
 WB_CHECKED wb_status wb_file_sync(const wb_file *file, wb_error *err);
 /* A hint: start writing this range out, so that the final sync has little left to wait for. */

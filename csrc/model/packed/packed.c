@@ -69,6 +69,12 @@ wb_status wb_packed_check(const wb_tensor *tensor, wb_error *err) {
     return form ? form->check(tensor, err) : WB_OK;
 }
 
+/* A null_ref or an empty bsr can claim any shape at no cost. The limit is several times the largest
+ * tensor of any published model. */
+static bool is_endless(const wb_tensor *tensor) {
+    return tensor->size > (uint64_t)1 << 34 && wb_tensor_nbytes(tensor) < tensor->size >> 10;
+}
+
 wb_status wb_packed_require_values(const wb_tensor *tensor, wb_error *err) {
     const wb_encoding *encoding = tensor->form.encoding;
     const wb_packed_form *form = find_form(&tensor->form);
@@ -78,6 +84,12 @@ wb_status wb_packed_require_values(const wb_tensor *tensor, wb_error *err) {
                        "cannot be decoded; its bytes can still be read, and copied from HK to HK",
                        encoding->name, wb_form_shape_text(&tensor->form).text,
                        wb_tensor_describe(tensor).layout);
+    if (is_endless(tensor))
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "%s of shape %s claims more than 2^34 values for %" PRIu64
+                       " stored bytes, so it is not decoded: the file is probably damaged",
+                       encoding->name, wb_form_shape_text(&tensor->form).text,
+                       wb_tensor_nbytes(tensor));
     if (form == &wb_packed_scaled && tensor->size && !tensor->streams[WB_STREAM_SCALES]->size)
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "it was stored as %s without its scales, so its values are lost; quantize "
