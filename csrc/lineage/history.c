@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "os/parallel.h"
 #include "os/path.h"
 
 enum { SHORTEST_ID = 8 };
@@ -277,8 +278,10 @@ static wb_status apply_record(const wb_history *history, const ancestor *record,
             "the base tensors are damaged or were replaced",
             manifest->base, history->fingerprint);
     WB_TRY(wb_steps_parse(record->payload.document, manifest->operations, &out->steps, err));
-    for (size_t i = 0; i < manifest->operations->count; i++)
+    for (size_t i = 0; i < manifest->operations->count; i++) {
+        WB_TRY(wb_run_tick(history->run, i, manifest->operations->count, err));
         WB_TRY(wb_state_apply(&out->state, record->frame->generation, &out->steps[i], err));
+    }
     return WB_OK;
 }
 

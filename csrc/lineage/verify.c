@@ -5,6 +5,7 @@
 
 #include "lineage/audit.h"
 #include "lineage/delta.h"
+#include "os/parallel.h"
 
 static wb_status decode_deltas(const wb_history *history, const wb_state *state, uint32_t after,
                                wb_report *report, wb_error *err) {
@@ -50,6 +51,8 @@ static wb_status check_checkouts(wb_history *history, wb_finding *findings, wb_r
         const wb_finding *found = &findings[i];
         if (!found->id[0] || found->marked || found->damaged || found->stranded)
             continue;
+        WB_TRY(
+            wb_run_tick(history->run, history->appendix.count - i, history->appendix.count, err));
         WB_TRY(wb_history_fingerprint(history, err));
         bool mismatch = strcmp(found->base, history->fingerprint) != 0;
         if (!mismatch || !other_base) /* once is enough to hear that */
