@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "wrap.h"
 
 enum { SECTOR = 512, FILE_HEADER = 128, MOST_CHANGES = 256, MOST_EXHAUSTIVE = 6, GARBLINGS = 12 };
 
@@ -139,11 +140,6 @@ static void cut_power(bool ended) {
 /* ---- The log -------------------------------------------------------------------------------- */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
-#define WRAP(type, name, ...)        \
-    type __real_##name(__VA_ARGS__); \
-    type __wrap_##name(__VA_ARGS__); \
-    type __wrap_##name(__VA_ARGS__)
-
 void *__real_malloc(size_t size);
 int __real_fstat(int fd, struct stat *out);
 int __real_stat(const char *path, struct stat *out);

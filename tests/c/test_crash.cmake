@@ -1,6 +1,1 @@
-# The simulator stands between os/ and the system.
-target_sources(test_crash PRIVATE simulator.c)
-foreach(call open close stat fstat pread pwrite ftruncate fsync flock mmap realpath fchmod linkat
-             rename sync_file_range malloc calloc realloc dlopen)
-  target_link_options(test_crash PRIVATE -Wl,--wrap=${call})
-endforeach()
+include(simulator.cmake)

@@ -1,0 +1,2 @@
+target_sources(${test} PRIVATE scenarios.c workspace.c)
+target_link_options(${test} PRIVATE LINKER:--wrap=wb_unix_seconds)
