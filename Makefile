@@ -51,6 +51,55 @@ test-avx512: $(VENV)/.has-build ## The kernel tests on an emulated processor wit
 	@$(NEED) 'dpkg -s $(BOCHS) && apt-cache show linux-image-cloud-amd64' $(BOCHS)
 	$(call emulate,bochs,bochs,$(TIER_TESTS))
 
+.PHONY: sanitize fuzz fuzz-corpus fuzzers coverage clang
+CLANG = -DCMAKE_C_COMPILER=clang-14
+clang:
+	@$(NEED) 'ls $$(clang-14 -print-runtime-dir)/libclang_rt.tsan*' clang-14 libclang-rt-14-dev
+
+# The second build is also where clang's warnings show. Its ThreadSanitizer cannot start under the
+# widest address randomisation, so that is turned off where the system allows.
+sanitize: $(VENV)/.has-build lua-headers clang ## The C and Lua tests under ASan, UBSan and TSan
+	@$(CONFIGURE) -B build/asan -DWB_TESTS=ON -DWB_LIBRARY=OFF -DWB_SANITIZE=address,undefined
+	$(BUILD) build/asan -j $(JOBS)
+	$(CTEST) build/asan
+	@$(CONFIGURE) -B build/tsan -DWB_TESTS=ON -DWB_SANITIZE=thread $(CLANG)
+	$(BUILD) build/tsan -j $(JOBS) --target test_threads
+	$$(setarch -R true 2>/dev/null && echo setarch -R) build/tsan/tests/c/test_threads
+
+FUZZERS ?= json safetensors gguf hk p64 lineage
+SECONDS_EACH ?= 600
+fuzz: fuzzers ## Fuzz each parser for SECONDS_EACH; FUZZERS="hk p64" picks some
+	tests/fuzz/run.sh build/fuzz $(SECONDS_EACH) $(FUZZERS)
+
+fuzz-corpus: fuzzers ## Shrink what the fuzzers found into the corpus that the tests replay
+	tests/fuzz/run.sh build/fuzz 0 $(FUZZERS)
+
+fuzzers: $(VENV)/.has-test clang extension
+	@$(CONFIGURE) -B build/fuzz -DWB_TESTS=ON -DWB_LUA=OFF $(CLANG) \
+		-DWB_SANITIZE=address,undefined,fuzzer-no-link \
+		-DCMAKE_C_FLAGS=-fsanitize-coverage-ignorelist=$(CURDIR)/tests/fuzz/unguided.txt
+	$(BUILD) build/fuzz -j $(JOBS) --target fuzzers
+	$(BUILD) build/dev --target blind_core
+	tar -xf tests/fuzz/corpus.tar.xz -C build/fuzz
+	$(BIN)/python tests/fuzz/make_seeds.py build/dev/tests/fuzz/libblind_core.so build/fuzz/corpus
+
+# The package is copied, so that the extension in python/ stays the fast one.
+COVERAGE = $(CURDIR)/build/coverage
+coverage: export LLVM_PROFILE_FILE = $(COVERAGE)/profiles/%m.profraw
+coverage: $(VENV)/.has-test lua-headers clang ## The core's line coverage over `make test`
+	@$(NEED) 'llvm-cov-14 --version' llvm-14
+	@rm -rf $(COVERAGE)/profiles && mkdir -p $(COVERAGE)
+	@tar -c --exclude='*.so' python/weightbox | tar -x -C $(COVERAGE)
+	@$(CONFIGURE) -B $(COVERAGE) -DWB_TESTS=ON -DWB_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
+		-DWB_PYTHON_PACKAGE=$(COVERAGE)/python/weightbox $(CLANG) -DCMAKE_C_FLAGS_RELEASE=-O1 \
+		-DCMAKE_C_FLAGS='-fprofile-instr-generate -fcoverage-mapping'
+	$(BUILD) $(COVERAGE) -j $(JOBS)
+	$(CTEST) $(COVERAGE)
+	PYTHONPATH=$(COVERAGE)/python $(BIN)/pytest -q tests/python
+	@llvm-profdata-14 merge -failure-mode=all -o $(COVERAGE)/all.profdata $(COVERAGE)/profiles
+	@llvm-cov-14 report -instr-profile=$(COVERAGE)/all.profdata $(COVERAGE)/libweightbox.so csrc \
+		| awk '$$10 ~ /%/ { printf "%7s of %5d lines  %s\n", $$10, $$8, $$1 }' | sort -rn
+
 interop: peers configure ## The tests against real peers and real models
 	$(BUILD) build/dev
 	$(BIN)/pytest -q --durations=10 tests/interop
