@@ -19,5 +19,8 @@ class Shown:
         return html.render(pages.describe(self))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        # Not _repr_pretty_, which a class's own __repr__ hides, and which lists would use too.
-        return {"text/plain": str(self)}
+        """Both forms from one page. IPython would otherwise take the repr for the plain one."""
+        from .display import html, pages, plain
+
+        page = pages.describe(self)
+        return {"text/plain": plain.render(page), "text/html": html.render(page)}

@@ -39,6 +39,7 @@ class _Task:
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._function, self._arguments = function, arguments
+        self.__name__ = "weightbox"  # for Dask's logs and dashboard
 
     def __call__(self) -> Any:
         return self._function(*self._arguments)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-_NUMBER = re.compile(r"(?<![^.])(0|[1-9][0-9]{0,8})(?![^.])")
+_NUMBER = re.compile(r"([0-9](?<![^.][0-9])[0-9]{0,8})(?![^.])")  # digits first, for speed
 _MOST_RANGES = 4
 
 
-def split(name: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The text around the parts that are numbers, and the numbers."""
-    parts = _NUMBER.split(name)
-    return tuple(parts[::2]), tuple(map(int, parts[1::2]))
+def role_of(name: str) -> tuple[str, ...]:
+    """The text around the parts that are numbers."""
+    return tuple(_NUMBER.split(name)[::2])
+
+
+def stack_of(name: str) -> str | None:
+    """The text before the first number, if there is one."""
+    match = _NUMBER.search(name)
+    return name[: match.start()] if match else None
 
 
 def layer_of(name: str) -> str:
@@ -45,3 +50,10 @@ def ranges(numbers: Iterable[int]) -> str:
     if len(texts) > _MOST_RANGES:
         texts[_MOST_RANGES - 1 : -1] = ["…"]
     return texts[0] if len(runs) == 1 and runs[0][0] == runs[0][1] else f"{{{','.join(texts)}}}"
+
+
+def joint_name(names: Sequence[str]) -> str:
+    """Names with one role as one name, such as "blk.{0-29}.ffn_up.weight"."""
+    columns = map(set, zip(*map(_NUMBER.findall, names), strict=True))
+    parts = (each.pop() if len(each) == 1 else ranges(map(int, each)) for each in columns)
+    return _NUMBER.sub(lambda _: next(parts), names[0])

@@ -6,7 +6,7 @@ import json
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
@@ -29,7 +29,7 @@ _brief.maxlist = _brief.maxdict = 8
 _brief.maxstring = _brief.maxother = 60
 
 
-@dataclass
+@dataclass(slots=True)
 class _Line:
     """One row: a tensor, several that are alike, or the heading of a group."""
 
@@ -51,50 +51,43 @@ class _Line:
         return Row(cells, self.kind)
 
 
-@dataclass
-class _Alike:
-    """Tensors that differ only in the numbers in their names."""
-
-    tensors: list[Tensor] = field(default_factory=list)
-    numbers: list[tuple[int, ...]] = field(default_factory=list)
-
-    def name(self, texts: Sequence[str]) -> str:
-        sets = [*map(layers.ranges, zip(*self.numbers, strict=True)), ""]
-        return "".join(text + numbers for text, numbers in zip(texts, sets, strict=True))
-
-
 def _totals(tensors: Sequence[Tensor]) -> tuple[int, int]:
     return sum(tensor.nbytes for tensor in tensors), sum(tensor.size for tensor in tensors)
 
 
-def _group(name: str, members: list[_Line]) -> list[_Line]:
+def _group(name: str, members: Sequence[tuple[str, Sequence[Tensor]]]) -> list[_Line]:
     if len(members) == 1 or not name:
-        return [_Line(line.name, line.tensors, "") for line in members]
-    return [_Line(name, [t for line in members for t in line.tensors], "group"), *members]
+        return [_Line(*member, "") for member in members]
+    every = [tensor for _, tensors in members for tensor in tensors]
+    return [_Line(name, every, "group"), *(_Line(*member, "member") for member in members)]
 
 
 def _each_layer(tensors: Iterable[Tensor]) -> list[_Line]:
     lines = []
     for layer, members in groupby(tensors, lambda tensor: layers.layer_of(tensor.name)):
-        lines += _group(layer, [_Line(tensor.name, (tensor,), "member") for tensor in members])
+        lines += _group(layer, [(tensor.name, (tensor,)) for tensor in members])
     return lines
 
 
-def _layers_together(tensors: Iterable[Tensor]) -> list[_Line]:
-    stacks: dict[str, dict[tuple[str, ...], dict[object, _Alike]]] = {}
+def _stack(prefix: str, tensors: Iterable[Tensor]) -> list[_Line]:
+    """A stack of layers, with one row for the tensors that differ only in their numbers."""
+    roles: dict[tuple[str, ...], dict[object, list[Tensor]]] = {}
     for tensor in tensors:
-        texts, numbers = layers.split(tensor.name)
-        forms = stacks.setdefault(texts[0], {}).setdefault(texts, {})
-        form = (tensor.shape, tensor.encoding)
-        alike = forms.get(form) or forms.setdefault(form, _Alike())
-        alike.tensors.append(tensor)
-        alike.numbers.append(numbers)
+        forms = roles.setdefault(layers.role_of(tensor.name), {})
+        forms.setdefault((tensor.shape, tensor.encoding), []).append(tensor)
+    alike = [group for forms in roles.values() for group in forms.values()]
+    depths = {layers.layer_of(tensor.name) for group in alike for tensor in group}
+    members = [(layers.joint_name([tensor.name for tensor in group]), group) for group in alike]
+    return _group(prefix + layers.ranges(int(name[len(prefix) :]) for name in depths), members)
+
+
+def _layers_together(tensors: Iterable[Tensor]) -> list[_Line]:
     lines = []
-    for prefix, roles in stacks.items():
-        found = [(texts, alike) for texts, forms in roles.items() for alike in forms.values()]
-        depths = {numbers[0] for _, alike in found for numbers in alike.numbers if numbers}
-        members = [_Line(alike.name(texts), alike.tensors, "member") for texts, alike in found]
-        lines += _group(prefix + layers.ranges(depths) if depths else "", members)
+    for prefix, members in groupby(tensors, lambda tensor: layers.stack_of(tensor.name)):
+        if prefix is None:
+            lines += [_Line(tensor.name, (tensor,), "") for tensor in members]
+        else:
+            lines += _stack(prefix, members)
     return lines
 
 
@@ -102,14 +95,13 @@ def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
     def table(lines: list[_Line]) -> Table:
         return Table(_COLUMNS, lines, _Line.row, "see select() and to_pandas()")
 
-    each = _each_layer(tensors)
-    together = each if len(tensors) <= _FEW_TENSORS else _layers_together(tensors)
-    if len(together) >= len(each):
-        return [table(each)]
-    return [
-        table(together),
-        Fold("Each layer", figures.counted(len(tensors), "tensor"), table(each)),
-    ]
+    if len(tensors) <= _FEW_TENSORS:
+        return [table(_each_layer(tensors))]
+    together = _layers_together(tensors)
+    if len(together) >= len(tensors):
+        return [table(together)]
+    each = Fold("Each layer", figures.counted(len(tensors), "tensor"), table(_each_layer(tensors)))
+    return [table(together), each]
 
 
 def _values_fold(label: str, values: metadata.Table) -> Fold:

@@ -146,10 +146,10 @@ def _errors_by_role(rows: Sequence[TensorDiff]) -> dict[str, dict[int, float]]:
     """For each name with its numbers left open, the largest error in each layer. Worst first."""
     roles: dict[str, dict[int, float]] = {}
     for row in rows:
-        texts, numbers = layers.split(row.name)
-        if numbers:
-            errors = roles.setdefault("*".join(texts), {})
-            errors[numbers[0]] = max(row.rmse, errors.get(numbers[0], 0))
+        if layer := layers.layer_of(row.name):
+            depth = int(layer.rpartition(".")[2])
+            errors = roles.setdefault("*".join(layers.role_of(row.name)), {})
+            errors[depth] = max(row.rmse, errors.get(depth, 0))
     changed = [(role, errors) for role, errors in roles.items() if any(errors.values())]
     return dict(sorted(changed, key=lambda item: -max(item[1].values())))
 
