@@ -92,6 +92,20 @@ static const wb_encoding *overall_encoding(planner *p, const wb_tensor *tensor) 
     return NULL;
 }
 
+/* A glob such as "blk.*" takes in the norms without meaning to, and a generation may replace one
+ * in the type that it was trained in. */
+static const wb_encoding *runnable_vector(const planner *p, const wb_tensor *tensor,
+                                          const wb_encoding *wanted) {
+    const wb_encoding *own = tensor->form.encoding, *stored = wanted ? wanted : own;
+    bool exposed = own->id == WB_F32 || (p->model->is_checkout && own->kind == WB_KIND_FLOAT);
+    if (!exposed || stored->id == WB_F32)
+        return wanted;
+    wb_report_add(p->report, WB_NOTE_FALLBACK,
+                  "tensor '%.*s' is f32: llama.cpp cannot run a vector in %s",
+                  WB_SHOW(tensor->name), stored->name);
+    return WB_ENCODING(WB_F32);
+}
+
 static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char *const *chosen,
                                  const wb_encoding **out, wb_error *err) {
     *out = NULL;
@@ -99,19 +113,12 @@ static wb_status wanted_encoding(planner *p, const wb_tensor *tensor, const char
         WB_TRY(p->format->choose(p->model, tensor, p->options, out, err));
     if (*out)
         return WB_OK;
-    if (!chosen) {
-        *out = p->for_matrices ? overall_encoding(p, tensor) : NULL;
-        return WB_OK;
-    }
-    WB_TRY(find_encoding(p, *chosen, out, err));
-    /* A glob such as "blk.*" takes in the norms without meaning to. */
-    if (*out && *out != tensor->form.encoding && tensor->form.encoding->id == WB_F32 &&
-        tensor->form.ndim == 1 && p->for_llama_cpp && p->format == &wb_format_gguf) {
-        wb_report_add(p->report, WB_NOTE_FALLBACK,
-                      "tensor '%.*s' stays f32: llama.cpp cannot run a vector in %s",
-                      WB_SHOW(tensor->name), (*out)->name);
-        *out = NULL;
-    }
+    if (chosen)
+        WB_TRY(find_encoding(p, *chosen, out, err));
+    else if (p->for_matrices)
+        *out = overall_encoding(p, tensor);
+    if (tensor->form.ndim == 1 && p->for_llama_cpp && p->format == &wb_format_gguf)
+        *out = runnable_vector(p, tensor, *out);
     return WB_OK;
 }
 

@@ -10,6 +10,7 @@ from . import _core, architectures
 from ._running import watched
 from ._spread import spread
 from ._text import path_bytes
+from .errors import Error
 from .hub import local_path
 from .model import open
 from .results import Diff, TensorDiff, Verification
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     from ._running import Progress
     from ._spread import Executor
     from ._text import PathLike
+
+
+def _need_lining_up(path: PathLike, source: PathLike) -> bool:
+    try:
+        with open(path) as a, open(source) as b:
+            return architectures.line_up(a, b)[0] is not a
+    except (Error, OSError):
+        return False  # the core says what is wrong
 
 
 def verify(
@@ -32,10 +41,20 @@ def verify(
     """Checks a model's structure, checksums, seal and history. Damage is reported, not raised.
 
     `source` also proves that every tensor has the bytes that it has in that model. `strict` also
-    lists departures from the letter of the format's specification.
+    lists departures from the letter of the format's specification. Between a GGUF and its Hugging
+    Face original, where norms are widened and rows move, it is the values that must be the same.
     """
     path = local_path(path)
     extra = () if source is None else (path_bytes(local_path(source)),)
+    if source is not None and _need_lining_up(path, source):
+        found = verify(path, None, strict, threads=threads, progress=progress)
+        rows = diff(source, path, threads=threads, progress=progress).values() if found else ()
+        differing = [
+            f"{os.fspath(path)}: tensor {row.name!r} is {row.status}, against {os.fspath(source)}"
+            for row in rows
+            if row.status != "equal"
+        ]
+        return Verification(found.problems + differing, found.notes)
     with watched("verify", threads, progress) as run:
         return Verification._from_core(_core.verify(path_bytes(path), strict, run, *extra))
 

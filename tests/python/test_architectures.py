@@ -11,6 +11,7 @@ import weightbox as wb
 from language_models import K, Q, gpt2, interleaved, llama
 from models import assert_holds, weights
 from weightbox.architectures import locate
+from weightbox.operations import Replace
 
 
 @pytest.fixture(autouse=True)
@@ -289,6 +290,31 @@ def test_diff_finds_the_one_tensor_that_differs_from_the_original():
         "blk.0.attn_k.weight": "changed",
         "blk.0.attn_q.weight": "reshaped",
     }
+
+
+def test_verify_proves_parity_with_the_original_folder():
+    wb.convert(llama("hf"), "m.gguf")
+    assert wb.verify("m.gguf", source="hf")
+    wb.convert("hf", "m.gguf", {K: "q8_0"})
+    (problem,) = wb.verify("m.gguf", source="hf").problems
+    assert f"{K!r} is changed" in problem
+
+
+def test_a_missing_model_type_is_named_where_the_class_is_known():
+    llama("hf", {"model_type": None, "architectures": ["LlamaForCausalLM"]})
+    with pytest.raises(wb.FormatError, match="'model_type' must be 'llama'"):
+        wb.convert("hf", "m.gguf")
+
+
+def test_a_norm_that_a_generation_replaces_is_f32_in_a_merged_gguf():
+    wb.convert(converted(llama("hf"), "m.gguf"), "m.hk")
+    lineage, norm = wb.Lineage("m.hk"), weights(32).astype(np.float16)
+    lineage.append([Replace("output_norm.weight", norm)])
+    lineage.merge("merged.gguf")
+    assert_holds(
+        wb.open("merged.gguf").select("output_norm.*"),
+        {"output_norm.weight": norm.astype(np.float32)},
+    )
 
 
 def test_locate_obeys_the_rope_style_and_the_tie():

@@ -65,7 +65,7 @@ def test_vocab_and_merges_serve_without_tokenizer_json(keys_of):
     files = {
         "tokenizer.json": None,
         "tokenizer_config.json": {"tokenizer_class": "Qwen2TokenizerFast"},
-        "vocab.json": tokenizer()["model"]["vocab"],
+        "vocab.json": tokenizer()["model"]["vocab"] | {"##": 9},
         "merges.txt": b"\xef\xbb\xbf#version: 0.2\r\na b\r\n# #\r\n",
     }
     keys = keys_of(files)
@@ -95,6 +95,11 @@ def test_a_sentencepiece_model_is_read(keys_of):
             {"tokenizer.json": tokenizer(model={"vocab": {"a": 2}, "merges": [[1, 2]]})},
             wb.FormatError,
             "pair of strings",
+        ),
+        (
+            {"tokenizer.json": tokenizer(model={"vocab": {"a": 2}, "merges": ["a a"]})},
+            wb.FormatError,
+            "'a a' makes no token",
         ),
         ({"tokenizer.json": None, "tokenizer.model": sentencepiece(1)}, wb.UnsupportedError, "BPE"),
         ({"tokenizer.json": None, "tokenizer.model": sentencepiece()[:25]}, wb.FormatError, "cut"),

@@ -44,7 +44,11 @@ def recognise(config: Fields) -> Architecture | None:
     classes = config.array("architectures", str) if "architectures" in config else []
     if not all(name.endswith(("ForCausalLM", "Model")) for name in classes):
         return None
-    return BY_MODEL_TYPE.get(config.get("model_type", str, ""))
+    kind = config.get("model_type", str, "")
+    for expected, entry in BY_MODEL_TYPE.items():
+        if not kind and entry.classes[expected] in classes:
+            raise config.wrong("model_type", repr(expected))
+    return BY_MODEL_TYPE.get(kind)
 
 
 def _refuse_variants(architecture: Architecture, config: Fields) -> None:

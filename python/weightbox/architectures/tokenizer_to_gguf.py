@@ -42,7 +42,7 @@ def _text(model: Model, name: str) -> str:
     return text.replace("\r\n", "\n")
 
 
-def _merges(items: Sequence[Any], where: str) -> list[str]:
+def _merges(items: Sequence[Any], vocabulary: Fields, where: str) -> list[str]:
     """As "left right", which newer files write as a pair."""
     try:
         merges = [item if type(item) is str else " ".join(item) for item in items]
@@ -51,6 +51,8 @@ def _merges(items: Sequence[Any], where: str) -> list[str]:
     for merge in merges:
         if merge.count(" ") != 1:
             raise FormatError(f"{where}: the merge {merge!r:.80} is not two tokens and one space")
+        if merge.replace(" ", "") not in vocabulary.values:
+            raise FormatError(f"{where}: the merge {merge!r:.80} makes no token of the vocabulary")
     return merges
 
 
@@ -81,8 +83,9 @@ class _Reader:
         return bool(self.tokens)
 
     def _take(self, vocabulary: Fields) -> None:
-        if not all(type(index) is int and index >= 0 for index in vocabulary.values.values()):
-            raise FormatError(f"{vocabulary.where}: each token's id must be an integer from 0 up")
+        for token, index in vocabulary.values.items():
+            if type(index) is not int or index < 0:
+                raise vocabulary.wrong(token, "an integer from 0 up")
         self.tokens = {index: token for token, index in vocabulary.values.items()}
         if not self.tokens or len(self.tokens) != len(vocabulary.values):
             raise FormatError(f"{vocabulary.where}: the vocabulary is empty, or repeats an id")
@@ -100,7 +103,7 @@ class _Reader:
         if bpe.values.get("continuing_subword_prefix") or bpe.values.get("end_of_word_suffix"):
             raise self._refuse("tokenizer.json marks the insides or ends of words")
         self._take(bpe.part("vocab"))
-        return _merges(bpe.get("merges", list), bpe.where)
+        return _merges(bpe.get("merges", list), bpe.part("vocab"), bpe.where)
 
     def _note_normalizing(self) -> None:
         self.losses.append(
@@ -118,9 +121,10 @@ class _Reader:
             self._note_normalizing()
 
     def _read_vocab_and_merges(self, pre_tokenizer: str | None) -> None:
-        self._take(Fields.of_file(self.model, "vocab.json"))
+        vocabulary = Fields.of_file(self.model, "vocab.json")
+        self._take(vocabulary)
         lines = re.sub(r"\A#version.*", "", _text(self.model, "merges.txt")).split("\n")
-        merges = _merges(list(filter(None, lines)), f"{self.model.path}: merges.txt")
+        merges = _merges(list(filter(None, lines)), vocabulary, f"{self.model.path}: merges.txt")
         kind = self.options.get("tokenizer_class", str, self.config.get("model_type", str))
         name = pre_tokenizer or _PRE_BY_CLASS.get(kind.removesuffix("Fast"))
         if not name or (not pre_tokenizer and self.options.get("add_prefix_space", bool, False)):
