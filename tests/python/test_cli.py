@@ -161,6 +161,9 @@ def test_a_missing_or_foreign_file_is_refused_by_name(run, ask, name, content):
         ("convert m.hk o.bin", "--format folder"),
         ("convert m.hk o.hk --max-shard-size huge", "--max-shard-size is"),
         ("convert m.hk o.hk --threads 0", "positive"),
+        ("convert m.hk o.gguf --seal", "--seal does not apply"),
+        ("convert m.hk o.gguf --page-size 4096", "--page-size does not apply"),
+        ("append m.hk ''", "SOURCE is empty"),
         ("append m.hk m.hk --metric loss", "loss=0.5"),
         ("append m.hk m.hk --metric a=1 --metric a=2", "twice"),
         ("append m.hk m.hk --alpha 2", "--alpha is for an adapter"),
@@ -478,6 +481,7 @@ def test_append_takes_a_whole_model_or_a_part(run):
     assert_holds(wb.open("m.hk", at=1), small_model() | part)
     assert "removes 3 tensors" in run("append m.hk part.gguf --on base").err
     assert_holds(wb.open("m.hk", at=2), part)
+    assert "removes 1 tensor" in run("append m.hk alien.gguf --delta").err
 
 
 def test_opaque_records_go_in_and_come_out(run, ask):

@@ -12,7 +12,7 @@ from ..display.figures import counted
 from ..display.text import human_bytes
 from ..errors import Error, warn
 from ..lineage import Lineage
-from ..model import Model, open
+from ..model import open
 from ..record import Record
 from . import files
 from .command import Arguments, Command, Outcome, Parser, UsageError, add_history, add_threads, ref
@@ -132,12 +132,14 @@ def _append_adapter(lineage: Lineage, arguments: Arguments, common: dict[str, An
     )
 
 
-def _check_whole(model: Model, parent: Model, source: str) -> list[str]:
-    """The parent's tensors that a model lacks. One that lacks them all is no fine-tune."""
+def _removed(lineage: Lineage, arguments: Arguments) -> list[str]:
+    """The parent's tensors that a whole model lacks. One that lacks them all is no fine-tune."""
+    model = open(arguments.source)
+    parent = lineage.checkout("head" if arguments.on is None else arguments.on)
     missing = [name for name in parent if name not in model]
-    if missing and len(missing) == len(parent):
+    if missing and len(missing) == len(parent) and not arguments.delta:
         raise Error(
-            f"{source}: it is no adapter, and has none of the model's tensors (such as "
+            f"{arguments.source}: it is no adapter, and has none of the model's tensors (such as "
             f"'{missing[0]}'): convert it to the same names, or pass --delta to replace them all, "
             "or --partial to add to them"
         )
@@ -145,10 +147,7 @@ def _check_whole(model: Model, parent: Model, source: str) -> list[str]:
 
 
 def _append_weights(lineage: Lineage, arguments: Arguments, common: dict[str, Any]) -> Record:
-    missing = []
-    if not arguments.delta and not arguments.partial:
-        parent = lineage.checkout("head" if arguments.on is None else arguments.on)
-        missing = _check_whole(open(arguments.source), parent, arguments.source)
+    missing = [] if arguments.partial else _removed(lineage, arguments)
     record = lineage.append_delta(
         arguments.source,
         on=arguments.on,
@@ -170,6 +169,8 @@ def _append(arguments: Arguments) -> Outcome:
     metrics = dict(arguments.metric)
     if len(metrics) < len(arguments.metric):
         raise UsageError("--metric gives one name twice")
+    if not arguments.source:  # an unset shell variable, which Path takes for this folder
+        raise UsageError("SOURCE is empty")
     lineage = Lineage(arguments.file)
     kind = _source_kind(arguments)
     _refuse_other_options(arguments, kind)

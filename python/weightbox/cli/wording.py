@@ -28,7 +28,9 @@ _TRANSLATIONS = (
     (None, r"verify=False", "--no-verify"),
     (None, r"Record\.data\(\)", "show --output"),
     (None, r"append_delta", "--delta"),
-    (None, r"from Python or the command line", ""),
+    (None, r"(--names \w+) from Python or the command line", r"\1"),
+    (None, r"the option ([a-z]+) does not apply", r"--\1 does not apply"),
+    (None, r"the option (--[a-z-]+)", r"\1"),
 )  # fmt: skip
 
 
@@ -38,7 +40,7 @@ def in_shell_terms(message: str, flags: Collection[str]) -> str:
         if flag is None or flag in flags:
             # Whole words only, which spares quoted names and paths.
             message = re.sub(rf"(?<![^ (]){python}(?![\w/'])", shell, message)
-    return message.rstrip()
+    return message
 
 
 def describe(error: Exception) -> str:
