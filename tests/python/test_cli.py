@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import weightbox as wb
+from language_models import llama
 from models import assert_holds, every_format, small_model, weights
 from weightbox.cli import COMMANDS, main
 
@@ -259,6 +260,14 @@ def test_diff_of_two_files(run, ask):
     assert LAYER not in run("diff m.hk n.gguf --check", status=1).out
     assert LAYER in run("diff m.hk n.gguf --all").out
     assert run("diff m.hk n.gguf --check --select '*.weight'").out == "3 tensors: 3 equal\n"
+
+
+def test_diff_lines_a_gguf_up_with_its_original(run, ask):
+    llama("hf")
+    run("convert hf l.gguf")
+    assert ask("diff hf l.gguf --check")["counts"] == {"equal": len(wb.diff("hf", "l.gguf"))}
+    (row,) = ask("diff l.gguf hf --select blk.0.attn_q.weight")["tensors"]
+    assert row["status"] == "equal"
 
 
 def test_diff_of_one_file_needs_a_history(run):
@@ -584,7 +593,8 @@ def test_a_table_fits_a_terminal_and_cuts_no_name(run):
     assert "file name" in " ".join(in_terminal("meta", "m.hk", "title", "--output", "-").split())
 
 
-def test_a_closed_pipe_ends_quietly_and_keeps_the_status(run):
+def test_a_closed_pipe_ends_quietly_and_keeps_the_status(run, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # a buffer is flushed again on exit
     for words, status in ((["inspect", "m.hk"], 0), (["verify", __file__], 1)):
         reader, writer = os.pipe()
         os.close(reader)

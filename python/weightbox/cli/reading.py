@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ..architectures import line_up
 from ..checking import diff, verify
 from ..display.figures import bits, counted
 from ..display.page import percent
@@ -242,10 +243,11 @@ def _diff(arguments: Arguments) -> Outcome:
     if one_file and not Lineage(arguments.a).log():
         raise Error(f"{arguments.a}: it has no generations to compare: name a second model")
     at_b = "head" if one_file and arguments.at_b is None else arguments.at_b
-    models = (
+    sides = line_up(  # before selecting, which would lose the metadata that pairs the names
         open_model(arguments, arguments.a, arguments.at_a),
         open_model(arguments, arguments.a if one_file else arguments.b, at_b),
     )
+    models = [assemble(side) for side in sides]
     names = _selected(arguments, *models)
     a, b = ({name: model[name] for name in names if name in model} for model in models)
     found = diff(a, b, threads=arguments.threads)
@@ -304,7 +306,8 @@ COMMANDS = (
         "A [B]",
         "compare two models, or two generations of one",
         "Compares the values of tensors of the same name, whatever their formats and encodings. "
-        "With one file, compares two generations of its history.",
+        "A GGUF is lined up with its Hugging Face original, under A's names. With one file, "
+        "compares two generations of its history.",
         (
             "model.gguf model-q4.gguf",
             "model.hk --from 2 --to 3",

@@ -70,7 +70,9 @@ class Screen:
             return
         try:
             if isinstance(data, bytes):
-                stream.buffer.write(data)
+                rest = memoryview(data)
+                while rest:  # an unbuffered stream may take only a part
+                    rest = rest[stream.buffer.write(rest) :]
             else:
                 encoding = stream.encoding or "utf-8"
                 stream.write(data.encode(encoding, "backslashreplace").decode(encoding))
