@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..display import layers
 from ..display.text import human_bytes
 from ..metadata import LazyArray, Table, TypedList
 from ..tensor import Tensor
@@ -22,12 +21,12 @@ _NUMBERS = {
 _ITEM_TYPES = ("string", "bool", *_NUMBERS)
 TYPES = (*_ITEM_TYPES, "json", "bytes", *(f"array[{name}]" for name in _ITEM_TYPES))
 _LONGEST_PREVIEW, _EXCERPT = 60, 24
+_DIGITS, _WIDEST_NUMBER = re.compile(r"[0-9]+"), 10
 
 
-def by_name(name: str) -> list[tuple[str, int]]:
+def by_name(name: str) -> str:
     """Puts layer 9 before layer 10."""
-    texts, numbers = layers.split(name)
-    return list(zip(texts, (*numbers, -1), strict=True))
+    return _DIGITS.sub(lambda digits: digits[0].zfill(_WIDEST_NUMBER), name)
 
 
 def shape(tensor: Tensor) -> str:
