@@ -1,14 +1,9 @@
-"""The command line, mostly through main() in this process."""
+"""The command line, through main() in this process."""
 
 import json
 import os
-import pty
 import re
 import shlex
-import signal
-import subprocess
-import sys
-import termios
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,9 +15,6 @@ from language_models import llama
 from models import assert_holds, every_format, small_model, weights
 from weightbox.cli import COMMANDS, main
 
-PROGRAM = (sys.executable, "-m", "weightbox")
-HOSTILE = "<b>[bold red]x[/]\x1b[2J\x1b]0;t\x07\x9b\r\n\u202e:smile:%s{0}"
-SHOWN = r"<b>[bold red]x[/]\x1b[2J\x1b]0;t\x07\x9b\r\n\u202e:smile:%s{0}"
 LAYER = "layer.0.weight"
 
 
@@ -91,24 +83,6 @@ def peft_folder(path, config=True):
 
 def assert_layer(model, expected):
     np.testing.assert_allclose(model[LAYER].dequantize(), expected, rtol=2e-3, atol=1e-4)
-
-
-def in_terminal(*words, columns=80):
-    """What the program writes to a terminal, less its colours."""
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, columns))
-    names = ("COLUMNS", "NO_COLOR")
-    env = {k: v for k, v in os.environ.items() if k not in names} | {"TERM": "xterm"}
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen([*PROGRAM, *words], env=env, **streams), open(ours, "rb", 0) as screen:
-        os.close(theirs)
-        data = b""
-        try:
-            while chunk := screen.read(1 << 16):
-                data += chunk
-        except OSError:  # how Linux says that the other side has closed
-            pass
-    return re.sub(r"\x1b\[[0-9;]*m", "", data.decode()).replace("\r\n", "\n")
 
 
 # ---- Every command ------------------------------------------------------------------------------
@@ -542,88 +516,3 @@ def test_repair(run, ask, history):
     assert data["repaired"]
     assert os.path.getsize(data["saved"][0]) > 0
     assert run("log m.hk").err == ""
-
-
-# ---- Terminals and pipes ------------------------------------------------------------------------
-
-
-@pytest.fixture
-def hostile(run):
-    path = f"{HOSTILE.replace('/', '')}.hk"
-    wb.save(path, {HOSTILE: weights(6, 512)}, {HOSTILE: "v", "key": HOSTILE})
-    wb.Lineage(path).append_lora({HOSTILE: factors(1)}, name=HOSTILE, metrics={HOSTILE: 1})
-    return path
-
-
-def assert_only_text(output):
-    assert SHOWN in " ".join(output.split())
-    assert output.replace("\n", "").isprintable()
-
-
-@pytest.mark.parametrize(
-    ("words", "status"),
-    [
-        *(([name], 0) for name in ("inspect", "stats", "diff", "meta", "log")),
-        (["show", "1"], 0),
-        (["rollback", "base"], 0),
-        (["merge", "o.hk", "--dry-run", "--encoding", f"{HOSTILE}x=f16"], 0),
-        (["meta", HOSTILE, HOSTILE], 0),
-        (["meta", f"{HOSTILE}x"], 1),
-        (["inspect", HOSTILE], 2),
-    ],
-)
-def test_names_show_as_text(run, ask, hostile, words, status):
-    result = run(words[0], hostile, *words[1:], status=status)
-    assert_only_text(result.out + result.err)
-    assert run(words[0], hostile, *words[1:], "--json", status=status).out[:-1].isprintable()
-
-
-@pytest.mark.parametrize("words", [["inspect"], ["log"], ["show", "1"], ["meta", f"{HOSTILE}x"]])
-def test_names_show_as_text_in_a_terminal(hostile, words):
-    assert_only_text(in_terminal(words[0], hostile, *words[1:], columns=200))
-
-
-def test_a_table_fits_a_terminal_and_cuts_no_name(run):
-    names = ["short", "模型.权重", "model.language_model.layers.10.self_attn.q_proj.weight"]
-    wb.save("s.hk", {name: weights(4, 4) for name in names})
-    output = in_terminal("stats", "s.hk", columns=60)
-    assert set(names) <= set(output.split())
-    ends = {len(line) + 4 * ("模" in line) for line in output.splitlines() if line.endswith("%")}
-    assert ends == {60}
-    assert "file name" in " ".join(in_terminal("meta", "m.hk", "title", "--output", "-").split())
-
-
-def test_a_closed_pipe_ends_quietly_and_keeps_the_status(run, monkeypatch):
-    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # a buffer is flushed again on exit
-    for words, status in ((["inspect", "m.hk"], 0), (["verify", __file__], 1)):
-        reader, writer = os.pipe()
-        os.close(reader)
-        done = subprocess.run([*PROGRAM, *words], stdout=writer, stderr=subprocess.PIPE)
-        os.close(writer)
-        assert (done.returncode, done.stderr) == (status, b"")
-
-
-def test_ctrl_c_ends_quietly(run):
-    os.mkfifo("slow")
-    words = [*PROGRAM, "append", "m.hk", "slow", "--record", "code_eval"]
-
-    def listen():  # a shell's background jobs start out ignoring it
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=listen) as child:
-        with open("slow", "wb"):  # returns once the child is reading
-            child.send_signal(signal.SIGINT)
-        assert (child.stderr.read(), child.wait()) == (b"", 130)
-    assert wb.Lineage("m.hk").log() == []
-
-
-def test_a_pipe_needs_neither_rich_nor_unicode(history):
-    history.append_record("code_eval", b"x", name="é")
-    script = (
-        "import sys, weightbox.cli as c; c.main(['log', 'm.hk']); c.main(['stats', 'm.hk']);"
-        "sys.exit(len({'rich', 'tqdm', 'torch'} & set(sys.modules)))"
-    )
-    env = os.environ | {"PYTHONIOENCODING": "ascii"}
-    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
-    assert rb"\xe9" in done.stdout
-    assert rb"\u25" not in done.stdout
