@@ -308,5 +308,5 @@ PyMethodDef wbpy_lineage_functions[] = {
     {"lineage_rollback", lineage_rollback, METH_VARARGS, NULL},
     {"lineage_drop", lineage_drop, METH_VARARGS, NULL},
     {"lineage_repair", lineage_repair, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };

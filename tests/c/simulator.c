@@ -106,7 +106,7 @@ static bytes image_of(size_t path, const fate *fates) {
 
 /* Bit n of `kept` is the fate of the nth change that is not durable, unless they are garbled. */
 static void show(uint64_t kept, bool garble, bool ended) {
-    fate fates[MOST_CHANGES];
+    fate fates[MOST_CHANGES] = {DROPPED};
     for (size_t i = 0, unsynced = 0; i < disk.count; i++)
         fates[i] = disk.log[i].durable ? KEPT
                    : garble            ? (fate)(random_next(&disk.seed) % 3)
