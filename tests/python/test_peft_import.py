@@ -114,6 +114,12 @@ def test_an_unknown_square_layer_needs_to_be_told(transpose, tmp_path):
     assert_changes(lineage, base, changed)
 
 
+def test_multihead_attention_is_refused_by_name(tmp_path):
+    lineage = history(tmp_path, tensors({"attention.in_proj_weight": (24, 8)}))
+    with pytest.raises(wb.UnsupportedError, match="MultiheadAttention"):
+        lineage.append_lora(adapter(tmp_path, pair("attention", 24, 8)[0]))
+
+
 def test_a_convolution(tmp_path):
     base = tensors({"conv.weight": (5, 3, 2, 4)})
     a, b = weights(2, 3, 2, 4), weights(5, 2, 1, 1)

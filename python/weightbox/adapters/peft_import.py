@@ -238,6 +238,11 @@ class _Import:
     def add_layer(self, module: str, layer: _Layer, parameter: str | None = None) -> None:
         a, b = self.factors(module, layer)
         name = f"{module}.{parameter or 'weight'}"
+        if not parameter and self.base.find(f"{module}.in_proj_weight"):
+            raise UnsupportedError(
+                f"{self.origin}: {module!r} is an nn.MultiheadAttention, whose update differs "
+                f"between PEFT's versions: {MERGE_IN_PEFT}"
+            )
         edit, outputs, inputs = self.plan.edit(name), len(b.tensor), a.tensor.shape[1:]
         scale = self.scale(name if parameter else module, a.tensor, b.tensor)
         transposed = a.key.role == "lora_embedding_A" or (
