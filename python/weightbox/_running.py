@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import operator
 import os
 import sys
@@ -46,10 +45,31 @@ def someone_is_watching() -> bool:
     return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def _tqdm() -> Any:
-    """A widget where there can be one. tqdm.auto would warn where there cannot."""
-    has_widgets = _in_notebook() and importlib.util.find_spec("ipywidgets")
-    return importlib.import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
+class _CellOutput:
+    """A line in a notebook for tqdm to write to. On stderr, a bar would leave a red box behind."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        line = text.strip()
+        self._handle.update({"text/plain": line} | ({} if line else {"text/html": ""}), raw=True)
+
+    def flush(self) -> None:
+        pass
+
+
+def _start_bar(label: str, done: int, total: int) -> Any:
+    from tqdm import tqdm
+
+    where: dict[str, Any] = {"file": _CellOutput(), "ncols": 90} if _in_notebook() else {}
+    return tqdm(
+        desc=label, total=total, initial=done, unit="B", unit_scale=True, leave=False, **where
+    )
 
 
 class _Bar:
@@ -64,9 +84,7 @@ class _Bar:
         if self._bar is None:
             if time.monotonic() < self._due:
                 return
-            self._bar = _tqdm()(
-                desc=self._label, total=total, initial=done, unit="B", unit_scale=True, leave=False
-            )
+            self._bar = _start_bar(self._label, done, total)
         if total != self._bar.total or done < self._bar.n:
             self._bar.reset(total)
         self._bar.update(done - self._bar.n)

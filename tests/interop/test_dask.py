@@ -74,7 +74,6 @@ def test_results_equal_the_local_ones_and_no_weights_pass_through_the_scheduler(
     assert stats == sharded.stats()
     assert diff == wb.diff(sharded, small)
     assert top == small["blk.3.w"].stats().max
-    print(f"{sum(sizes):,} bytes of messages")
     assert 0 < sum(sizes) < small["blk.3.w"].nbytes / 2  # less than half of the smallest tensor
     assert all(client.run(has_mapped, sharded.path).values())
 
@@ -94,6 +93,16 @@ def test_a_checkout_on_the_cluster(client, tmp_path):
     assert head.stats(executor=client) == head.stats() != base.stats()
     update = da.from_array(head["blk.1.w"]) - da.from_array(base["blk.1.w"])
     assert client.compute(update.mean()).result() == pytest.approx(1)
+
+
+def test_a_gguf_is_lined_up_with_its_original_on_the_workers(client, tmp_path):
+    original = wb.open("hf://HuggingFaceTB/SmolLM2-135M-Instruct")
+    wb.convert(original, tmp_path / "m.gguf", "q8_0")
+    with traffic() as sizes:
+        diff = wb.diff(tmp_path / "m.gguf", original, executor=client)
+    assert diff == wb.diff(tmp_path / "m.gguf", original)
+    assert diff["blk.0.attn_q.weight"].cosine > 0.999
+    assert sum(sizes) < 1_000_000
 
 
 def test_a_replaced_file_is_an_error(client, tmp_path):

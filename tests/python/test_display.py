@@ -168,6 +168,9 @@ def test_closed_and_empty_things_show(tmp_path):
     model.close()
     assert "closed" in Document(model).text
     assert model._ipython_key_completions_() == []
+    for use in (model.stats, model.to_pandas, lambda: wb.diff(model, {}), model.__dask_tokenize__):
+        with pytest.raises(ValueError, match="closed"):
+            use()
 
 
 def test_a_history_is_a_tree(lineage):
@@ -177,17 +180,17 @@ def test_a_history_is_a_tree(lineage):
     lineage.append_record("code_eval", b"x", name="d")
     lineage.rollback("b")
     lines = str(lineage).splitlines()[-5:]
-    tree = ["0 base", "├─ 1 a", "│  └─ 3 c", "├─ 2 b", "└─ 4 d"]
-    assert [line[:10].rstrip() for line in lines] == tree
+    tree = ["0 · base", "├─ 1 · a", "│  └─ 3 · c", "├─ 2 · b", "└─ 4 · d"]
+    assert [line[:12].rstrip() for line in lines] == tree
     assert ["head" in line for line in lines] == [False, False, False, True, False]
     assert "2.5" in Document(lineage).rows[2]
-    assert "generation: 2 b" in str(lineage.checkout())
+    assert "generation: 2 · b" in str(lineage.checkout())
 
 
 def test_a_long_chain_stays_on_the_page(lineage):
     for step in range(20):
         lineage.append_delta({"layer.0.bias": weights(6, seed=step)}, compress=False)
-    assert max(len(row[0]) for row in Document(lineage).rows) <= len("Generation")
+    assert Document(lineage).rows[-1][:3] == ["      …└20", "head", "19"]
 
 
 def test_a_history_that_is_torn_or_gone_says_so(lineage, tmp_path):
@@ -217,6 +220,14 @@ def test_a_report_and_a_verification(tmp_path):
     assert report.fallbacks[0] in str(report)
     assert str(wb.Verification([], [])) == "Verification passed"
     assert str(wb.Verification(["bad"], [])) == "Verification failed: 1 problem\nProblem: bad"
+
+
+def test_one_remark_on_many_layers_is_made_once():
+    problems = [f"tensor 'blk.{layer}.w' is bad" for layer in (0, 1, 2, 10)]
+    problems += [f"it's problem {number}" for number in range(20)]
+    lines = str(wb.Verification(problems, [])).splitlines()
+    assert lines[1:3] == ["Problem: tensor 'blk.{0-2,10}.w' is bad", "Problem: it's problem 0"]
+    assert lines[-1] == "Problem: … and 9 more"
 
 
 def test_stats_skip_what_cannot_be_decoded_and_say_so(tmp_path):

@@ -5,6 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..record import Record
 
 
 def number(value: float) -> str:
@@ -21,6 +25,10 @@ def shape(sizes: tuple[int, ...]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def generation(record: Record) -> str:
+    return f"{record.generation} · {record.name}" if record.name else str(record.generation)
 
 
 def short_path(path: str) -> str:

@@ -22,7 +22,7 @@ from .page import (
     heights,
 )
 
-_ROWS, _NOTES, _COLOURS = 450, 50, 6
+_ROWS, _NOTES, _COLOURS = 450, 12, 6
 _BRANCHES = {"│": "wb-pass", "├": "wb-fork", "└": "wb-last"}
 
 
@@ -114,7 +114,7 @@ def _fact(label: str, value: Cell | str) -> str:
 
 
 def render(page: Page) -> str:
-    title = f"{_tag('span', page.kind, 'kind')} {_tag('b', _text(page.title))}"
+    title = f"{_tag('span', page.kind, 'kind')} {_tag('b', _text(page.title), page.tone)}"
     facts = "".join(_fact(*fact) for fact in page.facts)
     body = _tag("div", title, "title") + (_tag("div", facts, "facts") if facts else "")
     body += "".join(map(_block, page.blocks))

@@ -34,7 +34,7 @@ def tree(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
             places[record.generation] = place
 
     def below(place: int, lines: str) -> list[tuple[int, str, bool]]:
-        lines = lines if len(lines) < _DEEPEST else "…" + lines[2:]
+        lines = lines if len(lines) < _DEEPEST else lines[: _DEEPEST - 2] + "…"
         return [(child, lines, child == children[place][-1]) for child in children[place][::-1]]
 
     pending = below(0, "")
@@ -42,10 +42,6 @@ def tree(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
         place, lines, is_last = pending.pop()
         yield lines + ("└" if is_last else "├"), records[place - 1]
         pending += below(place, lines + (" " if is_last else "│"))
-
-
-def _label(record: Record) -> str:
-    return f"{record.generation} {record.name}".rstrip()
 
 
 def _state(record: Record) -> Cell:
@@ -66,14 +62,17 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
     def row(item: tuple[str, Record] | None) -> Row:
         if item is None:
             state = Cell("head" if at_base else "", "good")
-            return Row(("0 base", state, *[""] * (len(metrics) + 3)), "current" if at_base else "")
+            return Row(
+                ("0 · base", state, *[""] * (len(metrics) + 4)), "current" if at_base else ""
+            )
         lines, record = item
         values = (
             f"{record.metrics[name]:.4g}" if name in record.metrics else "" for name in metrics
         )
         cells: tuple[Cell | str, ...] = (
-            Cell(_label(record), branches=lines),
+            Cell(figures.generation(record), branches=lines),
             _state(record),
+            "" if record.parent is None else str(record.parent),
             record.kind,
             *values,
             human_bytes(record.nbytes),
@@ -81,7 +80,7 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
         )
         return Row(cells, "current" if record.head else "")
 
-    columns = ("Generation", "", "Kind", *(f">{name}" for name in metrics), ">Size", ">Added")
+    columns = ("Generation", "", ">On", "Kind", *(f">{m}" for m in metrics), ">Size", ">Added")
     return Table(columns, [None, *tree(records)], row)
 
 
@@ -96,7 +95,7 @@ def lineage_page(lineage: Lineage) -> Page:
     metrics = metric_names(records)
     facts = [
         ("records", f"{len(records):,}"),
-        ("head", next((_label(record) for record in records if record.head), "base")),
+        ("head", next((figures.generation(record) for record in records if record.head), "base")),
         ("size of history", human_bytes(sum(record.nbytes for record in records))),
     ]
     blocks: list[Block] = [
@@ -118,4 +117,4 @@ def record_page(record: Record) -> Page:
         facts.append(("state", _state(record)))
     facts += [(name, f"{value:.4g}") for name, value in record.metrics.items()]
     facts += [("size", human_bytes(record.nbytes)), ("added", _when(record))]
-    return Page("Record", _label(record), facts)
+    return Page("Record", figures.generation(record), facts)

@@ -37,12 +37,12 @@ class _Line:
     tensors: Sequence[Tensor]
     kind: Literal["", "group", "member"]
 
-    def row(self) -> Row:
+    def row(self, with_count: bool) -> Row:
         nbytes, size = _totals(self.tensors)
         encodings = list(dict.fromkeys(tensor.encoding for tensor in self.tensors))
         cells = (
             self.name,
-            f"{len(self.tensors):,}" if len(self.tensors) > 1 else "",
+            *[f"{len(self.tensors):,}" if len(self.tensors) > 1 else ""] * with_count,
             "" if self.kind == "group" else figures.shape(self.tensors[0].shape),
             encodings[0] if len(encodings) == 1 else "mixed",
             figures.bits(nbytes, size),
@@ -93,7 +93,11 @@ def _layers_together(tensors: Iterable[Tensor]) -> list[_Line]:
 
 def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
     def table(lines: list[_Line]) -> Table:
-        return Table(_COLUMNS, lines, _Line.row, "see select() and to_pandas()")
+        with_count = any(len(line.tensors) > 1 for line in lines)
+        columns = [name for name in _COLUMNS if with_count or name != ">Count"]
+        return Table(
+            columns, lines, lambda line: line.row(with_count), "see select() and to_pandas()"
+        )
 
     if len(tensors) <= _FEW_TENSORS:
         return [table(_each_layer(tensors))]
@@ -104,7 +108,7 @@ def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
     return [table(together), each]
 
 
-def _values_fold(label: str, values: metadata.Table) -> Fold:
+def _values_fold(label: str, noun: str, values: metadata.Table) -> Fold:
     def row(key: str) -> Row:
         try:
             value = values[key]
@@ -119,7 +123,7 @@ def _values_fold(label: str, values: metadata.Table) -> Fold:
         return Row((key, Cell(values.type(key), "muted"), value))
 
     table = Table(("Name", "Type", "Value"), list(values), row, f"see .{label.lower()}")
-    return Fold(label, f"{len(values):,}", table)
+    return Fold(label, figures.counted(len(values), noun), table)
 
 
 def _architecture(model: Model) -> str | None:
@@ -148,7 +152,7 @@ def model_page(model: Model) -> Page:
     tensors = [model[name] for name in layers.in_order(model)]
     facts = [("format", model.format or "in memory")]
     if model._origin is not None and isinstance(at := model._origin.recipe.at, Record):
-        facts.append(("generation", f"{at.generation} {at.name}".rstrip()))
+        facts.append(("generation", figures.generation(at)))
     if architecture := _architecture(model):
         facts.append(("architecture", architecture))
     facts += [("tensors", f"{len(tensors):,}"), *_size_facts(tensors)]
@@ -158,9 +162,9 @@ def model_page(model: Model) -> Page:
     blocks = [
         Shares(list(by_encoding.items()) if len(by_encoding) > 1 else []),
         *_tensor_blocks(tensors),
-        _values_fold("Metadata", model.metadata),
-        _values_fold("Header", model.header),
-        _values_fold("Files", model.files),
+        _values_fold("Metadata", "key", model.metadata),
+        _values_fold("Header", "field", model.header),
+        _values_fold("Files", "file", model.files),
     ]
     return Page("Model", title, facts, blocks)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from . import layers
 from .text import printable
 
 Tone: TypeAlias = Literal["", "muted", "good", "warning", "bad"]
@@ -59,8 +60,23 @@ class Notes:
     tone: Tone = "muted"
 
     def shown(self, limit: int) -> list[str]:
-        more = [f"… and {len(self.lines) - limit:,} more"] if len(self.lines) > limit else []
-        return [*map(printable, self.lines[:limit]), *more]
+        """The lines, with those that say one thing of many layers made one."""
+        alike: dict[object, list[list[str]]] = {}
+        for line in self.lines:
+            parts = line.split("'", 2)  # a message quotes its tensor's name
+            key = (parts[0], layers.role_of(parts[1]), parts[2]) if len(parts) == 3 else line
+            alike.setdefault(key, []).append(parts)
+        groups = list(alike.values())
+        lines = [printable(_joined(group)) for group in groups[:limit]]
+        rest = sum(map(len, groups[limit:]))
+        return [*lines, f"… and {rest:,} more"] if rest else lines
+
+
+def _joined(alike: list[list[str]]) -> str:
+    first = alike[0]
+    if len(first) < 3:
+        return "'".join(first)
+    return f"{first[0]}'{layers.joint_name([parts[1] for parts in alike])}'{first[2]}"
 
 
 @dataclass(frozen=True)
@@ -104,6 +120,7 @@ class Page:
     title: str
     facts: Sequence[tuple[str, Cell | str]] = ()
     blocks: Sequence[Block] = ()
+    tone: Tone = ""
 
 
 def percent(share: float) -> str:

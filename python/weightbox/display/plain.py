@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from .page import Block, Cell, Histogram, Notes, Page, Shares, Table, as_cell, clipped, heights
 
-_ROWS, _NOTES, _WIDTH = 60, 20, 100
+_ROWS, _NOTES, _WIDTH = 60, 12, 100
 _BRANCHES = str.maketrans({"│": "│  ", "├": "├─ ", "└": "└─ ", " ": "   ", "…": "…  "})
 
 

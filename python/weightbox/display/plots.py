@@ -189,6 +189,7 @@ def of_diff(diff: Diff) -> Figure:
     if others:
         _bar_panel(panels[-1], others)
     if roles and others:
+        panels[1].set_xlim(0, max(panels[0].get_ylim()[1], panels[1].get_xlim()[1]))
         bars = 0.25 * min(len(others), _MOST_BARS)
         panels[0].get_gridspec().set_height_ratios((_HEIGHT, bars))
         figure.set_figheight(_HEIGHT + bars + 0.6)

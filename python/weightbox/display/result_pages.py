@@ -43,7 +43,7 @@ def stats_page(stats: Stats) -> Page:
 
 def model_stats_page(stats: ModelStats) -> Page:
     flawed = {
-        name: f"{name}: {each.nan_count:,} NaN, {each.inf_count:,} infinite"
+        name: f"tensor '{name}' has {each.nan_count:,} NaN and {each.inf_count:,} infinite"
         for name, each in stats.items()
         if each.nan_count or each.inf_count
     }
@@ -122,7 +122,7 @@ def _report_tables(tensors: Sequence[TensorReport]) -> list[Block]:
     each = Table(("Tensor", "Encoding", *columns), tensors, tensor_row)
     return [
         Table(("Encoding", ">Tensors", *columns), list(groups), group_row),
-        Fold("Each tensor", f"{len(tensors):,}", each),
+        Fold("Each tensor", figures.counted(len(tensors), "row"), each),
     ]
 
 
@@ -153,4 +153,4 @@ def report_page(report: Report) -> Page:
 def verification_page(result: Verification) -> Page:
     title = "passed" if result else f"failed: {figures.counted(len(result.problems), 'problem')}"
     notes = [Notes("Problem", result.problems, "bad"), Notes("Note", result.notes)]
-    return Page("Verification", title, blocks=notes)
+    return Page("Verification", title, blocks=notes, tone="good" if result else "bad")
