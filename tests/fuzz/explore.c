@@ -73,11 +73,21 @@ static void read_stream(const wb_tensor *tensor, wb_stream stream) {
             &err);
 }
 
+static void measure(const wb_tensor *tensor, uint64_t size) {
+    uint64_t bins[2];
+    wb_stats stats;
+    wb_error err;
+    if (succeeded(wb_tensor_stats(tensor, bins, 2, &one_thread, &stats, &err), &err))
+        REQUIRE(stats.count == size && bins[0] + bins[1] + stats.nans + stats.infs == size);
+}
+
 void explore_tensor(const wb_tensor *tensor) {
     wb_tensor_info info = wb_tensor_describe(tensor);
     touch(wb_cstr(info.layout));
     decode_sample(tensor, info.size);
-    if (info.size > SAMPLE)
+    if (info.size <= SAMPLE)
+        measure(tensor, info.size);
+    else
         free(decode(tensor, 0, wb_min(info.size, SMALL_TENSOR)));
     for (wb_stream stream = WB_STREAM_DATA; stream <= WB_STREAM_RESIDUAL; stream++)
         read_stream(tensor, stream);
@@ -106,9 +116,9 @@ void verify_file(const char *path, const char *source) {
         consume_report(report);
 }
 
-static bool write_if_small(const wb_model *model, const char *path, const char *format) {
-    wb_write_options options = {
-        .format = format, .discard_history = true, .dry_run = true, .run = one_thread};
+static bool write_if_small(const wb_model *model, const char *path, wb_write_options options) {
+    options.discard_history = options.dry_run = true;
+    options.run = one_thread;
     wb_report *report;
     wb_error err;
     if (!succeeded(wb_write(model, path, &options, &report, &err), &err))
@@ -119,11 +129,19 @@ static bool write_if_small(const wb_model *model, const char *path, const char *
 }
 
 void rewrite_model(const wb_model *model, size_t choice) {
-    static const char *const formats[] = {"hk", "p64", "gguf", "safetensors"};
+    static const wb_write_options outputs[] = {
+        {.format = "hk"},
+        {.format = "hk", .encoding = "dq4", .seal = true},
+        {.format = "gguf"},
+        {.format = "gguf", .encoding = "q4_k_m"},
+        {.format = "p64", .page_size = 256},
+        {.format = "p64", .page_size = 256, .revision = 2},
+        {.format = "safetensors", .encoding = "bf16"},
+    };
     const char *path = scratch_path(SCRATCH_OUTPUT);
     wb_model *written;
     wb_error err;
-    if (!write_if_small(model, path, formats[choice % WB_COUNT(formats)]))
+    if (!write_if_small(model, path, outputs[choice % WB_COUNT(outputs)]))
         return;
     if (wb_open(path, &(wb_open_options){.no_mmap = true}, &written, &err)) {
         fprintf(stderr, "a file that was just written does not open: %s\n", err.message);

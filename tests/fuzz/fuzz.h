@@ -41,7 +41,7 @@ void explore_tensor(const wb_tensor *tensor);
 /* Walks the tables and decodes part of each tensor. True if the model is small enough to stream. */
 bool explore_model(const wb_model *model);
 void verify_file(const char *path, const char *source);
-/* Writes the model in the format that `choice` picks. If that is not refused, it must open. */
+/* Writes the model in the way that `choice` picks. If that is not refused, it must open. */
 void rewrite_model(const wb_model *model, size_t choice);
 /* All of these, if the bytes are a file of this format. */
 void explore_file(const wb_format *format, const uint8_t *data, size_t size);
