@@ -120,7 +120,7 @@ lint: $(VENV)/.has-lint configure ## Formatters, linters and the type checker
 	$(BIN)/mypy --strict python
 	luacheck -q .
 	@clang-format-14 --dry-run -Werror $(C_FILES)
-	@echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) clang-tidy-14 --quiet -p build/dev \
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-14 --quiet -p build/dev \
 		2>build/clang-tidy.log
 
 format: $(VENV)/.has-lint ## Reformat the C and the Python
