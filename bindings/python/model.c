@@ -195,5 +195,5 @@ PyMethodDef wbpy_model_functions[] = {
     {"model_set", model_set, METH_VARARGS, NULL},
     {"model_fingerprint", model_fingerprint, METH_VARARGS, NULL},
     {"model_identity", model_identity, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };

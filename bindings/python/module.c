@@ -21,7 +21,7 @@ static PyObject *encodings(PyObject *module, PyObject *unused) {
 static PyMethodDef library_functions[] = {
     {"isa", isa, METH_NOARGS, NULL},
     {"encodings", encodings, METH_NOARGS, NULL},
-    {NULL},
+    {0},
 };
 
 static int start(PyObject *module) {

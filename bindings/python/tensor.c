@@ -225,5 +225,5 @@ PyMethodDef wbpy_tensor_functions[] = {
     {"tensor_transpose", tensor_transpose, METH_O, NULL},
     {"tensor_stats", tensor_stats, METH_VARARGS, NULL},
     {"tensor_diff", tensor_diff, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };

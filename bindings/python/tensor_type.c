@@ -97,7 +97,7 @@ static PyGetSetDef attributes[] = {
     {"nbytes", get_nbytes, NULL, "The size as stored.", NULL},
     {"encoding", get_encoding, NULL, "How it is stored, such as 'bf16' or 'q4_k'.", NULL},
     {"layout", get_layout, NULL, "'row_major', or one of HK's other tile layouts.", NULL},
-    {NULL},
+    {0},
 };
 
 /* The struct module's code for a dense type, if it has one. */

@@ -67,5 +67,5 @@ int wbpy_as_new_value(PyObject *fields, void *out) {
 PyMethodDef wbpy_value_functions[] = {
     {"array_items", array_items, METH_O, NULL},
     {"type_names", type_names, METH_NOARGS, NULL},
-    {NULL},
+    {0},
 };

@@ -197,5 +197,5 @@ PyMethodDef wbpy_write_functions[] = {
     {"set_metadata", set_metadata, METH_VARARGS, NULL},
     {"seal", seal, METH_VARARGS, NULL},
     {"verify", verify, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
