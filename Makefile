@@ -112,6 +112,11 @@ packaging: $(VENV)/.has-packaging configure ## Install the wheel, the rock and t
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
 	$(BIN)/python benchmarks/run.py $(TOPICS)
 
+# One file a process, or the analyzer misreads va_start. A tenth of its usual search is enough for
+# functions this short.
+TIDY = clang-tidy-14 --quiet -p build/dev \
+	$(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=20000)
+
 lint: $(VENV)/.has-lint configure ## Formatters, linters and the type checker
 	@$(NEED) 'clang-format-14 --version && clang-tidy-14 --version && luacheck --version' \
 		clang-format-14 clang-tidy-14 lua-check

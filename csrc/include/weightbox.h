@@ -453,10 +453,10 @@ typedef enum wb_op_kind {
 
 typedef struct wb_op {
     wb_op_kind kind;
+    bool transposed; /* low-rank and rescale: the target is [in, out] */
     wb_str target;
     const wb_tensor *a, *b;
     double scale;
-    bool transposed; /* low-rank and rescale: the target is [in, out] */
     wb_str source;
     const wb_value *value;
 } wb_op;

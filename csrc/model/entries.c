@@ -128,13 +128,13 @@ static wb_status check_key(const wb_model *model, wb_table table, wb_str key, wb
 /* Gives a script's plain number, or list of numbers, the type of the value that it replaces. */
 static wb_status adopt_type(wb_value *value, const wb_value *old, wb_buffer *items, wb_error *err) {
     wb_value cast;
-    if (value->type != WB_TYPE_ARRAY && wb_value_cast(value, old->type, &cast))
-        *value = cast;
-    else if (value->type == WB_TYPE_ARRAY && old->type == WB_TYPE_ARRAY &&
-             wb_value_cast_array(value, old->item_type, items, &cast))
-        *value = cast;
-    else
+    bool fits =
+        value->type == WB_TYPE_ARRAY
+            ? old->type == WB_TYPE_ARRAY && wb_value_cast_array(value, old->item_type, items, &cast)
+            : wb_value_cast(value, old->type, &cast);
+    if (!fits)
         return WB_OK;
+    *value = cast;
     value->untyped = old->untyped;
     return wb_buffer_check(items, err);
 }

@@ -42,8 +42,8 @@ static uint64_t usable_processors(void) {
 }
 
 static size_t team_size(const wb_job *job, const wb_run *run) {
-    if (job->count == 1)
-        return 1;
+    if (job->count <= 1)
+        return job->count;
     if (run && run->threads > 0)
         return wb_min(job->count, wb_min((uint64_t)run->threads, MAX_THREADS));
     return wb_min(job->count, wb_min(usable_processors(), DEFAULT_THREAD_CAP));
@@ -112,9 +112,9 @@ static wb_status run_team(worker *workers, size_t size, const wb_run *run, wb_er
 }
 
 wb_status wb_parallel_for(const wb_job *job, const wb_run *run, wb_error *err) {
-    if (job->count == 0)
-        return WB_OK;
     size_t size = team_size(job, run), stride = wb_round_up(job->scratch_size, SCRATCH_ALIGN);
+    if (size == 0)
+        return WB_OK;
     worker *workers = malloc(size * (sizeof *workers + stride) + SCRATCH_ALIGN);
     if (!workers)
         return wb_fail_memory(err);

@@ -10,6 +10,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+__all__ = [
+    "Add",
+    "Copy",
+    "Delta",
+    "LowRank",
+    "Operation",
+    "Remove",
+    "Replace",
+    "ReplaceRows",
+    "Rescale",
+    "SetFile",
+    "SetMetadata",
+]
+
 Operand: TypeAlias = Any
 
 
