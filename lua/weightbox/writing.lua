@@ -58,7 +58,7 @@ local function write(source, path, options)
   if type(given.encoding) == "function" then
     given.choices, given.encoding = choices_of(source, given.encoding), nil
   elseif type(given.encoding) == "table" then
-    given.rules, given.encoding = rules_of(given.encoding), nil
+    given.rules, given.encoding = rules_of(given.encoding), given.encoding[1] and given.encoding.rest
   end
   if given.dry_run then
     return core.write(source._handle, path, given)

@@ -75,3 +75,19 @@ def test_each_checks_out_what_the_other_appended(source):
         3,
         4,
     ]
+
+
+def test_a_mix_is_the_same_from_lua(tmp_path):
+    matrix = np.random.default_rng(0).standard_normal((4, 256), np.float32)
+    tensors = {"output.weight": matrix, "blk.0.attn_q.weight": matrix}
+    wb.save(
+        tmp_path / "in.gguf", tensors, {"general.architecture": "llama", "llama.block_count": 1}
+    )
+    lua(
+        'assert(wb.convert(arg[1], arg[2], { encoding = "q4_k_m" }))',
+        tmp_path / "in.gguf",
+        tmp_path / "lua.gguf",
+    )
+    report = wb.convert(tmp_path / "in.gguf", tmp_path / "python.gguf", "q4_k_m")
+    assert [row.encoding for row in report.tensors] == ["q6_k", "q4_k"]
+    assert (tmp_path / "lua.gguf").read_bytes() == (tmp_path / "python.gguf").read_bytes()
