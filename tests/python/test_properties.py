@@ -2,11 +2,12 @@
 
 import itertools
 import tempfile
+import warnings
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -47,6 +48,8 @@ def tensors(draw, chain):
     if "safetensors" not in chain and draw(st.booleans()):
         block = draw(st.sampled_from(BLOCKS))
         shape = (*shape[:3], block.block_elements)
+        # P64 tells nvfp4 from fp8 by its size alone, so it cannot hold an empty one.
+        assume(not ("p64" in chain and block.name == "nvfp4" and 0 in shape))
         return wb.Tensor.from_bytes(
             noise(int(np.prod(shape[:-1])) * block.block_bytes, seed), block.name, shape
         )
@@ -68,7 +71,9 @@ def test_any_model_survives_any_chain_of_formats_that_can_hold_it(data, chain):
     original = data.draw(st.dictionaries(NAMES, tensors(chain), min_size=1, max_size=4))
     values = NAMES if "safetensors" in chain else VALUES
     metadata = {} if "p64" in chain else data.draw(st.dictionaries(NAMES, values, max_size=4))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        # P64 adds a default of its own, whose type safetensors cannot keep.
+        warnings.filterwarnings("ignore", r".*p64\.rope\.freq_base", wb.LossWarning)
         paths = [Path(folder, f"{step}.{format}") for step, format in enumerate(chain)]
         wb.save(paths[0], original, metadata)
         for source, target in itertools.pairwise(paths):
