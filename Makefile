@@ -98,7 +98,8 @@ coverage: $(VENV)/.has-test lua-headers clang ## The core's line coverage over `
 	PYTHONPATH=$(COVERAGE)/python $(BIN)/pytest -q tests/python
 	@llvm-profdata-14 merge -failure-mode=all -o $(COVERAGE)/all.profdata $(COVERAGE)/profiles
 	@llvm-cov-14 report -instr-profile=$(COVERAGE)/all.profdata $(COVERAGE)/libweightbox.so csrc \
-		| awk '$$10 ~ /%/ { printf "%7s of %5d lines  %s\n", $$10, $$8, $$1 }' | sort -rn
+		| awk '$$10 ~ /%/ { printf "%7s of %5d lines  %s\n", $$10, $$8, $$1 }' | sort -rn \
+		| awk '/TOTAL/ { total = $$0; next } 1; END { print total }'
 
 interop: peers configure ## The tests against real peers and real models
 	$(BUILD) build/dev
