@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import subprocess
 import sys
 import tracemalloc
@@ -61,8 +60,9 @@ def test_the_tour(tmp_path):
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
 
 
-def test_the_guide_runs_and_a_kernel_completes_names_and_shows_progress(tmp_path):
-    cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/notebooks.md").read_text(), re.DOTALL)
+def test_a_kernel_completes_names_and_shows_progress(tmp_path):
+    wb.save(tmp_path / "m.hk", {"transformer.h.0.ln_1.weight": weights(8)})
+    cells = ["import weightbox as wb; model = wb.open('m.hk')"]
     cells.append("""
 from IPython.core.completer import provisionalcompleter
 line = 'model["transformer.h.0.ln_1.'

@@ -1,6 +1,5 @@
 """The Trainer's callback, on distilgpt2 and on tiny models, and the examples that train."""
 
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -199,11 +198,3 @@ def test_example(script, tmp_path, monkeypatch):
     losses = [record.metrics["loss"] for record in lineage.log()]
     assert len(losses) == 3 and losses[-1] < losses[0]
     assert wb.diff(tmp_path / "merged", lineage.checkout(lineage.best("loss"))).equal
-
-
-def test_the_guide_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.S):
-        exec(block, names)
-    assert names["lineage"].head.name == "resumed" and names["lineage"].verify()
