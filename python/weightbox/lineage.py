@@ -11,11 +11,12 @@ from . import _core, _op_fields, adapters
 from ._running import quiet, watched
 from ._shown import Shown
 from ._text import path_bytes, to_bytes
+from .adapters.weights import refuse_adapter, to_deltas
 from .checking import verify
 from .errors import LineageError, LineageWarning, warn, warn_loss
 from .hub import local_path
 from .model import Model, open
-from .operations import Delta, Operation
+from .operations import Operation
 from .record import Record, Ref, ref_fields
 from .results import Report, Verification
 from .writing import assemble, convert
@@ -212,13 +213,21 @@ class Lineage(Shown):
         files are taken. A mapping is a part, and leaves the other tensors alone. `whole` overrides
         that. Tensors may be new or change shape, and those that equal the parent's cost nothing.
         `compress=False` stores the others as they are, and needs no libzstd.
+
+        A part's names are matched as an adapter's are, so a state dict fits a base that lacks its
+        "transformer." prefix or has GGUF names.
         """
         is_path = isinstance(weights, str | os.PathLike)
         model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)
+        contents: tuple[_core.OpFields, ...] | _core.ModelHandle = model._handle
+        if not whole:
+            parent = self.checkout("head" if on is None else on)
+            if whole is None:
+                refuse_adapter(model, parent)
+            if whole is not None or not is_path:
+                contents = tuple(map(_op_fields.to_core, to_deltas(model, parent)))
         return self._append(
-            model._handle
-            if (is_path if whole is None else whole)
-            else tuple(_op_fields.to_core(Delta(*item)) for item in model.items()),
+            contents,
             "delta_patch",
             on=on,
             name=name,

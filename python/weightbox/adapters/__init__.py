@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 def _low_rank(name: str, pair: Any, alpha: float | None, transpose: bool) -> LowRank:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        is_peft = isinstance(name, str) and peft_keys.parse(name).role != "whole"
+        is_peft = isinstance(name, str) and (
+            name.startswith(peft_keys.PREFIX) or peft_keys.parse(name).role != "whole"
+        )
         raise TypeError(
             f"tensor {name!r}: expected a pair (A, B), not {type(pair).__name__}"
             + (": a PEFT state dict needs config=" if is_peft else "")

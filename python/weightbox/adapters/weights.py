@@ -1,0 +1,61 @@
+"""New weights whose names are a training script's, and not those of the model that they go on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..errors import UnsupportedError
+from ..operations import Delta, Operation
+from . import peft_keys
+from .plan import Plan
+from .targets import Base
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+_FIRST_FACTORS = ("lora_A", "lora_embedding_A")
+
+
+def refuse_adapter(weights: Model, parent: Model) -> None:
+    """An adapter's factors, stored as weights, would change nothing that a runtime reads."""
+    for name in weights:
+        if name not in parent and (
+            peft_keys.parse(name).role in _FIRST_FACTORS or name.endswith(".lora_a")
+        ):
+            raise ValueError(
+                f"{weights.path or 'the weights'}: {name!r} is an adapter's factor: use "
+                "append_lora, or say with whole=True or whole=False that it is meant as a weight"
+            )
+
+
+def _is_respelled(base: Base, name: str) -> bool:
+    """Whether a name is one of the base's, in a known spelling."""
+    bare = peft_keys.unwrapped(name)
+    try:
+        place = base.find(bare)
+    except UnsupportedError:  # GGUF names of an architecture whose other names are unknown
+        return False
+    if place is None:
+        return False
+    if not bare.endswith(place.name):
+        return base.has_gguf_names or bool(base.config)
+    # Under any other prefix, such as "ema.", it is a tensor of its own.
+    prefix = bare.removesuffix(place.name)
+    return prefix in ("", "transformer.", "model.") or prefix == f"{base.config.get('model_type')}."
+
+
+def to_deltas(weights: Model, parent: Model) -> list[Operation]:
+    """The operations that give some tensors new values, under the parent's names."""
+    base = Base(parent)
+    if not any(_is_respelled(base, name) for name in weights if name not in parent):
+        return [Delta(*item) for item in weights.items()]
+    plan = Plan(base, weights.path or "the weights", Delta)
+    apart: list[Operation] = []
+    for name, tensor in weights.items():
+        bare = name if name in parent else peft_keys.unwrapped(name)
+        if base.find(bare) and not _is_respelled(base, bare):
+            apart.append(Delta(bare, tensor))
+        else:
+            for stored, part in base.as_stored(bare, tensor):
+                plan.set_values(stored, part, is_private=True)
+    return plan.finish(plan.tie(has_head=False), None) + apart
