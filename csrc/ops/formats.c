@@ -39,6 +39,11 @@ wb_status wb_output_format(const char *path, const char *format, const char **ou
     else if (format ? wb_str_is_caseless(wb_cstr(format), "folder")
                     : !name || wb_path_is_folder(path))
         *out = "folder";
+    else if (!format && wb_str_ends_with(wb_cstr(path), ".index.json"))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "%s: that is the name of an index: leave .index.json out, and pass "
+                       "max_shard_size for a set",
+                       path);
     else
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "%s: unknown %s '%s': use hk, p64, gguf or safetensors, or a folder "

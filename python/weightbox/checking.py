@@ -12,7 +12,7 @@ from ._spread import spread
 from ._text import path_bytes
 from .errors import Error
 from .hub import local_path
-from .model import open
+from .model import Model, open
 from .results import Diff, TensorDiff, Verification
 from .tensor import as_tensor
 
@@ -32,7 +32,7 @@ def _need_lining_up(path: PathLike, source: PathLike) -> bool:
 
 def verify(
     path: PathLike,
-    source: PathLike | None = None,
+    source: PathLike | Model | None = None,
     strict: bool = False,
     *,
     threads: int | None = None,
@@ -43,18 +43,20 @@ def verify(
     `source` also proves that every tensor has the bytes that it has in that model. `strict` also
     lists departures from the letter of the format's specification. Between a GGUF and its Hugging
     Face original, where norms are widened and rows move, it is the values that must be the same.
+    So it is when `source` is a Model, such as the checkout that was merged.
     """
     path = local_path(path)
-    extra = () if source is None else (path_bytes(local_path(source)),)
-    if source is not None and _need_lining_up(path, source):
+    if source is not None and (isinstance(source, Model) or _need_lining_up(path, source)):
+        origin = (source.path or "the source") if isinstance(source, Model) else os.fspath(source)
         found = verify(path, None, strict, threads=threads, progress=progress)
         rows = diff(source, path, threads=threads, progress=progress).values() if found else ()
         differing = [
-            f"{os.fspath(path)}: tensor {row.name!r} is {row.status}, against {os.fspath(source)}"
+            f"{os.fspath(path)}: tensor {row.name!r} is {row.status}, against {origin}"
             for row in rows
             if row.status != "equal"
         ]
         return Verification(found.problems + differing, found.notes)
+    extra = () if source is None else (path_bytes(local_path(source)),)
     with watched("verify", threads, progress) as run:
         return Verification._from_core(_core.verify(path_bytes(path), strict, run, *extra))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -163,10 +164,14 @@ class Writer:
         encoding: EncodingRule = None,
         **options: Unpack[WriteOptions],
     ) -> None:
-        self._path, self._encoding, self._options = path, encoding, options
+        self._encoding, self._options = encoding, options
         self._model = assemble({}, metadata)
         # Refuse now what would otherwise be refused after the last tensor.
         _write(self._model, path, encoding if isinstance(encoding, str) else None, True, options)
+        # The working directory may change before the file is written.
+        self._path = os.fsdecode(path_bytes(path))
+        if not os.path.isabs(self._path):
+            self._path = os.path.join(os.getcwd(), self._path)
         self._spool: _core.SpoolHandle | None = _core.spool_new(path_bytes(path))
         self.report: Report | None = None
         """What was written, once the writer is closed."""

@@ -104,6 +104,34 @@ def test_scaled_fp8_is_copied_but_not_re_encoded(tmp_path, scale):
     wb.save(tmp_path / "m.hk", arrays)
     with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
         wb.convert(tmp_path / "m.hk", tmp_path / "m.gguf", "f16")
+    with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
+        wb.convert(wb.open(tmp_path / "m.hk").select("*.weight"), tmp_path / "m.gguf", "f16")
+
+
+def test_a_writer_keeps_its_place_when_the_working_directory_changes(tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    wb.save(tmp_path / "other/m.hk", {"kept": weights(2)})
+    monkeypatch.chdir(tmp_path)
+    with wb.Writer("m.hk") as writer:
+        writer.add("new", weights(2))
+        monkeypatch.chdir("other")
+    assert list(wb.open(tmp_path / "m.hk")) == ["new"]
+    assert list(wb.open(tmp_path / "other/m.hk")) == ["kept"]
+
+
+def test_an_index_as_the_destination_is_named_as_one(source):
+    with pytest.raises(ValueError, match=r"name of an index.*max_shard_size"):
+        wb.convert(source, f"{source}.index.json")
+
+
+def test_a_merge_is_verified_against_its_checkout(source, tmp_path):
+    lineage, merged = wb.Lineage(source), tmp_path / "merged.hk"
+    name, tensor = next(iter(wb.open(source).items()))
+    lineage.append_delta({name: tensor.numpy() + 1})
+    lineage.merge(merged)
+    assert wb.verify(merged, source=lineage.checkout())
+    (problem,) = wb.verify(merged, source=lineage.checkout("base")).problems
+    assert repr(name) in problem
 
 
 @pytest.mark.parametrize("encoding", [None, "q8_0"])

@@ -39,8 +39,8 @@ static void put_metadata(const wb_model *model, wb_buffer *head, wb_report *repo
     wb_buffer_put(head, "}", 1);
     if (converted)
         wb_report_add(report, WB_NOTE_LOSS,
-                      "safetensors metadata is text, so %zu value%s, such as '%.*s', lose their "
-                      "types and are stored as JSON",
+                      "safetensors metadata is text, so %zu value%s, such as '%.*s', can be "
+                      "stored only as JSON, with no type",
                       converted, converted == 1 ? "" : "s", WB_SHOW(first_converted));
     head->failed |= json.failed;
     wb_buffer_free(&json);
