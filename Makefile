@@ -25,9 +25,8 @@ help: ## List the targets
 demo: extension ## Walk through the main job on a small model
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-test configure ## The C, Python and Lua tests
+test: $(VENV)/.has-test built ## The C, Python and Lua tests
 	@$(NEED) 'ldconfig -p | grep libzstd.so.1 || ls /usr/lib/*/libzstd.so.1' libzstd1
-	$(BUILD) build/dev
 	$(CTEST) build/dev
 	$(BIN)/pytest -q tests/python
 
@@ -101,13 +100,11 @@ coverage: $(VENV)/.has-test lua-headers clang ## The core's line coverage over `
 		| awk '$$10 ~ /%/ { printf "%7s of %5d lines  %s\n", $$10, $$8, $$1 }' | sort -rn \
 		| awk '/TOTAL/ { total = $$0; next } 1; END { print total }'
 
-interop: peers configure ## The tests against real peers and real models
-	$(BUILD) build/dev
+interop: peers built ## The tests against real peers and real models
 	$(BIN)/pytest -q --durations=10 tests/interop
 
-packaging: $(VENV)/.has-packaging configure ## Install the wheel, the rock and the C library, and use them
+packaging: $(VENV)/.has-packaging built ## Install the wheel, the rock and the C library, and use them
 	@$(NEED) 'luarocks --version && pkg-config --version' luarocks pkg-config
-	$(BUILD) build/dev
 	$(BIN)/pytest -q -rP tests/packaging
 
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
@@ -126,8 +123,7 @@ lint: $(VENV)/.has-lint configure ## Formatters, linters and the type checker
 	$(BIN)/mypy --strict python
 	luacheck -q .
 	@clang-format-14 --dry-run -Werror $(C_FILES)
-	@echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-14 --quiet -p build/dev \
-		2>build/clang-tidy.log
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(TIDY) 2>build/clang-tidy.log
 
 format: $(VENV)/.has-lint ## Reformat the C and the Python
 	$(BIN)/ruff format .
@@ -140,6 +136,11 @@ DEV = $(CONFIGURE) -B build/dev -DWB_TESTS=ON -DWB_PYTHON=ON -DPython_EXECUTABLE
 
 configure: $(VENV)/.has-build lua-headers
 	@$(DEV) -DWB_LUA=ON
+
+built: configure
+	$(BUILD) build/dev -j $(JOBS)
+
+environment: peers $(VENV)/.has-lint $(VENV)/.has-packaging
 
 extension: $(VENV)/.has-build
 	@$(DEV) -DWB_LUA=OFF
@@ -159,7 +160,7 @@ $(VENV)/.has-%: pyproject.toml $(VENV)/.has-pip
 	@touch $@
 
 # hknt serves only as an oracle for files, which needs none of its dependencies.
-.PHONY: peers
+.PHONY: peers built environment
 peers: $(VENV)/.has-interop $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize
 	@$(BIN)/pip install -q --no-deps hknt==2.0.0
 

@@ -33,7 +33,9 @@ local function rules_of(encoding)
     return rules
   end
   for rank, pattern in ipairs(arguments.sorted_keys(encoding, "encoding")) do
-    rules[rank] = { pattern, encoding[pattern], rank = rank }
+    if pattern ~= "rest" then
+      rules[#rules + 1] = { pattern, encoding[pattern], rank = rank }
+    end
   end
   table.sort(rules, function(a, b)
     return #a[1] > #b[1] or (#a[1] == #b[1] and a.rank < b.rank)
@@ -58,7 +60,7 @@ local function write(source, path, options)
   if type(given.encoding) == "function" then
     given.choices, given.encoding = choices_of(source, given.encoding), nil
   elseif type(given.encoding) == "table" then
-    given.rules, given.encoding = rules_of(given.encoding), given.encoding[1] and given.encoding.rest
+    given.rules, given.encoding = rules_of(given.encoding), given.encoding.rest
   end
   if given.dry_run then
     return core.write(source._handle, path, given)

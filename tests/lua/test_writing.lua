@@ -38,6 +38,8 @@ function tests.encodings_by_name_rule_and_function(folder)
   equal(encodings(to), { a = "f32", b = "bf16", c = "bf16" })
   assert(wb.convert(from, to, { encoding = { { "b", "f16" }, rest = "q6_k" } }))
   equal(encodings(to), { a = "q6_k", b = "f16", c = "f32" })
+  equal(assert(wb.convert(from, to, { encoding = { b = "f16", rest = "q6_k" } })).fallbacks, {})
+  equal(encodings(to), { a = "q6_k", b = "f16", c = "f32" })
   assert(wb.convert(from, to, {
     encoding = function(t)
       return t.name == "b" and "skip" or t.ndim == 2 and "q4_0" or nil
