@@ -280,6 +280,16 @@ static wb_status add_table(wb_recipe *recipe, const wb_model *model, wb_op_kind 
     return WB_OK;
 }
 
+/* The parent's other keys stay, but this one would misdescribe the rows of a GGUF, which has its
+ * architecture's own order. */
+static wb_status follow_row_order(wb_recipe *recipe, const wb_model *model, wb_error *err) {
+    wb_op op = {.kind = WB_OP_METADATA, .target = wb_cstr(WB_ROPE_STYLE_KEY)};
+    bool is_stale = wb_model_text(model, "general.architecture").size &&
+                    !wb_model_lookup(model, WB_METADATA, op.target) &&
+                    wb_model_lookup(recipe->state->tables, WB_METADATA, op.target);
+    return is_stale ? wb_recipe_add(recipe, &op, err) : WB_OK;
+}
+
 wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err) {
     const wb_slot *slot;
     for (size_t i = 0; i < wb_model_count(model); i++)
@@ -292,6 +302,7 @@ wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error
             return wb_fail_memory(err);
         WB_TRY(wb_recipe_add(recipe, &(wb_op){.kind = WB_OP_REMOVE, .target = name}, err));
     }
+    WB_TRY(follow_row_order(recipe, model, err));
     WB_TRY(add_table(recipe, model, WB_OP_METADATA, err));
     return add_table(recipe, model, WB_OP_FILE, err);
 }

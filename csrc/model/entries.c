@@ -174,6 +174,11 @@ bool wb_model_int(const wb_model *model, const char *key, int64_t *out) {
     return wb_value_to_int(wb_model_lookup(model, WB_METADATA, wb_cstr(key)), out);
 }
 
+bool wb_model_has_unpermuted_rows(const wb_model *model) {
+    return wb_str_is(wb_model_text(model, WB_ROPE_STYLE_KEY), "neox") &&
+           wb_str_is(wb_model_text(model, "general.architecture"), "llama");
+}
+
 const wb_value *wb_model_hyperparameter(const wb_model *model, const char *suffix) {
     char key[400];
     wb_str architecture = wb_model_text(model, "general.architecture");

@@ -119,6 +119,25 @@ def test_every_way_to_a_gguf_gives_the_same_file(tmp_path):
         assert wb.diff(source, "direct.gguf").equal
 
 
+def test_a_gguf_appended_whole_brings_its_own_row_order():
+    wb.convert(llama("hf"), "direct.gguf")
+    wb.convert("hf", "named.hk", names="gguf")
+    lineage = wb.Lineage("named.hk")
+    lineage.append_delta("direct.gguf")
+    lineage.merge("merged.gguf")
+    assert wb.diff("merged.gguf", "direct.gguf").equal
+    assert wb.diff(lineage.checkout("base"), "direct.gguf").equal
+
+
+def test_p64_says_when_it_loses_the_row_order():
+    wb.convert(llama("hf"), "named.hk", names="gguf")
+    for names, is_lost in ((None, True), ("gguf", False)):
+        with pytest.warns(wb.LossWarning):
+            losses = wb.convert("named.hk", "m.p64", names=names).losses
+        assert any("rows of q and k" in loss for loss in losses) == is_lost
+    assert np.array_equal(wb.open("m.p64")["blk.0.attn_q.weight"], interleaved(arrays("hf")[Q], 4))
+
+
 def test_names_are_kept_by_default_elsewhere():
     llama("hf")
     assert_holds(converted("hf", "m.hk"), arrays("hf"))

@@ -141,8 +141,7 @@ static wb_status check_metadata(const writer *w, wb_error *err) {
     if (wb_model_lookup(w->model, WB_METADATA, wb_cstr("")))
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "llama.cpp rejects a GGUF with an empty metadata key");
-    if (wb_str_is(wb_model_text(w->model, "hk.rope_style"), "neox") &&
-        wb_str_is(wb_model_text(w->model, "general.architecture"), "llama"))
+    if (wb_model_has_unpermuted_rows(w->model))
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "hk.rope_style is neox, and llama.cpp would take the rows of q and k in the "
                        "wrong order: convert with names=\"gguf\" from Python or the command line");

@@ -44,6 +44,11 @@ static wb_status note_metadata(const wb_p64_plan *plan, wb_report *report, wb_er
             !wb_p64_tokenizer_holds(model, plan->settings.revision, key))
             list_name(&lost, key);
     }
+    if (wb_model_has_unpermuted_rows(model))
+        wb_report_add(report, WB_NOTE_LOSS,
+                      "hk.rope_style is neox, which P64 cannot record, so its readers will take "
+                      "the rows of q and k in the wrong order: convert with names=\"gguf\" from "
+                      "Python or the command line");
     return note_list(&lost, "P64 has no place for these metadata keys", report, err);
 }
 
