@@ -65,3 +65,12 @@ def test_a_whole_peft_state_dict_asks_for_its_config(tmp_path):
     gpt2(tmp_path / "m")
     with pytest.raises(TypeError, match="needs config="):
         history(tmp_path / "m").append_lora({"base_model.model.wte.weight": weights(12, 32)})
+
+
+def test_a_new_head_unties_a_gguf(tmp_path):
+    llama(tmp_path / "m", dtype=np.float32, tied=True)
+    wb.convert(tmp_path / "m", tmp_path / "m.gguf")
+    lineage, head = history(tmp_path / "m.gguf"), weights(12, 32)
+    lineage.append_delta({"lm_head.weight": head})
+    expected = dict(lineage.checkout("base")) | {"output.weight": head}
+    assert wb.diff(dict(lineage.checkout()), expected).equal

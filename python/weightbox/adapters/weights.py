@@ -35,8 +35,8 @@ def _is_respelled(base: Base, name: str) -> bool:
         place = base.find(bare)
     except UnsupportedError:  # GGUF names of an architecture whose other names are unknown
         return False
-    if place is None:
-        return False
+    if place is None:  # a GGUF has no tensor for a tied head
+        return base.has_gguf_names and bare == "lm_head.weight" and base.tie is not None
     if not bare.endswith(place.name):
         return base.has_gguf_names or bool(base.config)
     # Under any other prefix, such as "ema.", it is a tensor of its own.
