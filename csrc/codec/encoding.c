@@ -112,7 +112,7 @@ wb_status wb_encoding_find(const char *name, const wb_encoding **out, wb_error *
     }
     return wb_fail(err, WB_ERR_ARGUMENT,
                    "unknown encoding '%.*s': the usual ones are f32, f16, bf16, q8_0, q6_k, q5_k, "
-                   "q4_k, q4_0 and iq4_xs",
+                   "q4_k, q4_0 and iq4_xs; a mix such as q4_k_m applies only to a whole model",
                    WB_SHOW(wanted));
 }
 

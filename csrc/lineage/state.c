@@ -114,6 +114,7 @@ wb_status wb_state_model(const wb_state *state, wb_model **out, wb_error *err) {
     const wb_slot *slot;
     wb_status status = wb_model_new(state->tables, &model, err);
     WB_TRY(status);
+    model->whole = NULL; /* what a generation removes is truly gone */
     for (size_t i = 0; !status && (slot = wb_state_slot(state, i)); i++)
         if (slot->tensor)
             status = wb_model_add(model, slot->tensor->name, slot->tensor, err);

@@ -24,6 +24,7 @@ static wb_status inherit(wb_model *model, const wb_model *like, wb_error *err) {
     WB_TRY(wb_model_keep_model(model, like, err));
     model->origin = wb_model_origin(like);
     model->gguf_version = like->gguf_version;
+    model->whole = like->whole ? like->whole : like;
     model->is_checkout = like->is_checkout;
     WB_TRY(wb_model_link_table(model, like, WB_METADATA, err));
     return wb_model_link_table(model, like, WB_FILES, err);
@@ -205,15 +206,14 @@ wb_status wb_model_refuse_scaled(const wb_model *model, const wb_tensor *tensor,
         return WB_OK;
     wb_buffer name = {0};
     const wb_tensor *scale = NULL;
-    /* A selection may have left the scale behind. Only a generation can truly remove it. */
-    const wb_model *opened = model->is_checkout ? NULL : model->origin;
+
     wb_buffer_put_str(&name, tensor->name);
     for (size_t i = 0; i < WB_COUNT(scale_names) && !scale && !name.failed; i++) {
         name.size = tensor->name.size - strlen("weight");
         wb_buffer_put_str(&name, wb_cstr(scale_names[i]));
         scale = wb_model_find(model, wb_buffer_str(&name));
-        if (!scale && opened)
-            scale = wb_model_find(opened, wb_buffer_str(&name));
+        if (!scale && model->whole) /* a selection may have left the scale behind */
+            scale = wb_model_find(model->whole, wb_buffer_str(&name));
     }
     wb_status status = wb_buffer_check(&name, err);
     wb_buffer_free(&name);

@@ -43,7 +43,8 @@ struct wb_model {
 
     /* Set on a model made like another: the opened model behind it. */
     const wb_model *origin;
-    bool is_checkout; /* it stands for one generation, so the history does not go with it */
+    const wb_model *whole; /* the opened model or checkout that it may be only a part of */
+    bool is_checkout;      /* it stands for one generation, so the history does not go with it */
 };
 
 /* The model itself if it was opened, the one that it derives from, or NULL. */

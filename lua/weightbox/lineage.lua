@@ -126,6 +126,9 @@ function Lineage:append_delta(weights, options)
     if not whole then
       return nil, message, kind
     end
+    if whole.metadata["general.type"] == "adapter" or whole.files["adapter_config.json"] then
+      error(("%s is an adapter, not a model: append its pairs with append_lora"):format(whole.path), 2)
+    end
     return append(self, whole._handle, options)
   end
   local operations = {}

@@ -106,6 +106,9 @@ def test_scaled_fp8_is_copied_but_not_re_encoded(tmp_path, scale):
         wb.convert(tmp_path / "m.hk", tmp_path / "m.gguf", "f16")
     with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
         wb.convert(wb.open(tmp_path / "m.hk").select("*.weight"), tmp_path / "m.gguf", "f16")
+    wb.Lineage(tmp_path / "m.hk").append_delta({"extra": weights(1)})
+    with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
+        wb.convert(wb.open(tmp_path / "m.hk", at=1).select("*.weight"), tmp_path / "m.gguf", "f16")
 
 
 def test_a_writer_keeps_its_place_when_the_working_directory_changes(tmp_path, monkeypatch):
