@@ -183,7 +183,14 @@ static PyObject *model_identity(PyObject *module, PyObject *args) {
     return digest(args, wb_model_identity);
 }
 
+static PyObject *is_side_file(PyObject *module, PyObject *bytes) {
+    (void)module;
+    wb_str name;
+    return wbpy_as_str(bytes, &name) ? PyBool_FromLong(wb_is_side_file(name)) : NULL;
+}
+
 PyMethodDef wbpy_model_functions[] = {
+    {"is_side_file", is_side_file, METH_O, NULL},
     {"model_open", model_open, METH_VARARGS, NULL},
     {"model_new", model_new, METH_O, NULL},
     {"model_info", model_info, METH_O, NULL},

@@ -232,6 +232,9 @@ typedef enum wb_table {
     WB_FILES   /* a Hugging Face folder's config and tokenizer files, as bytes */
 } wb_table;
 
+/* Whether a folder's file of this name belongs in WB_FILES. */
+WB_API bool wb_is_side_file(wb_str name);
+
 typedef enum wb_verify_mode {
     WB_VERIFY_DEFAULT, /* what the format requires: P64's checksums, on first access */
     WB_VERIFY_ALWAYS,  /* also HK's, for each tensor when it is first read */

@@ -19,7 +19,4 @@ wb_shard_name wb_shard_name_parse(const char *path);
 const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t index);
 const char *wb_index_path(wb_arena *arena, const wb_shard_name *name);
 
-/* Whether a file in a Hugging Face folder is the model's config or tokenizer. */
-bool wb_is_side_file(wb_str name);
-
 #endif

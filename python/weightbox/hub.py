@@ -12,8 +12,10 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from . import _core
 from ._optional import need
 from ._running import someone_is_watching
+from ._text import to_bytes
 from .errors import FormatError
 
 if TYPE_CHECKING:
@@ -36,26 +38,6 @@ _WEIGHTS = (
     "*.hk",
     "*.gguf",
     "*.p64",
-)
-_SIDE_FILES = (
-    "config.json",
-    "*_config.json",
-    "tokenizer*.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "normalizer.json",
-    "chat_template.*",
-    "*.model",
-    "tokenizer.model.v[0-9]*",
-    "*.spm",
-    "*.tiktoken",
-    "bpe.codes",
-    "modeling_*.py",
-    "configuration_*.py",
-    "tokenization_*.py",
 )
 
 
@@ -186,6 +168,7 @@ def local_path(path: PathLike) -> PathLike:
         weights = _fetch_with_shards(repository, name)
         if not name.removesuffix(_INDEX).endswith(".safetensors"):
             return weights  # the other formats describe themselves
-        for side_file in repository.matching(inside, *_SIDE_FILES):
-            repository.fetch(side_file)
+        for other in repository.matching(inside, "*"):
+            if _core.is_side_file(to_bytes(posixpath.basename(other))):
+                repository.fetch(other)
         return os.path.dirname(weights)

@@ -1,6 +1,5 @@
 """Which files an hf:// path fetches, from a stand-in for huggingface_hub."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 
 import weightbox as wb
 from models import assert_holds, small_model
-from weightbox import hub
 
 
 class FakeHub:
@@ -123,9 +121,3 @@ def test_the_cache_serves_while_the_hub_is_away_but_not_when_it_refuses(fake):
     away.response = SimpleNamespace(status_code=404)
     with pytest.raises(FileNotFoundError, match="no such model"):
         wb.open("hf://org/name")
-
-
-def test_the_side_files_are_those_that_the_core_reads():
-    source = (Path(__file__).parents[2] / "csrc/ops/names.c").read_text()
-    patterns = re.search(r"wb_is_side_file.*?\};", source, re.DOTALL)[0]
-    assert tuple(re.findall(r'"(.+?)"', patterns)) == hub._SIDE_FILES
