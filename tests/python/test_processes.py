@@ -3,6 +3,7 @@
 import mmap
 import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -48,12 +49,12 @@ def test_ctrl_c_stops_a_long_call_and_the_gil_is_free():
     # Untouched pages: finishing would take far longer than the second thread needs to run.
     zeros = mmap.mmap(-1, 1 << 36, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
     endless = wb.Tensor.from_bytes(memoryview(zeros), "f16", (1 << 35,))
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    finished = []
-    with pytest.raises(KeyboardInterrupt) as caught:
-        finished.append(endless.stats())
-    assert not finished
-    assert caught.traceback[-1].name == "measure"
+    with pytest.raises(KeyboardInterrupt):
+        endless.stats()
+    touched = (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) * mmap.PAGESIZE
+    assert touched < endless.nbytes / 2
 
 
 def test_closing_a_model_under_a_reader_is_safe(tmp_path):
