@@ -64,7 +64,7 @@ wb_value wb_value_from_array(wb_type item_type, uint64_t count, wb_str packed_it
 bool wb_value_to_int(const wb_value *value, int64_t *out) {
     if (!value || !wb_type_is_integer(value->type))
         return false;
-    int unused_bits = 64 - 8 * types[value->type].width;
+    int unused_bits = (64 - 8 * types[value->type].width) % 64;
     bool is_signed = types[value->type].family == SIGNED;
     *out = is_signed ? (int64_t)(value->bits << unused_bits) >> unused_bits : (int64_t)value->bits;
     return is_signed || *out >= 0;

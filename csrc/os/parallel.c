@@ -113,7 +113,7 @@ static wb_status run_team(worker *workers, size_t size, const wb_run *run, wb_er
 
 wb_status wb_parallel_for(const wb_job *job, const wb_run *run, wb_error *err) {
     size_t size = team_size(job, run), stride = wb_round_up(job->scratch_size, SCRATCH_ALIGN);
-    if (size == 0)
+    if (size < 1)
         return WB_OK;
     worker *workers = malloc(size * (sizeof *workers + stride) + SCRATCH_ALIGN);
     if (!workers)

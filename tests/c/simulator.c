@@ -222,6 +222,7 @@ WRAP(int, open, const char *path, int flags, ...) {
     bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
     va_list rest;
     va_start(rest, flags);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it overlooks the va_start above */
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     int fd = fails_or_is_interrupted() ? -1 : __real_open(path, flags, mode);
