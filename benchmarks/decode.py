@@ -164,7 +164,7 @@ def against_gguf_py(names: list[str]) -> None:
         tensor = tensor_of(name, MATRIX_ROWS)
         peer = functools.partial(gguf.dequantize, tensor.raw.reshape(MATRIX_ROWS, -1), kind)
         try:
-            ours, theirs = harness.race(tensor.dequantize, peer, rounds=3)
+            ours, theirs = harness.race(tensor.dequantize, peer, rounds=7)
         except NotImplementedError:
             continue
         rows[name] = name, tensor.size / ours / 1e9, tensor.size / theirs / 1e9, theirs / ours

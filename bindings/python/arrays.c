@@ -50,11 +50,31 @@ static PyObject *check_output(PyObject *out, PyObject *dtype, const wbpy_shape *
     return Py_NewRef(out);
 }
 
-/* NumPy's allocator asks for huge pages, which is worth more than any kernel on a fresh array. */
+/* NumPy's allocator asks for huge pages, which is worth more than any kernel on a fresh array. But
+ * it does not align a block to them, which leaves both ends to a thousand small page faults. */
+static PyObject *allocate(PyObject *dtype, const wbpy_shape *shape) {
+    enum { HUGE_PAGE = 2 << 20, ALWAYS_FRESH = 32 << 20 }; /* malloc reuses smaller blocks */
+    uint64_t size =
+        PyArray_DescrCheck(dtype) ? (uint64_t)PyDataType_ELSIZE((PyArray_Descr *)dtype) : 0;
+    bool overflows = false;
+    for (int axis = 0; axis < shape->ndim; axis++)
+        overflows |= __builtin_mul_overflow(size, shape->sizes[axis], &size);
+    if (overflows || size < ALWAYS_FRESH || size > NPY_MAX_INTP / 2)
+        return new_array(dtype, shape, NULL, 0);
+    npy_intp padded = (npy_intp)size + HUGE_PAGE;
+    PyObject *room = PyArray_SimpleNew(1, &padded, NPY_UINT8);
+    if (!room)
+        return NULL;
+    char *start = PyArray_DATA((PyArrayObject *)room);
+    PyObject *array =
+        wbpy_array_view(room, start + -(uintptr_t)start % HUGE_PAGE, dtype, shape, true);
+    Py_DECREF(room);
+    return array;
+}
+
 PyObject *wbpy_array_output(PyObject *out, PyObject *dtype, const wbpy_shape *shape, void **data,
                             size_t *size) {
-    PyObject *result =
-        out == Py_None ? new_array(dtype, shape, NULL, 0) : check_output(out, dtype, shape);
+    PyObject *result = out == Py_None ? allocate(dtype, shape) : check_output(out, dtype, shape);
     if (result) {
         *data = PyArray_DATA((PyArrayObject *)result);
         *size = (size_t)PyArray_NBYTES((PyArrayObject *)result);

@@ -198,7 +198,9 @@ wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count
         return wb_tensor_blame(tensor, err);
     WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){run, false}, err));
     uint64_t bytes = count * as->block_bytes;
-    request range = {tensor, first, count, as, out, bytes > CACHE_BYTES};
+    /* The system clears a fresh page through the cache, so ordinary stores find it there. */
+    bool bypass_cache = bytes > CACHE_BYTES && !wb_page_is_fresh((char *)out + bytes / 2);
+    request range = {tensor, first, count, as, out, bypass_cache};
     uint64_t chunks = wb_div_up((uintptr_t)out % CHUNK_BYTES + bytes, CHUNK_BYTES);
     wb_job job = {decode_chunk, &range, count ? chunks : 0, 0, bytes};
     wb_status status =

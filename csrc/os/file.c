@@ -223,6 +223,12 @@ void wb_mapping_close(wb_mapping *mapping) {
     *mapping = (wb_mapping){0};
 }
 
+bool wb_page_is_fresh(const void *address) {
+    unsigned char resident;
+    size_t lead = (uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE);
+    return mincore((char *)address - lead, 1, &resident) == 0 && !(resident & 1);
+}
+
 void *wb_alloc(size_t size) {
     char *block = malloc(size ? size : 1);
 #ifdef MADV_HUGEPAGE

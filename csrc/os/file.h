@@ -66,4 +66,7 @@ WB_CHECKED wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t 
                                  bool private_copy, wb_mapping *out, wb_error *err);
 void wb_mapping_close(wb_mapping *mapping);
 
+/* Whether the page at this address has yet to be touched; false where that cannot be known. */
+bool wb_page_is_fresh(const void *address);
+
 #endif

@@ -194,6 +194,14 @@ def test_from_bytes_shares_memory_and_checks_sizes():
             wb.Tensor.from_bytes(data, encoding, shape)
 
 
+def test_a_large_result_is_the_same_in_fresh_and_in_used_memory():
+    small = wb.quantize(weights(9, 1024), "q4_0")
+    large = wb.Tensor.from_bytes(np.tile(small.raw, 1000), "q4_0", (1000, 9, 1024))
+    fresh, used = large.dequantize(), np.ones(large.shape, "f4")
+    assert fresh.flags.writeable and fresh.flags.c_contiguous
+    assert (fresh == small.dequantize()).all() and (large.dequantize(out=used) == fresh).all()
+
+
 def test_quantize_never_shares_the_callers_array():
     array = weights(4, 4)
     assert not np.shares_memory(wb.quantize(array, "f32").numpy(), array)
