@@ -16,8 +16,14 @@ typedef struct sink {
     size_t stride;
 } sink;
 
-/* `peak` is the largest magnitude in x. It is within the encoding's range. */
-typedef void batch_encoder(const floats *x, floats peak, sink to);
+typedef struct batch {
+    floats x[MAX_BLOCK_ELEMENTS];
+    floats peak; /* the largest magnitude in x, which is within the encoding's range */
+} batch;
+
+/* No vector goes by value: gcc gives such a function no vzeroupper, and its callers may get none.
+ */
+typedef void batch_encoder(const batch *in, sink to);
 
 /* The low `size` bytes of each lane. */
 INLINE void put_bytes(sink to, size_t offset, size_t size, words value) {

@@ -20,19 +20,20 @@ static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
 /* Also fetches a batch's worth of `upcoming`: the processor's prefetcher cannot follow a gather. */
 INLINE bool encode_batch(const wb_encoding *to, const float *values, const float *upcoming,
                          float limit, uint8_t *out) {
-    floats x[MAX_BLOCK_ELEMENTS];
+    batch in;
     size_t count = to->block_elements;
     floats peak = splat(0);
     for (size_t i = 0; i < count; i += 4) {
         for (size_t ahead = 0; ahead < (size_t)4 * LANES; ahead += 16)
             __builtin_prefetch(upcoming + i * LANES + ahead, 0, 2);
-        gather_four((const uint8_t *)(values + i), count * sizeof(float), x + i);
+        gather_four((const uint8_t *)(values + i), count * sizeof(float), in.x + i);
         for (size_t j = i; j < i + 4; j++)
-            peak = raise_peak(peak, x[j]);
+            peak = raise_peak(peak, in.x[j]);
     }
     if (!is_within(peak, limit))
         return false;
-    batch_encoders[to->id](x, peak, (sink){out, to->block_bytes});
+    in.peak = peak;
+    batch_encoders[to->id](&in, (sink){out, to->block_bytes});
     return true;
 }
 

@@ -170,10 +170,9 @@ INLINE void encode_offset_groups(const offset_search *search, const floats *x, o
     JOIN_CODES(out->minimums, groups, i, minimums[i])
 }
 
-KERNEL void encode_q2_k(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q2_k(const batch *in, sink to) {
     offset_block block;
-    encode_offset_groups(&q2_k_search, x, &block);
+    encode_offset_groups(&q2_k_search, in->x, &block);
     for (size_t i = 0; i < 4; i++)
         block.scales[i] |= block.minimums[i] << 4;
     put_words(to, 0, block.scales, 4);
@@ -190,18 +189,16 @@ INLINE void put_six_bit_counts(sink to, const offset_block *block) {
     put_words(to, 0, head, 4);
 }
 
-KERNEL void encode_q4_k(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q4_k(const batch *in, sink to) {
     offset_block block;
-    encode_offset_groups(&q4_k_search, x, &block);
+    encode_offset_groups(&q4_k_search, in->x, &block);
     put_six_bit_counts(to, &block);
     put_planes(to, 16, block.codes, 256, 32, 0, 4);
 }
 
-KERNEL void encode_q5_k(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q5_k(const batch *in, sink to) {
     offset_block block;
-    encode_offset_groups(&q5_k_search, x, &block);
+    encode_offset_groups(&q5_k_search, in->x, &block);
     put_six_bit_counts(to, &block);
     put_planes(to, 16, block.codes, 256, 32, 4, 1);
     put_planes(to, 48, block.codes, 256, 32, 0, 4);

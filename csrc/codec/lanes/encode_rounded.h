@@ -45,22 +45,20 @@ INLINE void encode_spanned(const floats *x, sink to, unsigned bits) {
     put_small_codes(to, 4, codes, bits);
 }
 
-KERNEL void encode_q4_0(const floats *x, floats peak, sink to) {
-    encode_centred(x, peak, to, 4);
+KERNEL void encode_q4_0(const batch *in, sink to) {
+    encode_centred(in->x, in->peak, to, 4);
 }
 
-KERNEL void encode_q5_0(const floats *x, floats peak, sink to) {
-    encode_centred(x, peak, to, 5);
+KERNEL void encode_q5_0(const batch *in, sink to) {
+    encode_centred(in->x, in->peak, to, 5);
 }
 
-KERNEL void encode_q4_1(const floats *x, floats peak, sink to) {
-    (void)peak;
-    encode_spanned(x, to, 4);
+KERNEL void encode_q4_1(const batch *in, sink to) {
+    encode_spanned(in->x, to, 4);
 }
 
-KERNEL void encode_q5_1(const floats *x, floats peak, sink to) {
-    (void)peak;
-    encode_spanned(x, to, 5);
+KERNEL void encode_q5_1(const batch *in, sink to) {
+    encode_spanned(in->x, to, 5);
 }
 
 /* The sum of `count` joined codes, each a signed byte. */
@@ -83,18 +81,18 @@ INLINE void encode_bytes(const floats *x, floats peak, sink to, bool with_sum) {
     put_words(to, with_sum ? 4 : 2, codes, 8);
 }
 
-KERNEL void encode_q8_0(const floats *x, floats peak, sink to) {
-    encode_bytes(x, peak, to, false);
+KERNEL void encode_q8_0(const batch *in, sink to) {
+    encode_bytes(in->x, in->peak, to, false);
 }
 
-KERNEL void encode_q8_1(const floats *x, floats peak, sink to) {
-    encode_bytes(x, peak, to, true);
+KERNEL void encode_q8_1(const batch *in, sink to) {
+    encode_bytes(in->x, in->peak, to, true);
 }
 
-KERNEL void encode_q8_k(const floats *x, floats peak, sink to) {
-    floats inverse = divide_or_zero(splat(-127), signed_peak(x, 256, peak));
+KERNEL void encode_q8_k(const batch *in, sink to) {
+    floats inverse = divide_or_zero(splat(-127), signed_peak(in->x, 256, in->peak));
     words codes[64], sums[8];
-    JOIN_CODES(codes, 256, i, bits_of(x[i] * inverse + ROUNDER) & 255)
+    JOIN_CODES(codes, 256, i, bits_of(in->x[i] * inverse + ROUNDER) & 255)
     for (size_t i = 0; i < 8; i++)
         sums[i] = (sum_of_bytes(codes + 8 * i, 16) & 0xFFFF) | sum_of_bytes(codes + 8 * i + 4, 16)
                                                                    << 16;
@@ -104,8 +102,8 @@ KERNEL void encode_q8_k(const floats *x, floats peak, sink to) {
 }
 
 /* Each 32 values span their own range, with the scale and minimum already rounded. */
-KERNEL void encode_q4_k_soa(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q4_k_soa(const batch *in, sink to) {
+    const floats *x = in->x;
     words codes[64];
     for (size_t group = 0; group < 8; group++, x += 32) {
         floats low, high;
@@ -120,13 +118,13 @@ KERNEL void encode_q4_k_soa(const floats *x, floats peak, sink to) {
 }
 
 /* The mean magnitude, and a bit that is set for each value that is not negative. */
-KERNEL void encode_q1_0(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q1_0(const batch *in, sink to) {
     floats sum = splat(0);
     words bits[4] = {0};
     for (unsigned i = 0; i < 128; i++) {
-        sum += magnitude(x[i]);
-        bits[i / 32] |= pick_word(is_less(x[i], splat(0)), splat_word(0), splat_word(1u << i % 32));
+        sum += magnitude(in->x[i]);
+        bits[i / 32] |=
+            pick_word(is_less(in->x[i], splat(0)), splat_word(0), splat_word(1u << i % 32));
     }
     put_half(to, 0, sum / 128);
     put_words(to, 2, bits, 4);
@@ -145,22 +143,23 @@ INLINE words trit_byte(const floats *x, size_t step, size_t digits, floats inver
     return to_words(fused(to_floats(number), splat(256.0f / 243), splat(242.5f / 243)));
 }
 
-KERNEL void encode_tq1_0(const floats *x, floats peak, sink to) {
-    floats inverse = inverse_or_zero(peak);
+KERNEL void encode_tq1_0(const batch *in, sink to) {
+    const floats *x = in->x;
+    floats inverse = inverse_or_zero(in->peak);
     words bytes[13];
     JOIN_CODES(bytes, 32, i, trit_byte(x + i, 32, 5, inverse))
     JOIN_CODES(bytes + 8, 16, i, trit_byte(x + 160 + i, 16, 5, inverse))
     JOIN_CODES(bytes + 12, 4, i, trit_byte(x + 240 + i, 4, 4, inverse))
     put_words(to, 0, bytes, 13);
-    put_half(to, 52, peak);
+    put_half(to, 52, in->peak);
 }
 
-KERNEL void encode_tq2_0(const floats *x, floats peak, sink to) {
-    floats inverse = inverse_or_zero(peak);
+KERNEL void encode_tq2_0(const batch *in, sink to) {
+    floats inverse = inverse_or_zero(in->peak);
     words codes[64];
-    JOIN_CODES(codes, 256, i, trit(x[i], inverse))
+    JOIN_CODES(codes, 256, i, trit(in->x[i], inverse))
     put_planes(to, 0, codes, 256, 32, 0, 2);
-    put_half(to, 64, peak);
+    put_half(to, 64, in->peak);
 }
 
 /* The e2m1 code nearest to `units`: 0, 0.5, 1, 1.5, 2, 3, 4 or 6, and a sign unless it is 0.
@@ -175,17 +174,17 @@ INLINE words e2m1_code(floats units) {
     return code | ((code + 7) & bits_of(units) >> 28 & 8);
 }
 
-KERNEL void encode_mxfp4(const floats *x, floats peak, sink to) {
+KERNEL void encode_mxfp4(const batch *in, sink to) {
     /* The exponent is floorf(log2f(peak)), and log2f rounds up to a whole number just below a
      * power of two. There its slope is log2(e). */
-    floats next_power = to_floats((bits_of(peak) >> 23) - 126);
-    floats fraction = from_bits((bits_of(peak) & 0x007FFFFF) | 0x3F000000);
+    floats next_power = to_floats((bits_of(in->peak) >> 23) - 126);
+    floats fraction = from_bits((bits_of(in->peak) & 0x007FFFFF) | 0x3F000000);
     floats logarithm = fused(fraction - 1, splat(1.442695f), next_power);
     floats power = pick(is_less(logarithm, next_power), next_power - 1, next_power);
     words exponent = to_words(clamp(power + 125, 0, 252));
     floats inverse = from_bits((254 - exponent) << 23);
     words codes[8];
-    JOIN_CODES(codes, 32, i, e2m1_code(x[i] * inverse))
+    JOIN_CODES(codes, 32, i, e2m1_code(in->x[i] * inverse))
     put_bytes(to, 0, 1, exponent);
     put_planes(to, 1, codes, 32, 16, 0, 4);
 }
@@ -200,8 +199,8 @@ INLINE words ue4m3_code(floats value, floats *rounded) {
     return pick_word(is_subnormal, subnormal, normal - (120 << 3));
 }
 
-KERNEL void encode_nvfp4(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_nvfp4(const batch *in, sink to) {
+    const floats *x = in->x;
     words scales[4], codes[16];
     for (size_t group = 0; group < 4; group++, x += 16) {
         floats scale;

@@ -107,20 +107,18 @@ INLINE floats encode_signed_groups(const signed_search *search, const floats *x,
     return unit;
 }
 
-KERNEL void encode_q3_k(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q3_k(const batch *in, sink to) {
     words counts[4], codes[64];
-    put_half(to, 108, encode_signed_groups(&q3_k_search, x, 32, counts, codes));
+    put_half(to, 108, encode_signed_groups(&q3_k_search, in->x, 32, counts, codes));
     put_planes(to, 0, codes, 256, 32, 2, 1);
     put_planes(to, 32, codes, 256, 32, 0, 2);
     put_planes(to, 96, counts, 16, 8, 0, 4);
     put_planes(to, 104, counts, 16, 4, 4, 2);
 }
 
-KERNEL void encode_q6_k(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_q6_k(const batch *in, sink to) {
     words counts[4], codes[64];
-    put_half(to, 208, encode_signed_groups(&q6_k_search, x, 128, counts, codes));
+    put_half(to, 208, encode_signed_groups(&q6_k_search, in->x, 128, counts, codes));
     put_planes(to, 0, codes, 256, 64, 0, 4);
     put_planes(to, 128, codes, 256, 32, 4, 2);
     for (size_t i = 0; i < 4; i++)
@@ -128,19 +126,17 @@ KERNEL void encode_q6_k(const floats *x, floats peak, sink to) {
     put_words(to, 192, counts, 4);
 }
 
-KERNEL void encode_iq4_nl(const floats *x, floats peak, sink to) {
-    (void)peak;
-    floats scale = unit_for(search_signed_scale(&iq4_search, x), 1);
+KERNEL void encode_iq4_nl(const batch *in, sink to) {
+    floats scale = unit_for(search_signed_scale(&iq4_search, in->x), 1);
     words codes[8];
-    assign_signed_codes(&iq4_search, x, scale, codes);
+    assign_signed_codes(&iq4_search, in->x, scale, codes);
     put_half(to, 0, scale);
     put_planes(to, 2, codes, 32, 16, 0, 4);
 }
 
-KERNEL void encode_iq4_xs(const floats *x, floats peak, sink to) {
-    (void)peak;
+KERNEL void encode_iq4_xs(const batch *in, sink to) {
     words counts[2], codes[64], top_bits = splat_word(0), nibbles = splat_word(0);
-    put_half(to, 0, encode_signed_groups(&iq4_search, x, 32, counts, codes));
+    put_half(to, 0, encode_signed_groups(&iq4_search, in->x, 32, counts, codes));
     for (unsigned group = 0; group < 8; group++) {
         words count = counts[group / 4] >> group % 4 * 8;
         top_bits |= (count >> 4 & 3) << 2 * group;
