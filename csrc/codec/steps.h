@@ -41,14 +41,17 @@ static inline __attribute__((always_inline)) void wb_in_steps(wb_step step, cons
         wb_in_steps((wb_step){to_##name, 4 * each, 2 * each}, in, 4 * count, 1, out);        \
     }
 
-/* For HK's dq types, whose steps convert sixteen codes. */
-#define WB_STEPPED_GROUPS(name, bits)                                                   \
-    KERNEL decode_##name(const uint8_t *restrict codes, const uint8_t *restrict scales, \
-                         size_t group_size, size_t groups, float *restrict out) {       \
-        const wb_step step = {from_##name, 16 * (bits) / 8, 16 * sizeof *out};          \
-        size_t size = group_size * (bits) / 8;                                          \
-        for (; groups--; codes += size, scales += 4, out += group_size)                 \
-            wb_in_steps(step, codes, size, wb_load_f32(scales), out);                   \
+/* For HK's dq types, whose steps convert sixteen codes. The default group size has a loop of its
+ * own, which unrolls. */
+#define WB_STEPPED_GROUPS(name, bits)                                                       \
+    KERNEL decode_##name(const uint8_t *restrict codes, const uint8_t *restrict scales,     \
+                         size_t group_size, size_t groups, float *restrict out) {           \
+        const wb_step step = {from_##name, 16 * (bits) / 8, 16 * sizeof *out};              \
+        size_t size = group_size * (bits) / 8;                                              \
+        for (; group_size == 32 && groups; groups--, codes += size, scales += 4, out += 32) \
+            wb_in_steps(step, codes, 2 * step.in_size, wb_load_f32(scales), out);           \
+        for (; groups--; codes += size, scales += 4, out += group_size)                     \
+            wb_in_steps(step, codes, size, wb_load_f32(scales), out);                       \
     }
 
 #endif

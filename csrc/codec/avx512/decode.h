@@ -16,10 +16,6 @@
 #define DECODER(name) \
     KERNEL decode_##name(const uint8_t *restrict in, size_t count, float *restrict out)
 
-/* Makes the compiler read an array back from memory. A broadcast or a widening that loads its
- * operand spares the one shuffle port, which is what limits these loops. */
-#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
-
 typedef int32_t i32x16 __attribute__((vector_size(64)));
 typedef uint16_t u16x32 __attribute__((vector_size(64)));
 
@@ -69,6 +65,10 @@ INLINE __m512 pick(__m512 levels, i32x16 codes) {
     return _mm512_permutexvar_ps((__m512i)codes, levels);
 }
 
+INLINE __m512 repeat_lane(__m512 values, size_t lane) {
+    return pick(values, (i32x16){0} + (int)lane);
+}
+
 /* Each lane's choice among sixteen bytes. */
 INLINE i32x16 pick_bytes(__m128i bytes, i32x16 indexes) {
     const int zero_the_rest = ~0x7F7F7FFF;
@@ -83,16 +83,6 @@ INLINE i32x16 nibbles_of(const uint8_t *eight_bytes) {
 
 INLINE void put(float *out, __m512 values) {
     _mm512_storeu_ps(out, values);
-}
-
-/* For use one by one: see KEEP_IN_MEMORY. */
-typedef struct kept_floats {
-    _Alignas(64) float of[16];
-} kept_floats;
-
-INLINE void keep(kept_floats *to, __m512 values) {
-    put(to->of, values);
-    KEEP_IN_MEMORY(*to);
 }
 
 INLINE float half(const uint8_t *from) {

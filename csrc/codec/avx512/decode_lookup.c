@@ -15,10 +15,10 @@ DECODER(iq4_xs) {
     for (; count--; in += 136) {
         i32x16 low = repeat_word(in + 4) >> LANE % 8 * 4 & 15;
         i32x16 top = repeat_word(in + 2) >> LANE % 8 * 2 & 3;
-        kept_floats scale;
-        keep(&scale, halves(in)[0] * floats((low | top << 4) - 32));
+        __m512 scales = halves(in)[0] * floats((low | top << 4) - 32);
+        UNROLLED
         for (size_t group = 0; group < 8; group++, out += 32)
-            put_nibbles(out, in + 8 + 16 * group, scale.of[group] * levels);
+            put_nibbles(out, in + 8 + 16 * group, repeat_lane(scales, group) * levels);
     }
 }
 
@@ -38,12 +38,11 @@ INLINE __m128 nvfp4_scales(const uint8_t *from) {
 DECODER(nvfp4) {
     const __m512 levels = signed_floats(load_16(wb_fp4_levels));
     for (; count--; in += 36) {
-        __m128 scale = nvfp4_scales(in);
-        KEEP_IN_MEMORY(scale);
+        __m512 scales = _mm512_castps128_ps512(nvfp4_scales(in));
         for (size_t group = 0; group < 4; group++, out += 16) {
             __m128i pair = load_16(in + 4 + group / 2 * 16);
             i32x16 bytes = pick_bytes(pair, LANE % 8 + (int)(group % 2 * 8));
-            put(out, scale[group] * pick(levels, bytes >> LANE / 8 * 4));
+            put(out, repeat_lane(scales, group) * pick(levels, bytes >> LANE / 8 * 4));
         }
     }
 }
