@@ -12,6 +12,15 @@ extern const int8_t wb_iq2_s_grid[1024][8];
 extern const int8_t wb_iq3_xxs_grid[256][4];
 extern const int8_t wb_iq3_s_grid[512][4];
 
+/* The smaller ones again at 16 bits a point, for a tier that can search them in registers. Those
+ * bits split evenly among the coordinates, lowest first, and each part picks a byte of `levels`. */
+typedef struct wb_packed_grid {
+    _Alignas(64) uint16_t points[512];
+    uint64_t levels;
+} wb_packed_grid;
+
+extern const wb_packed_grid wb_iq2_xxs_packed, wb_iq2_xs_packed, wb_iq3_xxs_packed, wb_iq3_s_packed;
+
 static const int8_t wb_iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                          1,    13,   25,  38,  53,  69,  89,  113};
 

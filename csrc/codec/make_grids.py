@@ -15,6 +15,7 @@ GRIDS = {
     "iq3_xxs": quants.IQ3_XXS,
     "iq3_s": quants.IQ3_S,
 }
+MOST_PACKED_POINTS = 512
 ROW = "abcdefghijklmnop"
 
 PREAMBLE = f"""\
@@ -30,7 +31,8 @@ PREAMBLE = f"""\
 #define FOUR(x, bits) AT(x, bits, 0), AT(x, bits, 1), AT(x, bits, 2), AT(x, bits, 3)
 #define POINT4(x) {{FOUR(x, 4)}}
 #define POINT8(x) {{FOUR(x, 2), FOUR((x) >> 8, 2)}}
-#define R({", ".join(ROW)}) \\
+#define PACKED(x) x
+#define R(P, {", ".join(ROW)}) \\
     {" ".join(f"P(0x##{name})," for name in ROW[:8])} \\
     {" ".join(f"P(0x##{name})," for name in ROW[8:])}
 """
@@ -48,13 +50,14 @@ def table(name: str, kind: type) -> str:
         ",".join(f"{point:04x}" for point in points[start : start + len(ROW)])
         for start in range(0, count, len(ROW))
     ]
+    packed = f"const wb_packed_grid wb_{name}_packed = {{{{POINTS(PACKED)}}, LEVELS}};"
     return "\n".join(
         [
             f"\n#define LEVELS 0x{bytes(level & 0xFF for level in reversed(levels)).hex()}u",
-            f"#define P POINT{width}",
-            f"const int8_t wb_{name}_grid[{count}][{width}] = {{",
-            *(f"    R({row})" for row in rows),
-            "};\n#undef LEVELS\n#undef P\n",
+            " \\\n".join(["#define POINTS(P)", *(f"    R(P,{row})" for row in rows)]),
+            f"const int8_t wb_{name}_grid[{count}][{width}] = {{POINTS(POINT{width})}};",
+            *([packed] if count <= MOST_PACKED_POINTS else []),
+            "#undef LEVELS\n#undef POINTS\n",
         ]
     )
 

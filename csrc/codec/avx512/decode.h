@@ -78,7 +78,8 @@ INLINE i32x16 pick_bytes(__m128i bytes, i32x16 indexes) {
 
 /* In the order low, high, low, high; the bits above each are junk. */
 INLINE i32x16 nibbles_of(const uint8_t *eight_bytes) {
-    return pick_bytes(load_8(eight_bytes), LANE / 2) >> LANE % 2 * 4;
+    __m512i repeated = _mm512_set1_epi64((long long)wb_load_u64(eight_bytes));
+    return (i32x16)_mm512_shuffle_epi8(repeated, (__m512i)(LANE / 2)) >> LANE % 2 * 4;
 }
 
 INLINE void put(float *out, __m512 values) {

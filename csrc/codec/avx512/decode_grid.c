@@ -6,9 +6,9 @@
 
 /* Every type is first unpacked to this form, so that one loop looks up the points. */
 typedef struct unpacked {
-    _Alignas(64) uint16_t indexes[64]; /* one for each point */
-    _Alignas(64) float scales[16];     /* one for each pair of octets */
-    uint8_t signs[32];                 /* a bit for each value */
+    _Alignas(64) uint16_t points[64]; /* an index each, or the packed point if the grid has those */
+    _Alignas(64) float scales[16];    /* one for each pair of octets */
+    uint8_t signs[32];                /* a bit for each value */
 } unpacked;
 
 INLINE u16x32 widen_32(__m256i bytes) {
@@ -29,6 +29,25 @@ INLINE i32x16 first_16(u16x32 lanes) {
 
 INLINE void set_indexes(uint16_t *to, u16x32 indexes) {
     _mm512_store_si512(to, (__m512i)indexes);
+}
+
+/* Looks up 32 points at once. Each permute searches 64, and the indexes' top bits choose among the
+ * results. Beyond 512 points, a load for each is as fast. */
+INLINE void set_points(uint16_t *to, const wb_packed_grid *grid, size_t count, u16x32 indexes) {
+    __m512i found[8];
+    UNROLLED
+    for (size_t i = 0; i < count / 64; i++)
+        found[i] =
+            _mm512_permutex2var_epi16(_mm512_load_si512(grid->points + 64 * i), (__m512i)indexes,
+                                      _mm512_load_si512(grid->points + 64 * i + 32));
+    UNROLLED
+    for (size_t bit = 64; bit < count; bit *= 2) {
+        __mmask32 upper = _mm512_test_epi16_mask((__m512i)indexes, _mm512_set1_epi16((short)bit));
+        UNROLLED
+        for (size_t i = 0; i < count / bit / 2; i++)
+            found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
+    }
+    _mm512_store_si512(to, found[0]);
 }
 
 /* Takes the lowest `bits` of each lane as s, for the scale unit * (2s + 1). */
@@ -66,12 +85,9 @@ INLINE __m512 two_points(const int8_t *grid, const uint16_t *indexes) {
                                             load_8(grid + 8 * (size_t)indexes[1])));
 }
 
-INLINE __m512 four_points(const int8_t *grid, const uint16_t *indexes) {
-    __m128i points[4];
-    for (size_t i = 0; i < 4; i++)
-        points[i] = _mm_set1_epi32((int)wb_load_u32(grid + 4 * (size_t)indexes[i]));
-    return signed_floats(_mm_blend_epi32(_mm_blend_epi32(points[0], points[1], 2),
-                                         _mm_blend_epi32(points[2], points[3], 8), 12));
+/* The levels of a grid that has `count`, repeated so that the bits above a code do not matter. */
+INLINE __m512 levels_of(const wb_packed_grid *grid, int count) {
+    return floats(pick_bytes(load_8(&grid->levels), LANE % count));
 }
 
 /* The stored signs are a mask as they stand. */
@@ -85,15 +101,21 @@ INLINE __m512 scaled_and_signed(const unpacked *block, size_t pair, __m512 point
 INLINE __m512 shifted_pair(const unpacked *block, size_t pair, const void *grid) {
     const __m512 up = _mm512_set1_ps(0.125f);
     __m512 shift = _mm512_mask_blend_ps(load_mask(block->signs + 2 * pair), up, -up);
-    return block->scales[pair] * (two_points(grid, block->indexes + 2 * pair) + shift);
+    return block->scales[pair] * (two_points(grid, block->points + 2 * pair) + shift);
 }
 
 INLINE __m512 iq2_pair(const unpacked *block, size_t pair, const void *grid) {
-    return scaled_and_signed(block, pair, two_points(grid, block->indexes + 2 * pair));
+    return scaled_and_signed(block, pair, two_points(grid, block->points + 2 * pair));
 }
 
-INLINE __m512 iq3_pair(const unpacked *block, size_t pair, const void *grid) {
-    return scaled_and_signed(block, pair, four_points(grid, block->indexes + 4 * pair));
+INLINE __m512 packed_iq2_pair(const unpacked *block, size_t pair, const void *grid) {
+    i32x16 codes = repeat_word(block->points + 2 * pair) >> 2 * LANE;
+    return scaled_and_signed(block, pair, pick(levels_of(grid, 4), codes));
+}
+
+INLINE __m512 packed_iq3_pair(const unpacked *block, size_t pair, const void *grid) {
+    i32x16 codes = nibbles_of((const uint8_t *)(block->points + 4 * pair));
+    return scaled_and_signed(block, pair, pick(levels_of(grid, 8), codes));
 }
 
 /* A byte of ones for each lane that has `bit`. */
@@ -103,7 +125,7 @@ INLINE __m256i where_set(u16x32 lanes, uint16_t bit) {
 
 INLINE void unpack_iq1_s(const uint8_t *in, unpacked *block) {
     __m128i words = load_16(in + 34);
-    set_indexes(block->indexes, widen_32(load_32(in + 2)) | (fields(words, 4, 3) & 7) << 8);
+    set_indexes(block->points, widen_32(load_32(in + 2)) | (fields(words, 4, 3) & 7) << 8);
     set_signs(block, where_set(fields(words, 4, 0), 0x8000));
     set_scales(block, halves(in)[0], pick_bytes(words, LANE | 1) >> 4, 3);
 }
@@ -111,7 +133,7 @@ INLINE void unpack_iq1_s(const uint8_t *in, unpacked *block) {
 INLINE void unpack_iq1_m(const uint8_t *in, unpacked *block) {
     u16x32 nibbles = fields(load_16(in + 32), 4, 4);
     float d = _cvtsh_ss(wb_iq1_m_scale_bits(wb_load_u64(in + 48)));
-    set_indexes(block->indexes, widen_32(load_32(in)) | (nibbles & 7) << 8);
+    set_indexes(block->points, widen_32(load_32(in)) | (nibbles & 7) << 8);
     set_signs(block, where_set(nibbles, 8));
     set_scales(block, d, first_16(fields(load_8(in + 48), 4, 3)), 3);
 }
@@ -119,34 +141,34 @@ INLINE void unpack_iq1_m(const uint8_t *in, unpacked *block) {
 INLINE void unpack_iq2_xxs(const uint8_t *in, unpacked *block) {
     const __m512i evens_then_odds = (__m512i)(LANE % 8 * 2 + LANE / 8);
     __m512i sorted = _mm512_permutexvar_epi32(evens_then_odds, _mm512_loadu_si512(in + 2));
-    set_indexes(block->indexes, widen_32(_mm512_castsi512_si256(sorted)));
+    set_points(block->points, &wb_iq2_xxs_packed, 256, widen_32(_mm512_castsi512_si256(sorted)));
     set_signs_and_scales(block, halves(in)[0] * 0.125f, _mm512_extracti64x4_epi64(sorted, 1));
 }
 
 INLINE void unpack_iq2_xs(const uint8_t *in, unpacked *block) {
     u16x32 words = (u16x32)_mm512_loadu_si512(in + 2);
-    set_indexes(block->indexes, words & 511);
+    set_points(block->points, &wb_iq2_xs_packed, 512, words);
     set_signs(block, even_signs(_mm512_cvtepi16_epi8((__m512i)(words >> 9))));
     set_scales(block, halves(in)[0] * 0.125f, nibbles_of(in + 66), 4);
 }
 
 INLINE void unpack_iq2_s(const uint8_t *in, unpacked *block) {
-    set_indexes(block->indexes, widen_32(load_32(in + 2)) | (fields(load_8(in + 66), 8, 2) & 3)
-                                                                << 8);
+    set_indexes(block->points, widen_32(load_32(in + 2)) | (fields(load_8(in + 66), 8, 2) & 3)
+                                                               << 8);
     set_signs(block, load_32(in + 34));
     set_scales(block, halves(in)[0] * 0.125f, nibbles_of(in + 74), 4);
 }
 
 INLINE void unpack_iq3_xxs(const uint8_t *in, unpacked *block) {
     for (size_t i = 0; i < 64; i += 32)
-        set_indexes(block->indexes + i, widen_32(load_32(in + 2 + i)));
+        set_points(block->points + i, &wb_iq3_xxs_packed, 256, widen_32(load_32(in + 2 + i)));
     set_signs_and_scales(block, halves(in)[0] * 0.25f, load_32(in + 66));
 }
 
 INLINE void unpack_iq3_s(const uint8_t *in, unpacked *block) {
     for (size_t i = 0; i < 64; i += 32) {
         u16x32 ninth = (u16x32)_mm512_maskz_set1_epi16(wb_load_u32(in + 66 + i / 8), 256);
-        set_indexes(block->indexes + i, widen_32(load_32(in + 2 + i)) | ninth);
+        set_points(block->points + i, &wb_iq3_s_packed, 512, widen_32(load_32(in + 2 + i)) | ninth);
     }
     set_signs(block, load_32(in + 74));
     set_scales(block, halves(in)[0], repeat_word(in + 106) >> LANE / 2 * 4, 4);
@@ -169,11 +191,11 @@ INLINE void unpack_iq3_s(const uint8_t *in, unpacked *block) {
 
 DEFINE_GRID_DECODER(iq1_s, 50, shifted_pair, wb_iq1_grid)
 DEFINE_GRID_DECODER(iq1_m, 56, shifted_pair, wb_iq1_grid)
-DEFINE_GRID_DECODER(iq2_xxs, 66, iq2_pair, wb_iq2_xxs_grid)
-DEFINE_GRID_DECODER(iq2_xs, 74, iq2_pair, wb_iq2_xs_grid)
+DEFINE_GRID_DECODER(iq2_xxs, 66, packed_iq2_pair, &wb_iq2_xxs_packed)
+DEFINE_GRID_DECODER(iq2_xs, 74, packed_iq2_pair, &wb_iq2_xs_packed)
 DEFINE_GRID_DECODER(iq2_s, 82, iq2_pair, wb_iq2_s_grid)
-DEFINE_GRID_DECODER(iq3_xxs, 98, iq3_pair, wb_iq3_xxs_grid)
-DEFINE_GRID_DECODER(iq3_s, 110, iq3_pair, wb_iq3_s_grid)
+DEFINE_GRID_DECODER(iq3_xxs, 98, packed_iq3_pair, &wb_iq3_xxs_packed)
+DEFINE_GRID_DECODER(iq3_s, 110, packed_iq3_pair, &wb_iq3_s_packed)
 
 void wb_avx512_grid_decoders(wb_decoders *table) {
     table->to_f32[WB_IQ1_S] = decode_iq1_s;
