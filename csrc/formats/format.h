@@ -28,6 +28,9 @@ typedef struct wb_format {
     wb_status (*pair)(const wb_model *model, const wb_model *source, size_t *originals,
                       wb_error *err);
 
+    /* Optional: notes what a model that it read would lose by going to any other format. */
+    wb_status (*note_stranded)(const wb_model *origin, wb_report *report, wb_error *err);
+
     /* Whether it has a code for this encoding in this layout. */
     bool (*holds)(const wb_form *form);
     /* Optional: the encoding that the format's own options give the tensor, if any. */

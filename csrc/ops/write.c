@@ -28,11 +28,19 @@ static wb_status check_options(const wb_format *format, const wb_write_options *
     return WB_OK;
 }
 
+static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
+    const wb_format *from = origin && origin->format ? wb_format_named(origin->format) : NULL;
+    return from && from != output->format && from->note_stranded
+               ? from->note_stranded(origin, output->report, err)
+               : WB_OK;
+}
+
 static wb_status write_planned(wb_output *output, wb_model *planned, const char *path, bool folder,
                                wb_error *err) {
     WB_TRY(folder ? wb_output_list_folder(output, planned, path, err)
                   : wb_output_list_file(output, planned, path, err));
     WB_TRY(wb_output_guard_history(output, planned, err));
+    WB_TRY(note_stranded(output, wb_model_origin(planned), err));
     WB_TRY(wb_output_measure(output, err));
     return output->options->dry_run ? WB_OK : wb_output_commit(output, err);
 }

@@ -657,3 +657,24 @@ def test_a_tensor_over_two_gibibytes_is_read(path):
         out.write(floats(1.5, -2.5))
     tensor = wb.open(path, verify=False)["w"]
     assert (tensor.nbytes, tensor[-3:].tolist()) == (4 * count, [0, 1.5, -2.5])
+
+
+def losses_on_leaving(path):
+    return [note for note in wb.convert(path, path.with_suffix(".hk")).losses if "only P64" in note]
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+def test_what_follows_from_the_names_is_no_loss(source, path, revision):
+    convert(source, path, revision=revision)
+    assert not losses_on_leaving(path)
+
+
+def test_a_role_or_manifold_value_that_was_set_is_a_loss_outside_p64(source, path):
+    convert(source, path)
+    file = P64.read(path)
+    file.entry("blk.0.attn_q.weight").role = file.entry("blk.0.attn_k.weight").role
+    file.put(file.header.manifold + 8, floats(0.25))
+    manifold, roles = losses_on_leaving(file.save(path))
+    assert "manifold table" in manifold
+    assert roles.endswith(": blk.0.attn_q.weight")
+    assert not wb.convert(path, path.with_name("again.p64")).losses

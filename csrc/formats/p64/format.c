@@ -24,6 +24,7 @@ const wb_format wb_format_p64 = {
     .read = wb_p64_read,
     .verify = wb_p64_verify,
     .pair = wb_p64_pair,
+    .note_stranded = wb_p64_note_stranded,
     .holds = holds,
     .choose = wb_p64_choose,
     .write = wb_p64_write,

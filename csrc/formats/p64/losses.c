@@ -1,4 +1,6 @@
-/* What a planned P64 file will not give back, in as few notes as will say it. */
+/* What is lost on the way into P64 or out of it, in as few notes as will say it. */
+#include <math.h>
+
 #include "base/text.h"
 #include "formats/p64/plan.h"
 
@@ -99,4 +101,45 @@ wb_status wb_p64_note_losses(const wb_p64_plan *plan, wb_report *report, wb_erro
     if (plan->profile == WB_P64_GGUF && plan->settings.revision == 2)
         return note_hashed_names(plan, report, err);
     return WB_OK;
+}
+
+/* Upstream gives the FFN norm's role to several norms, depending on which ones a layer has. */
+static bool role_follows_from_name(const wb_p64_entry *entry) {
+    return entry->role == WB_P64_NO_ROLE ||
+           entry->role == wb_p64_place_of_gguf_name(entry->name).role ||
+           entry->role == wb_p64_place_of_any_name(entry->name).role ||
+           (entry->role == WB_P64_FFN_NORM && wb_str_find(entry->name, "norm") != SIZE_MAX);
+}
+
+/* A table of zeros says nothing, and other writers' sines differ in the last bits. */
+static bool manifold_is_custom(const wb_p64_file *file, wb_str usual) {
+    wb_str table = {file->bytes.data + file->header.manifold, usual.size};
+    for (size_t at = 0; at < usual.size; at += sizeof(float))
+        if (at % WB_P64_RECORD < WB_P64_AXES * sizeof(float) &&
+            fabsf(wb_load_f32(table.data + at) - wb_load_f32(usual.data + at)) > 1e-6F)
+            return !wb_p64_all_zero(table);
+    return false;
+}
+
+static wb_status note_manifold(const wb_p64_file *file, wb_report *report, wb_error *err) {
+    wb_buffer usual = {0};
+    wb_p64_put_manifold(&usual, file->layers);
+    wb_status status = wb_buffer_check(&usual, err);
+    if (status == WB_OK && manifold_is_custom(file, wb_buffer_str(&usual)))
+        wb_report_add(report, WB_NOTE_LOSS,
+                      "only P64 can keep the manifold table, whose values here do not follow from "
+                      "the layer count");
+    wb_buffer_free(&usual);
+    return status;
+}
+
+wb_status wb_p64_note_stranded(const wb_model *origin, wb_report *report, wb_error *err) {
+    const wb_p64_file *file = wb_p64_file_of(origin);
+    WB_TRY(note_manifold(file, report, err));
+    name_list lost = {0};
+    for (size_t i = 0; i < file->header.count; i++)
+        if (!role_follows_from_name(&file->entries[i]))
+            list_name(&lost, file->entries[i].name);
+    return note_list(&lost, "only P64 can keep these tensors' roles, which their names do not give",
+                     report, err);
 }
