@@ -1,5 +1,7 @@
 """A state dict goes onto the tensors that it means, however the base spells them."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -74,3 +76,13 @@ def test_a_new_head_unties_a_gguf(tmp_path):
     lineage.append_delta({"lm_head.weight": head})
     expected = dict(lineage.checkout("base")) | {"output.weight": head}
     assert wb.diff(dict(lineage.checkout()), expected).equal
+
+
+@pytest.mark.parametrize("prefix", ["", "transformer."])
+def test_the_config_follows_a_grown_embedding(tmp_path, prefix):
+    gpt2(tmp_path / "m")
+    lineage = history(tmp_path / "m")
+    rows, width = lineage.checkout()["wte.weight"].shape
+    lineage.append_delta({prefix + "wte.weight": weights(rows + 3, width)})
+    lineage.merge(tmp_path / "merged")
+    assert json.loads((tmp_path / "merged/config.json").read_text())["vocab_size"] == rows + 3

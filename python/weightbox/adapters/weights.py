@@ -8,6 +8,7 @@ from ..errors import UnsupportedError
 from ..operations import Delta, Operation
 from . import peft_keys
 from .plan import Plan
+from .settings import Settings
 from .targets import Base
 
 if TYPE_CHECKING:
@@ -44,11 +45,20 @@ def _is_respelled(base: Base, name: str) -> bool:
     return prefix in ("", "transformer.", "model.") or prefix == f"{base.config.get('model_type')}."
 
 
+def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
+    settings, name = Settings(base), base.embedding
+    if name and name in weights:
+        rows = weights[name].shape[:1]
+        if rows and rows != base.model[name].shape[:1]:
+            settings.resize_vocabulary(rows[0], {})
+    return settings.operations()
+
+
 def to_deltas(weights: Model, parent: Model) -> list[Operation]:
     """The operations that give some tensors new values, under the parent's names."""
     base = Base(parent)
     if not any(_is_respelled(base, name) for name in weights if name not in parent):
-        return [Delta(*item) for item in weights.items()]
+        return [*(Delta(*item) for item in weights.items()), *_follow_vocabulary(weights, base)]
     plan = Plan(base, weights.path or "the weights", Delta)
     apart: list[Operation] = []
     for name, tensor in weights.items():
