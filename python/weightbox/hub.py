@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import posixpath
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 _SCHEME = r"hf://?"  # pathlib drops the second slash
-_URL = _SCHEME + r"([\w.-]+/[\w.-]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*?))?/?"
+_NAME = r"[\w.-]+/[\w.-]+"
+_URL = rf"{_SCHEME}({_NAME})(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*?))?/?"
 _SHARD_NUMBER = r"-\d{5}(-of-\d{5}(?:\.[^./]*)?)$"
 _INDEX = ".index.json"
 
@@ -151,10 +153,19 @@ def _no_bars_in_a_pipe(utils: Any) -> Iterator[None]:
             utils.enable_progress_bars()
 
 
+def _refuse_bare_name(path: str) -> None:
+    """Other libraries fetch "org/name". Here a mistyped path must never start a download."""
+    is_a_file = any(fnmatchcase(path, pattern) for pattern in (*_WEIGHTS, "*.json"))
+    if re.fullmatch(_NAME, path) and not is_a_file and not os.path.lexists(os.path.dirname(path)):
+        advice = f"{path}: {os.strerror(errno.ENOENT)}: for a model on the Hub, say hf://{path}"
+        raise FileNotFoundError(errno.ENOENT, advice)
+
+
 def local_path(path: PathLike) -> PathLike:
     """The path itself, or for hf://org/name[@revision][/file] its place in the cache."""
     url = os.fsdecode(path)
     if not re.match(_SCHEME, url):
+        _refuse_bare_name(url)
         return path
     match = re.fullmatch(_URL, url)
     if not match:

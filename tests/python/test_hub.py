@@ -121,3 +121,13 @@ def test_the_cache_serves_while_the_hub_is_away_but_not_when_it_refuses(fake):
     away.response = SimpleNamespace(status_code=404)
     with pytest.raises(FileNotFoundError, match="no such model"):
         wb.open("hf://org/name")
+
+
+@pytest.mark.parametrize(
+    ("path", "hinted"), [("org/name-1.5B", True), ("org/m.gguf", False), ("./name", False)]
+)
+def test_a_bare_name_gets_a_hint_and_no_download(tmp_path, monkeypatch, path, hinted):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError) as caught:
+        wb.open(path)
+    assert (f"hf://{path}" in str(caught.value)) == hinted
