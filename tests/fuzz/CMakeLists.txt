@@ -27,6 +27,7 @@ function(add_fuzzer name source)
 endfunction()
 
 add_fuzzer(json fuzz_json.c)
+add_fuzzer(folder fuzz_folder.c)
 add_fuzzer(lineage fuzz_lineage.c)
 foreach(format hk p64 gguf safetensors)
   add_fuzzer(${format} fuzz_format.c)

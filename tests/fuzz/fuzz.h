@@ -33,6 +33,8 @@ typedef enum scratch_file { SCRATCH_INPUT, SCRATCH_OUTPUT } scratch_file;
 const char *scratch_path(scratch_file which);
 /* Writes the bytes to SCRATCH_INPUT, and gives its path. */
 const char *input_file(const uint8_t *data, size_t size);
+/* Writes a file of that name beside it. NULL if the name is not a plain one. */
+const char *named_file(wb_arena *arena, wb_str name, wb_str bytes);
 void clear_scratch(void);
 
 extern const wb_run one_thread;

@@ -72,13 +72,17 @@ def each_encoding(wb, format):
     yield written(wb, format, tensors, METADATA)
 
 
-def with_files(wb, **options):
+def hugging_face_folder(wb):
     folder = Path(tempfile.mkdtemp(dir="."))
     wb.save(folder / "model.safetensors", {"model.layers.0.mlp.up_proj.weight": weights(2, 4)})
     (folder / "config.json").write_text(json.dumps(CONFIG))
     (folder / "tokenizer.json").write_text(json.dumps(TOKENIZER))
     (folder / "tokenizer_config.json").write_text('{"bos_token": "<s>", "add_bos_token": true}')
-    wb.convert(folder, "converted", **options)
+    return folder
+
+
+def with_files(wb, **options):
+    wb.convert(hugging_face_folder(wb), "converted", **options)
     return Path("converted").read_bytes()
 
 
@@ -191,11 +195,29 @@ def lineage_seeds(wb):
     yield Path("tuned.hk").read_bytes()
 
 
+def folder_seeds(wb):
+    def joined(folder):
+        files = sorted(folder.iterdir())
+        return b"".join(b"%b\n%b\n====\n" % (f.name.encode(), f.read_bytes()) for f in files)
+
+    for padding in range(7):  # the size picks what the target converts to
+        yield joined(hugging_face_folder(wb)) + bytes(padding)
+    tensors = {name: weights(2, 32) for name in "abc"}
+    for name, options in ("model.safetensors", {}), ("m.hk", {"alignment": 8}), ("m.gguf", {}):
+        folder = Path(tempfile.mkdtemp(dir="."))
+        wb.save(folder / name, tensors, max_shard_size=512, **options)
+        yield joined(folder)
+        for index in folder.glob("*.json"):
+            index.unlink()
+            yield joined(folder)
+
+
 def main(library, folder):
     wb, folder = import_blind(library), Path(folder).resolve()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for make in json_seeds, safetensors_seeds, gguf_seeds, hk_seeds, p64_seeds, lineage_seeds:
+        formats = safetensors_seeds, gguf_seeds, hk_seeds, p64_seeds
+        for make in json_seeds, *formats, lineage_seeds, folder_seeds:
             target = folder / make.__name__.removesuffix("_seeds")
             target.mkdir(parents=True, exist_ok=True)
             for number, data in enumerate(make(wb)):

@@ -37,10 +37,20 @@ const char *scratch_path(scratch_file which) {
     return paths[which];
 }
 
-const char *input_file(const uint8_t *data, size_t size) {
-    const char *path = scratch_path(SCRATCH_INPUT);
+static const char *write_file(const char *path, const void *data, size_t size) {
     int fd = open(path, O_WRONLY | O_CREAT, 0600);
     REQUIRE(fd >= 0 && write(fd, data, size) == (ssize_t)size);
     REQUIRE(ftruncate(fd, (off_t)size) == 0 && close(fd) == 0);
     return path;
+}
+
+const char *input_file(const uint8_t *data, size_t size) {
+    return write_file(scratch_path(SCRATCH_INPUT), data, size);
+}
+
+const char *named_file(wb_arena *arena, wb_str name, wb_str bytes) {
+    if (name.size > NAME_MAX || !wb_path_is_plain_name(name))
+        return NULL;
+    const char *beside = wb_path_folder(arena, scratch_path(SCRATCH_INPUT));
+    return write_file(wb_path_join(arena, beside, name), bytes.data, bytes.size);
 }
