@@ -106,9 +106,9 @@ NARROW uint32_t one_chain(uint32_t remainder, const uint8_t *data, size_t size) 
 
 /* The crc32 instruction takes three cycles and can start every cycle, so three chains run side by
  * side, each over its own piece. It has its own unit, so a fourth part can be folded meanwhile. */
-enum { CHAINS = 3, CHAIN_SIZE = 4096, CHAIN_STEP = 32 };
+enum { CHAINS = 3, CHAIN_SIZE = 4096, CHAIN_STEP = 32, STEPS = CHAIN_SIZE / CHAIN_STEP };
 enum { NARROW_STRIPE = CHAINS * CHAIN_SIZE };
-enum { FOLDED_SIZE = CHAIN_SIZE / CHAIN_STEP * 128, WIDE_STRIPE = FOLDED_SIZE + NARROW_STRIPE };
+enum { FOLDED_SIZE = STEPS * 128, WIDE_STRIPE = FOLDED_SIZE + NARROW_STRIPE };
 
 NARROW void chains_step(uint64_t chains[CHAINS], const uint8_t *data) {
     for (size_t at = 0; at < CHAIN_STEP; at += 8)
@@ -125,18 +125,28 @@ NARROW uint32_t chains_join(uint32_t remainder, const uint64_t chains[CHAINS]) {
     return remainder;
 }
 
-NARROW uint32_t narrow_stripe(uint32_t remainder, const uint8_t *data) {
+/* A step's share of the next stripe. The processor's prefetcher loses track of such short runs. */
+NARROW void fetch_ahead(const uint8_t *upcoming, size_t stripe, size_t step) {
+    size_t share = stripe / STEPS;
+    for (size_t at = 0; at < share; at += 64)
+        __builtin_prefetch(upcoming + step * share + at);
+}
+
+NARROW uint32_t narrow_stripe(uint32_t remainder, const uint8_t *data, const uint8_t *upcoming) {
     uint64_t chains[CHAINS] = {0};
-    for (size_t at = 0; at < CHAIN_SIZE; at += CHAIN_STEP)
-        chains_step(chains, data + at);
+    for (size_t step = 0; step < STEPS; step++) {
+        fetch_ahead(upcoming, NARROW_STRIPE, step);
+        chains_step(chains, data + step * CHAIN_STEP);
+    }
     return chains_join(remainder, chains);
 }
 
-WIDE uint32_t wide_stripe(uint32_t remainder, const uint8_t *data) {
+WIDE uint32_t wide_stripe(uint32_t remainder, const uint8_t *data, const uint8_t *upcoming) {
     uint64_t chains[CHAINS] = {0};
     wide_sums sums = wide_start(remainder, data);
     chains_step(chains, data + FOLDED_SIZE);
-    for (size_t step = 1; step < CHAIN_SIZE / CHAIN_STEP; step++) {
+    for (size_t step = 1; step < STEPS; step++) {
+        fetch_ahead(upcoming, WIDE_STRIPE, step);
         wide_step(&castagnoli_keys, &sums, data + step * 128);
         chains_step(chains, data + FOLDED_SIZE + step * CHAIN_STEP);
     }
@@ -147,8 +157,10 @@ WIDE uint32_t wide_stripe(uint32_t remainder, const uint8_t *data) {
 WB_TARGET_AVX2 uint32_t wb_crc32c_x86(uint32_t remainder, const uint8_t *data, size_t size) {
     bool wide = wb_cpu_has(WB_CPU_VPCLMUL);
     size_t stripe = wide ? WIDE_STRIPE : NARROW_STRIPE;
-    for (; size >= stripe; data += stripe, size -= stripe)
-        remainder = wide ? wide_stripe(remainder, data) : narrow_stripe(remainder, data);
+    for (; size >= stripe; data += stripe, size -= stripe) {
+        const uint8_t *upcoming = size >= 2 * stripe ? data + stripe : data;
+        remainder = (wide ? wide_stripe : narrow_stripe)(remainder, data, upcoming);
+    }
     return by_folding(&castagnoli_keys, one_chain, remainder, data, size);
 }
 #endif
