@@ -38,11 +38,12 @@ INLINE __m128 nvfp4_scales(const uint8_t *from) {
 DECODER(nvfp4) {
     const __m512 levels = signed_floats(load_16(wb_fp4_levels));
     for (; count--; in += 36) {
-        __m512 scales = _mm512_castps128_ps512(nvfp4_scales(in));
+        __m128 scales = nvfp4_scales(in);
+        __asm__("" : "+m"(scales)); /* broadcasts from memory spare the busy shuffle units */
         for (size_t group = 0; group < 4; group++, out += 16) {
             __m128i pair = load_16(in + 4 + group / 2 * 16);
             i32x16 bytes = pick_bytes(pair, LANE % 8 + (int)(group % 2 * 8));
-            put(out, repeat_lane(scales, group) * pick(levels, bytes >> LANE / 8 * 4));
+            put(out, scales[group] * pick(levels, bytes >> LANE / 8 * 4));
         }
     }
 }
