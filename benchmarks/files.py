@@ -101,7 +101,7 @@ def converting(folder: Path) -> None:
         subprocess.run(["sync", copy], check=True)
 
     ours = [lambda path=path: wb.convert(source, path) for path in outputs]
-    peer, *times = race(cp_and_sync, *ours, rounds=3, between=clear)
+    peer, *times = race(cp_and_sync, *ours, between=clear)
     rows = [
         ("cp, then sync", peer, 1.0),
         *((f"to {f}", t, t / peer) for f, t in zip(FORMATS, times, strict=True)),

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import random
 import subprocess
 import sys
 import tempfile
@@ -21,11 +22,14 @@ def race(
 ) -> list[float]:
     """Each rival's best time in seconds. They take turns, so noise falls on all alike.
 
+    The order changes each round, or a periodic stall would hit the same rival every time.
     `between` runs, untimed, before each turn.
     """
     best = [math.inf] * len(rivals)
+    turns, dice = list(enumerate(rivals)), random.Random(0)
     for _ in range(rounds):
-        for index, rival in enumerate(rivals):
+        dice.shuffle(turns)
+        for index, rival in turns:
             if between:
                 between()
             gc.disable()
