@@ -279,7 +279,9 @@ def test_a_damaged_file_is_salvaged_only_on_request(run):
     wb.save("m.p64", small_model())
     damage("m.p64", small_model()[LAYER])
     assert "--no-verify" in run("convert m.p64 o.hk", status=1).err
-    assert "convert it with --no-verify" in run("meta m.p64 a.block_count 1 --type u32", status=1).err
+    assert (
+        "convert it with --no-verify" in run("meta m.p64 a.block_count 1 --type u32", status=1).err
+    )
     run("convert m.p64 o.hk --no-verify --no-mmap", "--encoding", f"{LAYER}=skip")
     assert wb.diff("m.hk", "o.hk")["embed.weight"].status == "equal"
 
