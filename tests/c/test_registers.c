@@ -42,8 +42,10 @@ static bool can_tell(void) {
 
 static void test_codec(const wb_encoding *type, size_t short_by) {
     size_t blocks = COUNT / type->block_elements - short_by;
-    if (wb_can_encode(type))
-        CHECK_CLEARS(wb_encode(type, values, blocks, bytes, &err), type->name);
+    if (wb_can_encode(type)) {
+        CHECK_OK(wb_encode(type, values, blocks, bytes, &err));
+        CHECK_THAT(!uppers_in_use(), "encoding %s", type->name);
+    }
     for (wb_encoding_id as = WB_F32; as <= WB_BF16; as++)
         for (int bypass = 0; bypass < 2; bypass++)
             CHECK_CLEARS(wb_decode(type, bytes, blocks, WB_ENCODING(as), decoded, bypass),
