@@ -41,10 +41,10 @@ INLINE void set_points(uint16_t *to, const wb_packed_grid *grid, size_t count, u
             _mm512_permutex2var_epi16(_mm512_load_si512(grid->points + 64 * i), (__m512i)indexes,
                                       _mm512_load_si512(grid->points + 64 * i + 32));
     UNROLLED
-    for (size_t bit = 64; bit < count; bit *= 2) {
+    for (size_t bit = 64, pairs = count / 128; pairs; bit *= 2, pairs /= 2) {
         __mmask32 upper = _mm512_test_epi16_mask((__m512i)indexes, _mm512_set1_epi16((short)bit));
         UNROLLED
-        for (size_t i = 0; i < count / bit / 2; i++)
+        for (size_t i = 0; i < pairs; i++)
             found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
     }
     _mm512_store_si512(to, found[0]);
