@@ -152,20 +152,24 @@ void rewrite_model(const wb_model *model, size_t choice) {
     remove(path);
 }
 
-void explore_file(const wb_format *format, const uint8_t *data, size_t size) {
-    if (!format->recognises((wb_str){(const char *)data, wb_min(size, WB_HEAD_SIZE)}))
-        return;
-    const char *path = input_file(data, size);
+bool explore_path(const char *path, const char *source, size_t choice) {
     /* AddressSanitizer knows where a copy ends, and not where a mapped file does. */
     wb_open_options options = {.verify = WB_VERIFY_ALWAYS, .no_mmap = true, .run = one_thread};
     wb_model *model;
     wb_error err;
     if (!succeeded(wb_open(path, &options, &model, &err), &err))
-        return;
-    accepted_inputs++;
+        return false;
     if (explore_model(model)) {
-        verify_file(path, size % 2 ? path : NULL);
-        rewrite_model(model, size);
+        verify_file(path, source);
+        rewrite_model(model, choice);
     }
     wb_model_release(model);
+    return true;
+}
+
+void explore_file(const wb_format *format, const uint8_t *data, size_t size) {
+    if (!format->recognises((wb_str){(const char *)data, wb_min(size, WB_HEAD_SIZE)}))
+        return;
+    const char *path = input_file(data, size);
+    accepted_inputs += explore_path(path, size % 2 ? path : NULL, size);
 }

@@ -45,7 +45,9 @@ bool explore_model(const wb_model *model);
 void verify_file(const char *path, const char *source);
 /* Writes the model in the way that `choice` picks. If that is not refused, it must open. */
 void rewrite_model(const wb_model *model, size_t choice);
-/* All of these, if the bytes are a file of this format. */
+/* All of these, if the path opens; false if it does not. */
+bool explore_path(const char *path, const char *source, size_t choice);
+/* The same, if the bytes are a file of this format. */
 void explore_file(const wb_format *format, const uint8_t *data, size_t size);
 
 #endif

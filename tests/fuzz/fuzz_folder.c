@@ -23,27 +23,13 @@ static const char *write_files(wb_arena *arena, wb_str rest) {
     return last;
 }
 
-static bool explore_path(const char *path, size_t choice) {
-    wb_open_options options = {.verify = WB_VERIFY_ALWAYS, .no_mmap = true, .run = one_thread};
-    wb_model *model;
-    wb_error err;
-    if (!succeeded(wb_open(path, &options, &model, &err), &err))
-        return false;
-    if (explore_model(model)) {
-        verify_file(path, NULL);
-        rewrite_model(model, choice);
-    }
-    wb_model_release(model);
-    return true;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     wb_arena arena = {0};
     const char *folder = wb_path_folder(&arena, scratch_path(SCRATCH_INPUT));
     const char *last = write_files(&arena, (wb_str){(const char *)data, size});
-    accepted_inputs += explore_path(folder, size);
+    accepted_inputs += explore_path(folder, NULL, size);
     if (last)
-        explore_path(last, size + 1);
+        explore_path(last, NULL, size + 1);
     clear_scratch();
     wb_arena_free(&arena);
     return 0;
