@@ -155,8 +155,9 @@ def _no_bars_in_a_pipe(utils: Any) -> Iterator[None]:
 
 def _refuse_bare_name(path: str) -> None:
     """Other libraries fetch "org/name". Here a mistyped path must never start a download."""
-    is_a_file = any(fnmatchcase(path, pattern) for pattern in (*_WEIGHTS, "*.json"))
-    if re.fullmatch(_NAME, path) and not is_a_file and not os.path.lexists(os.path.dirname(path)):
+    if not re.fullmatch(_NAME, path) or os.path.lexists(os.path.dirname(path)):
+        return
+    if not any(fnmatchcase(path, pattern) for pattern in (*_WEIGHTS, "*.json")):
         advice = f"{path}: {os.strerror(errno.ENOENT)}: for a model on the Hub, say hf://{path}"
         raise FileNotFoundError(errno.ENOENT, advice)
 
