@@ -215,7 +215,7 @@ class Lineage(Shown):
         `compress=False` stores the others as they are, and needs no libzstd.
 
         A part's names are matched as an adapter's are, so a state dict fits a base that lacks its
-        "transformer." prefix or has GGUF names.
+        "transformer." prefix or has GGUF names. If it resizes the embedding, `vocab_size` follows.
         """
         is_path = isinstance(weights, str | os.PathLike)
         model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)

@@ -46,11 +46,14 @@ def _is_respelled(base: Base, name: str) -> bool:
 
 
 def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
-    settings, name = Settings(base), base.embedding
-    if name and name in weights:
-        rows = weights[name].shape[:1]
-        if rows and rows != base.model[name].shape[:1]:
-            settings.resize_vocabulary(rows[0], {})
+    name = base.embedding
+    if not name or name not in weights:
+        return []
+    rows = weights[name].shape[:1]
+    if not rows or rows == base.model[name].shape[:1]:
+        return []
+    settings = Settings(base)
+    settings.resize_vocabulary(rows[0], {})
     return settings.operations()
 
 
