@@ -76,7 +76,8 @@ INLINE i32x16 pick_bytes(__m128i bytes, i32x16 indexes) {
                                        (__m512i)(indexes | zero_the_rest));
 }
 
-/* In the order low, high, low, high; the bits above each are junk. */
+/* In the order low, high, low, high; the bits above each are junk. A load repeats eight bytes for
+ * free, where pick_bytes would take a second shuffle. */
 INLINE i32x16 nibbles_of(const uint8_t *eight_bytes) {
     __m512i repeated = _mm512_set1_epi64((long long)wb_load_u64(eight_bytes));
     return (i32x16)_mm512_shuffle_epi8(repeated, (__m512i)(LANE / 2)) >> LANE % 2 * 4;

@@ -21,8 +21,7 @@ typedef struct batch {
     floats peak; /* the largest magnitude in x, which is within the encoding's range */
 } batch;
 
-/* No vector goes by value: gcc gives such a function no vzeroupper, and its callers may get none.
- */
+/* No vector goes by value: gcc then leaves out vzeroupper, here and in some callers. */
 typedef void batch_encoder(const batch *in, sink to);
 
 /* The low `size` bytes of each lane. */
