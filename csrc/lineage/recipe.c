@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "model/packed.h"
 #include "model/stream.h"
+#include "model/ties.h"
 
 void wb_recipe_free(wb_recipe *recipe) {
     for (size_t i = 0; i < recipe->owned.size / sizeof(wb_tensor *); i++)
@@ -255,19 +256,28 @@ wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err) {
                                       : apply_and_push(recipe, &step, err);
 }
 
-/* Tied weights are stored once. */
-static wb_status add_tensor(wb_recipe *recipe, const wb_model *model, size_t index, wb_error *err) {
-    const wb_tensor *tensor = wb_model_tensor(model, index);
-    wb_op op = {.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor};
-    for (size_t i = 0; i < index && op.kind == WB_OP_DELTA; i++) {
-        const wb_tensor *earlier = wb_model_tensor(model, i);
-        if (!wb_tensor_same_storage(earlier, tensor))
-            continue;
-        const wb_slot *slot = wb_state_find(recipe->state, earlier->name);
-        if (wb_state_stored(recipe->state, slot->origin)->generation == recipe->generation)
-            op = (wb_op){.kind = WB_OP_COPY, .target = tensor->name, .source = earlier->name};
+/* Tied weights are stored once. `stored` has the tensors that this generation has stored. */
+static wb_status add_tensor(wb_recipe *recipe, const wb_tensor *tensor, wb_ties *stored,
+                            wb_error *err) {
+    const wb_tensor *twin = wb_ties_find(stored, tensor);
+    if (twin) {
+        wb_op copy = {.kind = WB_OP_COPY, .target = tensor->name, .source = twin->name};
+        return wb_recipe_add(recipe, &copy, err);
     }
-    return wb_recipe_add(recipe, &op, err);
+    wb_op delta = {.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor};
+    WB_TRY(wb_recipe_add(recipe, &delta, err));
+    const wb_slot *slot = wb_state_find(recipe->state, tensor->name);
+    bool is_new = wb_state_stored(recipe->state, slot->origin)->generation == recipe->generation;
+    return is_new ? wb_ties_add(stored, tensor, err) : WB_OK;
+}
+
+static wb_status add_tensors(wb_recipe *recipe, const wb_model *model, wb_error *err) {
+    wb_ties stored = {0};
+    wb_status status = WB_OK;
+    for (size_t i = 0; i < wb_model_count(model) && !status; i++)
+        status = add_tensor(recipe, wb_model_tensor(model, i), &stored, err);
+    wb_ties_free(&stored);
+    return status;
 }
 
 static wb_status add_table(wb_recipe *recipe, const wb_model *model, wb_op_kind kind,
@@ -292,8 +302,7 @@ static wb_status follow_row_order(wb_recipe *recipe, const wb_model *model, wb_e
 
 wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err) {
     const wb_slot *slot;
-    for (size_t i = 0; i < wb_model_count(model); i++)
-        WB_TRY(add_tensor(recipe, model, i, err));
+    WB_TRY(add_tensors(recipe, model, err));
     for (size_t i = 0; (slot = wb_state_slot(recipe->state, i)); i++) {
         if (!slot->tensor || wb_model_find(model, slot->tensor->name))
             continue;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "model/packed.h"
+#include "model/ties.h"
 #include "ops/mixes.h"
 
 #define LEAST_ACCEPTABLE_SURVIVAL 0.9
@@ -17,8 +18,7 @@ typedef struct planner {
     const wb_encoding *for_matrices;
     wb_mixer mixer;
     bool for_llama_cpp, reencoded;
-    wb_index by_address; /* from a re-encoded tensor's bytes to its position, to keep ties */
-    wb_buffer sources;   /* of tensor pointers, one for each planned tensor */
+    wb_ties ties; /* among the tensors that are re-encoded */
     size_t kept_vectors, weakened;
     const wb_tensor *weakest;
     double least_survival;
@@ -141,17 +141,14 @@ static bool fits(const planner *p, const wb_tensor *tensor, const wb_encoding *w
 /* Tied tensors share one re-encoding, so that they are still stored once. */
 static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encoding *wanted,
                              wb_tensor **out, wb_error *err) {
-    const wb_source *data = tensor->streams[WB_STREAM_DATA];
-    size_t earlier = WB_ABSENT;
-    if (data->data)
-        WB_TRY(wb_index_add(&p->by_address, (wb_str){(const char *)&data->data, sizeof data->data},
-                            wb_model_count(p->planned), &earlier, err));
-    const wb_tensor *twin = wb_model_tensor(p->planned, earlier);
-    if (twin && twin->form.encoding == wanted &&
-        wb_tensor_same_storage(tensor, ((const wb_tensor **)p->sources.data)[earlier])) {
-        *out = wb_tensor_retain(twin);
+    const wb_tensor *twin = wb_ties_find(&p->ties, tensor);
+    const wb_tensor *encoded = twin ? wb_model_find(p->planned, twin->name) : NULL;
+    if (encoded && encoded->form.encoding == wanted) {
+        *out = wb_tensor_retain(encoded);
         return WB_OK;
     }
+    if (tensor->streams[WB_STREAM_DATA]->data)
+        WB_TRY(wb_ties_add(&p->ties, tensor, err));
     if (wanted != tensor->form.encoding)
         WB_TRY(wb_model_refuse_scaled(p->model, tensor, err));
     wb_encode_options how = {p->options->residual, p->options->prune, p->options->run};
@@ -225,9 +222,8 @@ static wb_status plan_tensor(planner *p, size_t index, wb_error *err) {
         WB_TRY(substitute(p, tensor, &stored, err));
     else
         stored = wb_tensor_retain(tensor);
-    wb_buffer_put(&p->sources, &tensor, sizeof(const wb_tensor *));
-    wb_status status = wb_buffer_check(&p->sources, err);
-    if (!status && !p->format->holds(&stored->form))
+    wb_status status = WB_OK;
+    if (!p->format->holds(&stored->form))
         status = wb_fail(err, WB_ERR_UNSUPPORTED, "tensor '%.*s': %s cannot hold %s of shape %s",
                          WB_SHOW(tensor->name), p->format->name, stored->form.encoding->name,
                          wb_form_shape_text(&stored->form).text);
@@ -303,8 +299,7 @@ wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
     WB_TRY(wb_model_new(model, &p.planned, err));
     wb_status status = plan_all(&p, err);
     wb_mixer_free(&p.mixer);
-    wb_index_free(&p.by_address);
-    wb_buffer_free(&p.sources);
+    wb_ties_free(&p.ties);
     if (status)
         wb_model_release(p.planned);
     else

@@ -292,6 +292,18 @@ def test_renamed_and_tied_tensors_cost_little(path):
     assert_holds(lin.checkout(), new)
 
 
+def test_new_twins_of_an_unchanged_tensor_are_stored_once(path):
+    tied = weights(16, 16)
+    lin = new_history(path, {"old": tied})
+    new = dict.fromkeys(["old", "first", "second"], tied)
+    record = lin.append_delta(new, whole=True)
+    assert [(type(op), op.target) for op in record.operations()] == [
+        (ops.Delta, "first"),
+        (ops.Copy, "second"),
+    ]
+    assert_holds(lin.checkout(), new)
+
+
 def test_a_packed_tensor_keeps_its_values(path):
     packed = wb.quantize(weights(8, 64), "dq4")
     lin = new_history(path, {"w": packed})

@@ -4,17 +4,7 @@
 #include <stdlib.h>
 
 #include "formats/hk/hk.h"
-
-/* Equal for tensors that may be tied; wb_tensor_same_storage decides. */
-typedef struct storage_key {
-    const void *bytes, *encoding;
-    uint64_t size, rows;
-} storage_key;
-
-typedef struct slot {
-    storage_key key;
-    size_t stored_by; /* itself, or the earlier tensor that it is tied to */
-} slot;
+#include "model/ties.h"
 
 typedef struct writer {
     const wb_model *model;
@@ -27,8 +17,8 @@ typedef struct writer {
     wb_buffer toc;
     wb_hk_entry *entries;
     wb_placement *placements;
-    slot *slots;
-    wb_index storages;
+    size_t *stored_by; /* for each tensor: itself, or the earlier one that it is tied to */
+    wb_ties ties;
 } writer;
 
 static wb_status choose_alignment(writer *w, uint32_t asked, wb_error *err) {
@@ -89,17 +79,9 @@ static wb_hk_entry describe(const wb_tensor *tensor) {
 
 static wb_status find_tie(writer *w, size_t position, wb_error *err) {
     const wb_tensor *tensor = wb_model_tensor(w->model, position);
-    const wb_source *data = tensor->streams[WB_STREAM_DATA];
-    slot *own = &w->slots[position];
-    own->key = (storage_key){data->data ? data->data : (const void *)data, tensor->form.encoding,
-                             data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
-    size_t earlier;
-    WB_TRY(wb_index_add(&w->storages, (wb_str){(const char *)&own->key, sizeof own->key}, position,
-                        &earlier, err));
-    bool tied =
-        earlier != WB_ABSENT && wb_tensor_same_storage(tensor, wb_model_tensor(w->model, earlier));
-    own->stored_by = tied ? earlier : position;
-    return WB_OK;
+    const wb_tensor *twin = wb_ties_find(&w->ties, tensor);
+    w->stored_by[position] = twin ? wb_index_find(&w->model->names, twin->name) : position;
+    return twin ? WB_OK : wb_ties_add(&w->ties, tensor, err);
 }
 
 static wb_status list_tensors(writer *w, wb_error *err) {
@@ -142,7 +124,7 @@ static wb_status lay_out(writer *w, wb_error *err) {
     header->tensor_data_offset = w->end =
         wb_round_up(header->tensor_toc_offset + header->tensor_toc_size, w->alignment);
     for (size_t i = 0; i < w->count; i++) {
-        size_t owner = w->slots[i].stored_by;
+        size_t owner = w->stored_by[i];
         if (owner == i)
             WB_TRY(place_tensor(w, i, err));
         else
@@ -159,7 +141,7 @@ static size_t checksum_size(const writer *w) {
 static void fill_checksums(writer *w) {
     char *table = w->metadata.bytes.data + w->metadata.bytes.size - checksum_size(w);
     for (size_t i = 0; i < w->count; i++)
-        wb_store_u32(table + 4 * i, w->placements[w->slots[i].stored_by].crc);
+        wb_store_u32(table + 4 * i, w->placements[w->stored_by[i]].crc);
     wb_store_u32(table + 4 * w->count, wb_hk_table_check(table, w->entries, w->count));
 }
 
@@ -257,14 +239,14 @@ wb_status wb_hk_write(const wb_model *model, const wb_write_options *options, wb
                 .count = count,
                 .entries = calloc(count + 1, sizeof(wb_hk_entry)),
                 .placements = calloc(count + 1, sizeof(wb_placement)),
-                .slots = calloc(count + 1, sizeof(slot))};
-    wb_status status =
-        w.entries && w.placements && w.slots ? write_file(&w, options, err) : wb_fail_memory(err);
-    wb_index_free(&w.storages);
+                .stored_by = calloc(count + 1, sizeof(size_t))};
+    wb_status status = w.entries && w.placements && w.stored_by ? write_file(&w, options, err)
+                                                                : wb_fail_memory(err);
+    wb_ties_free(&w.ties);
     wb_buffer_free(&w.metadata.bytes);
     wb_buffer_free(&w.toc);
     free(w.entries);
     free(w.placements);
-    free(w.slots);
+    free(w.stored_by);
     return status;
 }

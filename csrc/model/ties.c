@@ -1,0 +1,43 @@
+#include "model/ties.h"
+
+/* Equal for tensors that may be tied; wb_tensor_same_storage decides. */
+typedef struct storage_key {
+    const void *bytes, *encoding;
+    uint64_t size, rows;
+} storage_key;
+
+static storage_key key_of(const wb_tensor *tensor) {
+    const wb_source *data = tensor->streams[WB_STREAM_DATA];
+    return (storage_key){data->data ? data->data : (const void *)data, tensor->form.encoding,
+                         data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
+}
+
+static wb_str bytes_of(const storage_key *key) {
+    return (wb_str){(const char *)key, sizeof *key};
+}
+
+const wb_tensor *wb_ties_find(const wb_ties *ties, const wb_tensor *tensor) {
+    storage_key key = key_of(tensor);
+    size_t position = wb_index_find(&ties->by_storage, bytes_of(&key));
+    if (position == WB_ABSENT)
+        return NULL;
+    const wb_tensor *candidate = ((const wb_tensor **)ties->tensors.data)[position];
+    return wb_tensor_same_storage(tensor, candidate) ? candidate : NULL;
+}
+
+wb_status wb_ties_add(wb_ties *ties, const wb_tensor *tensor, wb_error *err) {
+    size_t position = ties->tensors.size / sizeof(const wb_tensor *), earlier;
+    storage_key *key = wb_arena_alloc(&ties->keys, 1, sizeof *key);
+    if (!key)
+        return wb_fail_memory(err);
+    *key = key_of(tensor);
+    wb_buffer_put(&ties->tensors, &tensor, sizeof(const wb_tensor *));
+    WB_TRY(wb_buffer_check(&ties->tensors, err));
+    return wb_index_add(&ties->by_storage, bytes_of(key), position, &earlier, err);
+}
+
+void wb_ties_free(wb_ties *ties) {
+    wb_index_free(&ties->by_storage);
+    wb_buffer_free(&ties->tensors);
+    wb_arena_free(&ties->keys);
+}
