@@ -213,8 +213,8 @@ static wb_status apply_value(wb_state *state, const wb_op *op, wb_error *err) {
     if (op->kind == WB_OP_FILE && op->value && op->value->type != WB_TYPE_BYTES)
         return wb_fail(err, WB_ERR_ARGUMENT, "the file '%.*s' must be given as bytes",
                        WB_SHOW(op->target));
-    return wb_model_set(state->tables, op->kind == WB_OP_FILE ? WB_FILES : WB_METADATA, op->target,
-                        op->value, err);
+    return wb_model_draft(state->tables, op->kind == WB_OP_FILE ? WB_FILES : WB_METADATA,
+                          op->target, op->value, err);
 }
 
 wb_status wb_state_apply(wb_state *state, uint32_t generation, const wb_step *step, wb_error *err) {

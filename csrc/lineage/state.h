@@ -19,7 +19,7 @@ typedef struct wb_slot {
 
 /* Zero-initialise it. */
 typedef struct wb_state {
-    wb_model *tables;   /* the metadata and files, without tensors */
+    wb_model *tables;   /* a draft of the metadata and files, without tensors */
     wb_model *snapshot; /* made on demand, and dropped by a change of names */
     wb_buffer slots, stored;
     wb_index slot_names, stored_keys;

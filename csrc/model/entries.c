@@ -24,9 +24,11 @@ size_t wb_model_entry_count(const wb_model *model, wb_table table) {
 
 const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index, wb_str *key) {
     const wb_entry *entry = entry_at(table_of(model, table), index);
-    if (entry && key)
+    if (!entry || entry->is_struck)
+        return NULL;
+    if (key)
         *key = entry->key;
-    return entry ? &entry->value : NULL;
+    return &entry->value;
 }
 
 const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str key) {
@@ -40,7 +42,7 @@ wb_status wb_model_link(wb_model *model, wb_table table, wb_str key, wb_value va
     if (position >= WB_MAX_KEYS)
         return wb_fail(err, WB_ERR_FORMAT, "more than %d metadata keys", WB_MAX_KEYS);
     entries->list.failed = false;
-    wb_buffer_put(&entries->list, &(wb_entry){key, value}, sizeof(wb_entry));
+    wb_buffer_put(&entries->list, &(wb_entry){.key = key, .value = value}, sizeof(wb_entry));
     WB_TRY(wb_buffer_check(&entries->list, err));
     wb_status status = wb_index_add(&entries->index, key, position, &earlier, err);
     if (!status && earlier != WB_ABSENT)
@@ -54,7 +56,8 @@ wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table ta
                               wb_error *err) {
     const wb_entry *entry;
     for (size_t i = 0; (entry = entry_at(&from->tables[table], i)); i++)
-        WB_TRY(wb_model_link(model, table, entry->key, entry->value, err));
+        if (!entry->is_struck)
+            WB_TRY(wb_model_link(model, table, entry->key, entry->value, err));
     return WB_OK;
 }
 
@@ -74,18 +77,30 @@ wb_status wb_model_header_text(wb_model *model, const char *key, wb_type type, w
     return wb_model_link(model, WB_HEADER, wb_cstr(key), wb_value_from_text(type, text), err);
 }
 
-wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err) {
-    wb_entries *entries = &model->tables[table];
+static bool strike(wb_entries *entries, wb_str key) {
     wb_entry *entry = entry_at(entries, wb_index_find(&entries->index, key));
-    if (!entry)
-        return WB_OK;
-    entries->list.size -= sizeof *entry;
-    memmove(entry, entry + 1, entries->list.size - (size_t)((char *)entry - entries->list.data));
+    if (entry)
+        entry->is_struck = true;
+    return entry != NULL;
+}
+
+wb_status wb_model_sweep(wb_model *model, wb_table table, wb_error *err) {
+    wb_entries *entries = &model->tables[table];
+    const wb_entry *entry;
+    size_t kept = 0, earlier;
     wb_index_clear(&entries->index);
-    size_t earlier;
-    for (size_t i = 0; (entry = entry_at(entries, i)); i++)
-        WB_TRY(wb_index_add(&entries->index, entry->key, i, &earlier, err));
+    for (size_t i = 0; (entry = entry_at(entries, i)); i++) {
+        if (entry->is_struck)
+            continue;
+        WB_TRY(wb_index_add(&entries->index, entry->key, kept, &earlier, err));
+        *entry_at(entries, kept++) = *entry;
+    }
+    entries->list.size = kept * sizeof *entry;
     return WB_OK;
+}
+
+wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err) {
+    return strike(&model->tables[table], key) ? wb_model_sweep(model, table, err) : WB_OK;
 }
 
 /* Callers pack arrays and write JSON themselves, so neither is taken on trust. */
@@ -139,11 +154,8 @@ static wb_status adopt_type(wb_value *value, const wb_value *old, wb_buffer *ite
     return wb_buffer_check(items, err);
 }
 
-wb_status wb_model_set(wb_model *model, wb_table table, wb_str key, const wb_value *value,
-                       wb_error *err) {
-    WB_TRY(check_key(model, table, key, err));
-    if (!value)
-        return wb_model_unlink(model, table, key, err);
+static wb_status put(wb_model *model, wb_table table, wb_str key, const wb_value *value,
+                     wb_error *err) {
     if (check_value(value, err)) {
         wb_error_prefix(err, "metadata '%.*s'", WB_SHOW(key));
         return err->status;
@@ -152,17 +164,33 @@ wb_status wb_model_set(wb_model *model, wb_table table, wb_str key, const wb_val
     wb_entry *old = entry_at(entries, wb_index_find(&entries->index, key));
     wb_value own = *value;
     wb_buffer items = {0};
-    wb_status status = old && own.untyped ? adopt_type(&own, &old->value, &items, err) : WB_OK;
+    bool inherits = old && !old->is_struck && own.untyped;
+    wb_status status = inherits ? adopt_type(&own, &old->value, &items, err) : WB_OK;
     if (!status)
         status = copy_in(model, &own.data, err);
     wb_buffer_free(&items);
     WB_TRY(status);
     if (old) {
-        old->value = own;
+        *old = (wb_entry){.key = old->key, .value = own};
         return WB_OK;
     }
     WB_TRY(copy_in(model, &key, err));
     return wb_model_link(model, table, key, own, err);
+}
+
+wb_status wb_model_draft(wb_model *model, wb_table table, wb_str key, const wb_value *value,
+                         wb_error *err) {
+    WB_TRY(check_key(model, table, key, err));
+    if (value)
+        return put(model, table, key, value, err);
+    strike(&model->tables[table], key);
+    return WB_OK;
+}
+
+wb_status wb_model_set(wb_model *model, wb_table table, wb_str key, const wb_value *value,
+                       wb_error *err) {
+    WB_TRY(check_key(model, table, key, err));
+    return value ? put(model, table, key, value, err) : wb_model_unlink(model, table, key, err);
 }
 
 wb_str wb_model_text(const wb_model *model, const char *key) {

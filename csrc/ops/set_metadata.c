@@ -45,8 +45,8 @@ static wb_status apply(wb_model *edited, const wb_model *old, const wb_update *u
     for (size_t i = 0; i < wb_model_count(old); i++)
         WB_TRY(wb_model_adopt(edited, wb_tensor_retain(wb_model_tensor(old, i)), err));
     for (const wb_update *update = updates; update < updates + count; update++)
-        WB_TRY(wb_model_set(edited, WB_METADATA, update->key, update->value, err));
-    return WB_OK;
+        WB_TRY(wb_model_draft(edited, WB_METADATA, update->key, update->value, err));
+    return wb_model_sweep(edited, WB_METADATA, err);
 }
 
 /* A conversion may drop what its target cannot hold, but an edit that does not take is an error.

@@ -14,6 +14,7 @@ import histories
 import hk_builder as hk
 import p64_builder as p64
 import weightbox as wb
+from weightbox.operations import SetMetadata
 
 # Running out of memory is a MemoryError, which fails the test, and running out of time is fatal.
 CAPPED = """
@@ -251,6 +252,18 @@ def test_chains_and_stacks_without_end(tmp_path, history):
         "updates": history((adds, {f"{i}.values": b"\1" for i in range(len(adds))})),
     }
     assert_refused(tmp_path, READ_HEAD, files)
+
+
+def test_removing_many_keys_is_not_quadratic(tmp_path):
+    keys = dict.fromkeys(map(str, range(50_000)), 1)
+    for name in "edited.hk", "replayed.hk":
+        wb.save(tmp_path / name, {"w": np.ones(1)}, keys | {"kept": 2})
+    removal = "dict.fromkeys(map(str, range(50_000)))"
+    edit = f"wb.set_metadata(path, {removal}) and list(wb.open(path).metadata)"
+    assert outcomes(edit, tmp_path / "edited.hk") == ["accepted: ['kept']"]
+    wb.Lineage(tmp_path / "replayed.hk").append([SetMetadata(key, None) for key in keys])
+    replay = "list(wb.open(path, at='head').metadata)"
+    assert outcomes(replay, tmp_path / "replayed.hk") == ["accepted: ['kept']"]
 
 
 def test_a_record_that_claims_a_huge_payload_is_a_torn_tail(tmp_path):

@@ -292,6 +292,15 @@ def test_renamed_and_tied_tensors_cost_little(path):
     assert_holds(lin.checkout(), new)
 
 
+def test_a_removed_key_can_come_back_with_another_type(path):
+    lin = new_history(path, metadata={"size": np.uint8(1), "other": 2})
+    lin.append([ops.SetMetadata("size", None)])
+    lin.append([ops.SetMetadata("size", None), ops.SetMetadata("size", 3)], on="head")
+    assert dict(lin.checkout(1).metadata) == {"other": 2}
+    assert dict(lin.checkout(2).metadata) == {"other": 2, "size": 3}
+    assert lin.checkout(2).metadata.type("size") == lin.checkout(2).metadata.type("other")
+
+
 def test_new_twins_of_an_unchanged_tensor_are_stored_once(path):
     tied = weights(16, 16)
     lin = new_history(path, {"old": tied})
