@@ -86,3 +86,11 @@ def test_the_config_follows_a_grown_embedding(tmp_path, prefix):
     lineage.append_delta({prefix + "wte.weight": weights(rows + 3, width)})
     lineage.merge(tmp_path / "merged")
     assert json.loads((tmp_path / "merged/config.json").read_text())["vocab_size"] == rows + 3
+
+
+def test_a_head_that_does_not_grow_with_the_embedding_is_warned_of(tmp_path):
+    llama(tmp_path / "m", dtype=np.float32, tied=False)
+    lineage, grown = history(tmp_path / "m"), {"model.embed_tokens.weight": weights(15, 32)}
+    with pytest.warns(wb.LossWarning, match="15 rows, but 'lm_head.weight' is left with 12"):
+        lineage.append_delta(grown)
+    lineage.append_delta(grown | {"lm_head.weight": weights(15, 32)}, on="base")

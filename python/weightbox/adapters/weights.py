@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..errors import UnsupportedError
+from ..errors import UnsupportedError, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
 from .plan import Plan
 from .settings import Settings
-from .targets import Base
+from .targets import Base, is_head
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -52,6 +52,12 @@ def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
     rows = weights[name].shape[:1]
     if not rows or rows == base.model[name].shape[:1]:
         return []
+    for head in filter(is_head, base.model):
+        if (left := weights.get(head, base.model[head]).shape[:1]) not in ((), rows):
+            warn_loss(
+                f"{base.model.path}: the embedding now has {rows[0]} rows, but {head!r} is left "
+                f"with {left[0]}: a runtime needs them to agree"
+            )
     settings = Settings(base)
     settings.resize_vocabulary(rows[0], {})
     return settings.operations()
