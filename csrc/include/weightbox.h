@@ -376,7 +376,7 @@ typedef struct wb_update {
 WB_API WB_CHECKED wb_status wb_set_metadata(const char *path, const wb_update *updates,
                                             size_t count, const wb_run *run, wb_report **report,
                                             wb_error *err);
-/* Stores the SHA-256 of a whole HK file in its header. */
+/* Stores the SHA-256 of a whole HK file in its header. Each shard of a set gets its own. */
 WB_API WB_CHECKED wb_status wb_seal(const char *path, const wb_run *run, wb_error *err);
 
 /* ---- Checking and measuring ----------------------------------------------------------------- */

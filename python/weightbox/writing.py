@@ -262,6 +262,9 @@ def set_metadata(
 
 
 def seal(path: PathLike, *, progress: Progress = None) -> None:
-    """Stores the SHA-256 of a whole HK file in its header. The next edit checks and clears it."""
+    """Stores the SHA-256 of a whole HK file in its header. The next edit checks and clears it.
+
+    Each shard of a set gets its own, whichever names the set.
+    """
     with watched("seal", None, progress) as run:
         _core.seal(path_bytes(path), run)

@@ -357,6 +357,15 @@ def test_only_hk_can_be_sealed(tmp_path):
         wb.seal(tmp_path / "m.safetensors")
 
 
+@pytest.mark.parametrize("name", ["", "m.hk", "m.hk.index.json", "m-00002-of-00003.hk"])
+def test_sealing_a_set_seals_each_shard(tmp_path, name):
+    tensors = {name: np.full(256, ord(name), np.float32) for name in "abc"}
+    wb.save(tmp_path / "m.hk", tensors, max_shard_size=1024)
+    expected = {shard: hk.sealed(shard.read_bytes()) for shard in tmp_path.glob("*.hk")}
+    wb.seal(tmp_path / name)
+    assert len(expected) == 3 and {shard: shard.read_bytes() for shard in expected} == expected
+
+
 def test_shards_are_whole_files_with_hks_own_keys(path):
     tensors = {name: np.full(256, ord(name), np.float32) for name in "abc"}
     with pytest.warns(wb.LossWarning, match="total_tensors"):

@@ -153,7 +153,7 @@ wb_status wb_hk_check_editable(const wb_file *file, const wb_hk_state *state, co
     return wb_hk_check_seal(file, state, run, err);
 }
 
-static wb_status seal_locked(const wb_file *file, const wb_run *run, wb_error *err) {
+wb_status wb_hk_seal(const wb_file *file, const wb_run *run, wb_error *err) {
     wb_hk_state state;
     WB_TRY(wb_hk_read_state(file, &state, err));
     WB_TRY(wb_hk_check_editable(file, &state, run, err));
@@ -161,18 +161,4 @@ static wb_status seal_locked(const wb_file *file, const wb_run *run, wb_error *e
         return WB_OK;
     WB_TRY(wb_hk_write_seal(file, run, err));
     return wb_file_sync(file, err);
-}
-
-wb_status wb_seal(const char *path, const wb_run *run, wb_error *err) {
-    wb_arena arena = {0};
-    wb_file *file = NULL;
-    const char *target;
-    wb_status status = wb_path_for_writing(&arena, path, &target, err);
-    if (status == WB_OK)
-        status = wb_file_open_locked(target, WB_READ_WRITE, WB_LOCK_EXCLUSIVE, run, &file, err);
-    if (status == WB_OK)
-        status = seal_locked(file, run, err);
-    wb_file_close(file);
-    wb_arena_free(&arena);
-    return status;
 }

@@ -21,6 +21,8 @@ WB_CHECKED wb_status wb_hk_read_state(const wb_file *file, wb_hk_state *out, wb_
  * HK's own tools lies beside it, and refuses a seal that does not match. Writes nothing. */
 WB_CHECKED wb_status wb_hk_check_editable(const wb_file *file, const wb_hk_state *state,
                                           const wb_run *run, wb_error *err);
+/* Seals a file that is locked exclusively, and syncs. A seal that is there is only checked. */
+WB_CHECKED wb_status wb_hk_seal(const wb_file *file, const wb_run *run, wb_error *err);
 /* If the file is sealed: clears the seal, syncs, and says so in the report. */
 WB_CHECKED wb_status wb_hk_clear_seal(const wb_file *file, wb_hk_state *state, wb_report *report,
                                       wb_error *err);

@@ -1,0 +1,28 @@
+/* Sealing a model seals each of its files. */
+#include "formats/hk/edit.h"
+#include "model/model.h"
+#include "os/path.h"
+
+static wb_status seal_file(const char *path, const wb_run *run, wb_error *err) {
+    wb_arena arena = {0};
+    wb_file *file = NULL;
+    wb_status status = wb_path_for_writing(&arena, path, &path, err);
+    if (!status)
+        status = wb_file_open_locked(path, WB_READ_WRITE, WB_LOCK_EXCLUSIVE, run, &file, err);
+    if (!status)
+        status = wb_hk_seal(file, run, err);
+    wb_file_close(file);
+    wb_arena_free(&arena);
+    return status;
+}
+
+wb_status wb_seal(const char *path, const wb_run *run, wb_error *err) {
+    wb_model *model;
+    const wb_model *part;
+    wb_status status = WB_OK;
+    WB_TRY(wb_open(path, &(wb_open_options){.run = run ? *run : (wb_run){0}}, &model, err));
+    for (size_t i = 0; !status && (part = wb_model_part(model, i)); i++)
+        status = seal_file(part->file->file->path, run, err);
+    wb_model_release(model);
+    return status;
+}
