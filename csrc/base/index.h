@@ -7,7 +7,8 @@
 #define WB_ABSENT SIZE_MAX
 
 typedef struct wb_index {
-    struct wb_index_slot *slots;
+    struct wb_index_item *items;
+    struct wb_index_slot *slots; /* in the same allocation */
     size_t capacity, count;
 } wb_index;
 
