@@ -313,6 +313,27 @@ def test_a_base_that_went_through_gguf(kind, fields, tmp_path):
     assert_same_files(tmp_path / "exported", tmp_path / "adapter")
 
 
+@pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
+@pytest.mark.parametrize(
+    ("kind", "targets"),
+    [("llama", "all-linear"), ("gpt2", "all-linear"), ("gpt2", ["attn.c_proj"])],
+    ids=["linear", "conv1d", "square conv1d"],
+)
+def test_qlora_goes_onto_the_float_base(kind, targets, bits, tmp_path):
+    model, lineage = start(tmp_path, kind)
+    packed = type(model).from_pretrained(
+        tmp_path / "base",
+        quantization_config=hf.BitsAndBytesConfig(**{bits: True}),
+        device_map="cpu",
+    )
+    live = adapted(packed, target_modules=targets)
+    live.save_pretrained(tmp_path / "adapter")
+    wanted = logits(PeftModel.from_pretrained(model, tmp_path / "adapter"))
+    for number, adapter in enumerate((live, tmp_path / "adapter")):
+        lineage.append_lora(adapter)
+        assert_close(logits(merged(lineage, tmp_path / f"merged-{number}", type(model))), wanted)
+
+
 def test_training_resumes_from_an_export(tmp_path):
     def train(live):
         optimizer = torch.optim.SGD(live.parameters(), lr=0.1)

@@ -15,7 +15,7 @@ from .peft_source import has_adapter, unwrap
 from .plan import Plan
 from .settings import CLASSIFIERS
 from .targets import Base, follows_vocabulary, is_head
-from .values import tensor_of
+from .values import is_packed, tensor_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -70,9 +70,8 @@ def _starting_weights(model: Any) -> Iterator[tuple[str, Any]]:
     is_adapted = has_adapter(model)
     for name, value in model.named_parameters():
         key = peft_keys.parse(name)
-        is_packed = hasattr(value, "quant_state") or not value.is_floating_point()
         is_trained = is_adapted and (value.requires_grad or key.adapter)
-        if key.role == "whole" and not (is_packed or is_trained):
+        if key.role == "whole" and not (is_packed(value) or is_trained):
             yield key.path, value
 
 

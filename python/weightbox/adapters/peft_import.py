@@ -201,8 +201,8 @@ class _Import:
         """Whether the target of a layer with these outputs and inputs is stored [in, out]."""
         if edit.start.ndim != 2 or self.base.has_gguf_names:
             return False
-        if (module, 0) in self.adapter.layers:
-            return type(self.adapter.layers[module, 0].get_base_layer()).__name__ == "Conv1D"
+        if (known := self.adapter.is_conv1d(module)) is not None:
+            return known
         if features[0] != features[1]:
             return edit.start.shape == features[::-1]
         known = self.base.is_conv1d(edit.place.name, self.config.get("fan_in_fan_out", False))
@@ -211,7 +211,8 @@ class _Import:
             raise UnsupportedError(
                 f"{self.origin}: {edit.place.name!r} is square, and nothing in "
                 f"{self.base.model.path} says whether it is stored [out, in] or [in, out]: pass "
-                "the live model, or transpose=False for nn.Linear, or transpose=True for Conv1D"
+                "transpose=False for nn.Linear, or transpose=True for Conv1D, or the live model if "
+                "it is not quantized"
             )
         return known
 

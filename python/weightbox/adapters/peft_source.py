@@ -12,6 +12,7 @@ from ..errors import UnsupportedError
 from ..model import open as open_model
 from . import peft_keys
 from .peft_config import CONFIG_FILE, Config
+from .values import is_packed
 
 WEIGHTS_FILE, PICKLE_FILE = "adapter_model.safetensors", "adapter_model.bin"
 TOKENIZER_FILES = (
@@ -34,6 +35,16 @@ class Adapter:
     """The live model, inside PEFT's wrapper."""
     layers: dict[tuple[str, int], Any] = field(default_factory=dict)
     """Its LoRA layers, by module and depth."""
+
+    def is_conv1d(self, module: str) -> bool | None:
+        """Whether a module's weight was loaded as [in, out]; None if no live layer can say."""
+        if (module, 0) not in self.layers:
+            return None
+        layer = self.layers[module, 0].get_base_layer()
+        weight = getattr(layer, "weight", None)
+        if weight is None or is_packed(weight):  # quantizing puts a Linear in a Conv1D's place
+            return None
+        return type(layer).__name__ == "Conv1D"
 
     def tokenizer_files(self) -> dict[str, bytes]:
         paths = [self.folder / name for name in TOKENIZER_FILES] if self.folder else []
