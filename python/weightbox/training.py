@@ -67,8 +67,8 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
                 if absent and peft_source.has_adapter(model):
                     warn_loss(
                         f"{self.lineage.path} lacks {absent[0]!r} and {len(absent) - 1} more of "
-                        "the model's frozen weights, and so will its merges: if they matter, add "
-                        "them to modules_to_save"
+                        "the model's frozen weights, and so will its merges, unless transformers "
+                        "only renamed them on loading: if they matter, add them to modules_to_save"
                     )
                 return record
             problems.append(problem)

@@ -73,6 +73,12 @@ VARIANTS = {
         {"target_modules": QV, "modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
     ),
     "masked lm": ("bert", {"target_modules": ["query", "word_embeddings"], "bias": "all"}),
+    "tied, a head beside its bias": ("albert", {"target_modules": ["word_embeddings"]}),
+    "tied, a head called decoder": ("modernbert", {"target_modules": ["tok_embeddings"]}),
+    "tied, a head that leaves no trace": ("biogpt", {"target_modules": ["output_projection"]}),
+    "a head that is renamed on loading": ("gpt_neox", {"target_modules": ["lm_head"]}),
+    "grown, shared": ("t5", {"target_modules": ["q", "v"]}, 3),
+    "grown, shared, with a bias": ("bart", {"target_modules": QV}, 3),
     "experts stored apart": ("mixtral", {"target_modules": QV, "target_parameters": EXPERTS}),
     "experts and router": ("mixtral", {"target_modules": ["w1", "w2", "w3", "gate"]}),
     "square experts": ("qwen3_moe", {"target_modules": [], "target_parameters": EXPERTS[1:]}),
@@ -332,6 +338,15 @@ def test_qlora_goes_onto_the_float_base(kind, targets, bits, tmp_path):
     for number, adapter in enumerate((live, tmp_path / "adapter")):
         lineage.append_lora(adapter)
         assert_close(logits(merged(lineage, tmp_path / f"merged-{number}", type(model))), wanted)
+
+
+def test_a_head_of_an_unknown_name_is_not_untied(tmp_path):
+    model, lineage = start(tmp_path, "tied")
+    model.unembed = model._modules.pop("lm_head")
+    model.get_output_embeddings = lambda: model.unembed
+    with pytest.raises(wb.UnsupportedError, match="'unembed', which is no head"):
+        lineage.append_lora(adapted(model, target_modules=["embed_tokens"]))
+    assert lineage.log() == []
 
 
 def test_training_resumes_from_an_export(tmp_path):

@@ -18,6 +18,8 @@ _LLAMA = {
 }
 _GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 16}
 _MOE = _LLAMA | {"num_experts_per_tok": 2}
+_T5 = {"d_model": 32, "d_ff": 32, "d_kv": 8, "num_layers": 1, "num_heads": 4}
+_BART = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1}
 _KINDS = {
     "llama": ("llama", _LLAMA),
     "tied": ("llama", _LLAMA | {"tie_word_embeddings": True}),
@@ -26,6 +28,12 @@ _KINDS = {
     "gpt_bigcode": ("gpt_bigcode", _GPT2),
     "bert": ("bert", _LLAMA | {"tie_word_embeddings": True}),
     "roberta": ("roberta", _LLAMA | {"tie_word_embeddings": True}),
+    "albert": ("albert", _LLAMA | {"tie_word_embeddings": True}),
+    "modernbert": ("modernbert", _LLAMA | {"tie_word_embeddings": True}),
+    "biogpt": ("biogpt", _LLAMA | {"tie_word_embeddings": True}),
+    "gpt_neox": ("gpt_neox", _LLAMA),
+    "t5": ("t5", _T5),
+    "bart": ("bart", _BART | {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32}),
     "mixtral": ("mixtral", _MOE | {"num_local_experts": 3}),
     "qwen3_moe": ("qwen3_moe", _MOE | {"num_experts": 3, "moe_intermediate_size": 32}),
     "gpt_oss": ("gpt_oss", _MOE | {"num_local_experts": 3, "intermediate_size": 32, "head_dim": 8}),
@@ -36,7 +44,9 @@ def build(kind):
     torch.manual_seed(0)
     model_type, fields = _KINDS[kind]
     auto = hf.AutoModelForMaskedLM if "bert" in kind else hf.AutoModelForCausalLM
-    return perturb(auto.from_config(hf.AutoConfig.for_model(model_type, **_COMMON, **fields)))
+    config = hf.AutoConfig.for_model(model_type, **_COMMON, **fields)
+    auto = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto
+    return perturb(auto.from_config(config))
 
 
 def start(folder, kind):
@@ -58,7 +68,8 @@ def perturb(model):
 
 @torch.no_grad()
 def logits(model, tokens=TOKENS):
-    return model.eval()(input_ids=tokens).logits
+    more = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
+    return model.eval()(input_ids=tokens, **more).logits
 
 
 class Convolutions(torch.nn.Module):

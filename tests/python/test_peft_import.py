@@ -209,6 +209,20 @@ def test_added_tokens(tied, tmp_path):
     assert (tmp_path / "exported" / "tokenizer.json").exists()
 
 
+def test_what_shares_an_embedding_grows_with_it(tmp_path):
+    shared, bias, grown = weights(10, 8), weights(1, 10), weights(13, 8, seed=1)
+    names = ["decoder.embed_tokens.weight", "encoder.embed_tokens.weight", "shared.weight"]
+    base = dict.fromkeys(names, shared) | {"final_logits_bias": bias, "q.weight": weights(4, 8)}
+    config = {"is_encoder_decoder": True, "share_encoder_decoder_embeddings": True}
+    lineage, (keys, update) = history(tmp_path, base, config), pair("q", 4, 8)
+    changed = dict.fromkeys(names, grown) | {
+        "final_logits_bias": np.append(bias, [[0, 0, 0]], axis=1),
+        "q.weight": base["q.weight"] + 3 * update,
+    }
+    check(lineage, adapter(tmp_path, keys | {"shared.weight": grown}), base, changed)
+    assert config_of(lineage) == config | {"vocab_size": 13, "decoder_vocab_size": 13}
+
+
 def expert_pair(module, shape, upright):
     """PEFT's packed keys for a parameter, and the update of each expert."""
     count, outputs, inputs = shape if upright else (shape[0], shape[2], shape[1])

@@ -14,7 +14,7 @@ from . import peft_keys
 from .peft_source import has_adapter, unwrap
 from .plan import Plan
 from .settings import CLASSIFIERS
-from .targets import Base, follows_vocabulary, is_head
+from .targets import Base
 from .values import is_packed, tensor_of
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ class Comparison(NamedTuple):
     """The weights that are not stored."""
 
 
-def _difference(name: str, stored: Tensor, live: Tensor) -> str | None:
-    if follows_vocabulary(name) and stored.shape[1:] == live.shape[1:]:
+def _difference(base: Base, name: str, stored: Tensor, live: Tensor) -> str | None:
+    if base.follows_vocabulary(name) and stored.shape[1:] == live.shape[1:]:
         stored, live = _common_rows(stored, live)
     if stored.shape == live.shape:
         return None if _agree(stored, live) else f"{name!r} has other values"
@@ -104,9 +104,10 @@ def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
         for name, value in base.as_stored(path, tensor_of(parameter, path)):
             if place := base.find(name):
                 shared += 1
-                if problem := _difference(name, tensor_of(place.to_hf(stored[place.name])), value):
+                ours = tensor_of(place.to_hf(stored[place.name]))
+                if problem := _difference(base, name, ours, value):
                     return Comparison(problem, path, absent)
-            elif not (is_head(name) and base.tie):
+            elif not (base.is_head(name) and base.tie):
                 absent.append(name)
     return Comparison(None if shared else "they have no weight in common", "", absent)
 
@@ -118,7 +119,7 @@ def to_delta(model: Any, parent: Model) -> list[Operation]:
     state = {peft_keys.unwrapped(name): value for name, value in network.state_dict().items()}
     known = {value.data_ptr() for name, value in state.items() if base.find(name)}
     for path, value in state.items():
-        is_alias = value.data_ptr() in known and not is_head(path) and not base.find(path)
+        is_alias = value.data_ptr() in known and not base.is_head(path) and not base.find(path)
         if not is_alias:
             for name, part in base.as_stored(path, tensor_of(value, path)):
                 plan.set_values(name, part, is_private=True)

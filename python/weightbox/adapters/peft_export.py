@@ -18,10 +18,11 @@ from ..operations import Add, LowRank, Operation, Replace, ReplaceRows, Rescale,
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts
+from .heads import is_embedding
 from .peft_config import CONFIG_FILE
 from .peft_keys import saved_key
 from .peft_source import TOKENIZER_FILES
-from .targets import Base, is_embedding
+from .targets import Base
 from .values import tensor_of, transpose
 
 if TYPE_CHECKING:

@@ -18,11 +18,12 @@ from ..model import Model
 from ..operations import Add, Change, LowRank, ReplaceRows, Rescale
 from ..tensor import Tensor
 from . import peft_experts, peft_keys
+from .heads import LOGITS_BIAS
 from .peft_config import MERGE_IN_PEFT
 from .peft_keys import Key, Role
 from .peft_source import Adapter
 from .plan import Edit, Plan
-from .targets import Base, Tie, follows_vocabulary, is_head
+from .targets import Base, Tie
 from .values import tensor_of
 
 _HEADLESS_TASKS = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
@@ -95,7 +96,8 @@ class _Import:
         """A live model's frozen embedding and head, if tokens were added after loading it."""
         for name, value in self.adapter.network.named_parameters(remove_duplicate=False):
             key = peft_keys.parse(name)
-            if key.role == "whole" and key.adapter is None and follows_vocabulary(key.path):
+            is_frozen = key.role == "whole" and key.adapter is None
+            if is_frozen and self.base.follows_vocabulary(key.path):
                 place = self.base.find(key.path)
                 stored = self.base.model.get(place.name if place else self.base.embedding or "")
                 if stored and stored.shape[:1] != tuple(value.shape[:1]):
@@ -105,10 +107,12 @@ class _Import:
 
     def replace_whole(self, key: Key, tensor: Tensor) -> Edit:
         is_private = key.adapter is not None or self.config.saves(key.path)
-        edit = self.plan.set_values(key.path, tensor, is_private)
+        name = key.path if is_private else self.base.unaliased(key.path)
+        edit = self.plan.set_values(name, tensor, is_private)
         old, new = (edit.before or edit.start).shape, edit.start.shape
-        may_grow = is_private or follows_vocabulary(key.path)
-        if old != new and not (may_grow and len(old) == len(new) and old[1:] == new[1:]):
+        may_grow = is_private or self.base.follows_vocabulary(key.path)
+        fits = may_grow and len(old) == len(new) and old[1:] == new[1:]
+        if old != new and not fits and name != LOGITS_BIAS:
             raise self.refuse(
                 f"{key.path!r} has the shape {list(new)}, but {list(old)} in "
                 f"{self.base.model.path}: it was trained on another model"
@@ -132,7 +136,9 @@ class _Import:
     def replace_rows(self, entry: _Entry) -> None:
         module, edit = entry.key.path, self.plan.edit(f"{entry.key.path}.weight")
         rows, shape = self.config.token_rows(module), edit.start.shape
-        if rows is None and is_head(edit.place.name):  # a state dict repeats the tied side
+        if rows is None and self.base.is_head(
+            edit.place.name
+        ):  # a state dict repeats the tied side
             rows = self.config.token_rows(self.tokens[0].key.path)
         if rows is None or entry.tensor.shape != (len(rows), *shape[1:]):
             raise self.refuse(
@@ -218,7 +224,7 @@ class _Import:
 
     def check_fit(self, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
         if shape != wanted:
-            grew = follows_vocabulary(name) and shape[1:] == wanted[1:]
+            grew = self.base.follows_vocabulary(name) and shape[1:] == wanted[1:]
             raise self.refuse(
                 f"it is for a {name!r} of shape {list(wanted)}, but that of "
                 f"{self.base.model.path} is {list(shape)}: "
@@ -341,7 +347,7 @@ class _Import:
         """A whole state dict repeats the base, of which PEFT's own files hold only some parts."""
         name, (source, stored) = entry.key.path, edit.kept_in
         has_bias = name.endswith(".bias") and self.config.get("bias", "none") != "none"
-        if source == "replace" or edit.is_private or has_bias or follows_vocabulary(name):
+        if source == "replace" or edit.is_private or has_bias or self.base.follows_vocabulary(name):
             self.remember(entry, "whole", edit, name)
             self.recipes[entry.key.saved] |= {
                 "from": source,

@@ -6,17 +6,20 @@ both end the same.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from ..architectures import Location
 from ..architectures.provenance import same_values
 from ..errors import UnsupportedError
 from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
 from ..tensor import Tensor
+from .heads import LOGITS_BIAS, is_alias_of_shared, is_embedding
 from .settings import CLASSIFIERS, Settings
-from .targets import Base, Tie, is_embedding, is_head
+from .targets import Base, Tie
 from .values import tensor_of, transpose
 
 
@@ -80,7 +83,7 @@ class Plan:
         """The edit of the tensor that a name means."""
         if place := self.base.find(name):
             return self._stored(place)
-        if is_head(name) and self.base.tie and self.base.tie.head not in self.base.model:
+        if self.base.is_head(name) and self.base.tie and self.base.tie.head not in self.base.model:
             return self.sides(self.base.tie)[1]
         if may_be_new or name in self.edits:
             return self._stored(Location(name))
@@ -100,7 +103,9 @@ class Plan:
 
     def tie(self, has_head: bool) -> Tie | None:
         """The base's tie, if it is at stake. `has_head` is whether the trained model had a head."""
-        if any(map(is_head, self.edits)) or (has_head and any(map(is_embedding, self.edits))):
+        if any(map(self.base.is_head, self.edits)) or (
+            has_head and any(map(is_embedding, self.edits))
+        ):
             return self.base.tie
         return None
 
@@ -117,6 +122,16 @@ class Plan:
             return []
         edit.kept_in = ("replace", name)
         return [self._store(name, edit.values)]
+
+    def _check_head(self, network: Any) -> None:
+        """Refuses to untie where the head would get a name that the live model does not read."""
+        head = getattr(network, "get_output_embeddings", lambda: None)()
+        for path, module in network.named_modules() if head is not None else ():
+            if module is head and not self.base.is_head(f"{path}.weight"):
+                raise UnsupportedError(
+                    f"{self._origin}: it unties the embedding from {path!r}, which is no head that "
+                    "weightbox knows: leave the embedding out of the adapter"
+                )
 
     def _untie(self, tie: Tie) -> list[Operation]:
         if self.base.config.get("is_encoder_decoder"):
@@ -146,13 +161,23 @@ class Plan:
             return [*operations, copy] if operations and tie.head in self.base.model else operations
         return [*operations, copy, *embedding.steps, *head.steps, *self._untie(tie)]
 
-    def _follow_vocabulary(self, files: Callable[[], Mapping[str, bytes]]) -> None:
+    def _grow_companions(self, embedding: str, size: int) -> Iterator[Operation]:
+        """What grows with an encoder-decoder's embedding, and PEFT does not save."""
+        model = self.base.model
+        for name in (name for name in model if name not in self.edits):
+            if is_alias_of_shared(name) and same_values(model[name], model[embedding]):
+                yield Copy(name, embedding)
+            elif name == LOGITS_BIAS and model[name].ndim == 2:
+                kept = model[name][:, :size]
+                yield self._store(name, np.pad(kept, ((0, 0), (0, size - kept.shape[1]))))
+
+    def _follow_vocabulary(self, files: Callable[[], Mapping[str, bytes]]) -> list[Operation]:
         name = self.base.embedding
         edit = self.edits.get(name or "")
         if edit is None or edit.before is None or edit.start.shape == edit.before.shape:
-            return
+            return []
         size = edit.start.shape[0]
-        for head in filter(is_head, self.base.model):
+        for head in filter(self.base.is_head, self.base.model):
             rows = (self.edits[head].start if head in self.edits else self.base.model[head]).shape
             if rows[0] != size:
                 raise ValueError(
@@ -160,6 +185,7 @@ class Plan:
                     f"{rows[0]}: add the head to modules_to_save, or pass the live model"
                 )
         self._settings.resize_vocabulary(size, files())
+        return list(self._grow_companions(edit.place.name, size))
 
     def finish(
         self, tie: Tie | None, network: Any, tokenizer: Callable[[], Mapping[str, bytes]] = dict
@@ -172,5 +198,7 @@ class Plan:
             if name in CLASSIFIERS and edit.values and edit.values.ndim == 2:
                 self._settings.set_classifier(len(edit.values), network)
         operations += self._settle(tie) if tie else []
-        self._follow_vocabulary(tokenizer)
+        if tie and not self.stayed_tied:
+            self._check_head(network)
+        operations += self._follow_vocabulary(tokenizer)
         return operations + self._settings.operations()

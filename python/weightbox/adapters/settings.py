@@ -33,6 +33,8 @@ class Settings:
         self._text_part()["vocab_size"] = size
         if "vocab_size" in self._config:
             self._config["vocab_size"] = size
+        if self._config.get("share_encoder_decoder_embeddings"):  # Marian says it twice
+            self._config["decoder_vocab_size"] = size
         self._operations += [SetFile(name, data) for name, data in tokenizer_files.items()]
         metadata = self._base.model.metadata
         if (key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:

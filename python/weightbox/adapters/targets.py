@@ -16,6 +16,7 @@ from ..architectures.provenance import same_values
 from ..errors import MissingNameError
 from ..model import Model
 from ..tensor import Tensor
+from .heads import is_alias_of_shared, is_embedding, is_shared, is_usual_head, own_head
 from .values import tensor_of
 
 # How the checkpoints of some models spell what transformers has since renamed.
@@ -23,6 +24,7 @@ _RESPELLINGS = (
     (r"^model\.language_model\.", "language_model.model."),
     (r"^model\.language_model\.", "model."),
     (r"\.mlp\.(?=gate\.|experts\.)", ".block_sparse_moe."),
+    (r"^lm_head\.", "embed_out."),
     (r"LayerNorm\.weight$", "LayerNorm.gamma"),
     (r"LayerNorm\.bias$", "LayerNorm.beta"),
     (r"(?:(?<=predictions)|(?<=lm_head))\.decoder\.bias$", ".bias"),
@@ -32,14 +34,6 @@ _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
     "up_proj": [("up_proj",)],
     "down_proj": [("down_proj",), ("w2",)],
 }
-_EMBEDDING = re.compile(
-    r"(?:.*\.)?(?:embed_tokens|wte|word_embeddings|embed_in|tok_embeddings|shared|tokens_embed"
-    r"|token_embd|backbone\.embeddings)\.weight"
-)
-_HEAD = re.compile(
-    r"(?:(?:.*\.)?(?:lm_head|embed_out|vocab_projector|(?:predictions|lm_head)\.decoder)|output)"
-    r"\.weight"
-)
 # transformers' Conv1D, stored [in, out], occurs only under these names. Other models use the same
 # names for nn.Linear.
 _MAYBE_CONV1D = ("c_attn", "q_attn", "c_proj", "c_fc")
@@ -48,22 +42,6 @@ _LINEAR_MODELS = ("gpt_bigcode", "gpt_neo", "starcoder2", "qwen", "exaone")
 _ALWAYS_LINEAR = re.compile(
     r"(?:[qkvo]|out|gate|up|down)_(?:proj|lin)|query|key|value|dense|lm_head|score|classifier"
 )
-
-
-def is_embedding(name: str) -> bool:
-    """Whether a tensor's name is that of a token embedding."""
-    return _EMBEDDING.fullmatch(name) is not None
-
-
-def is_head(name: str) -> bool:
-    """Whether a tensor's name is that of a language model's output matrix."""
-    return _HEAD.fullmatch(name) is not None
-
-
-def follows_vocabulary(name: str) -> bool:
-    """Whether a tensor has one row for each token."""
-    weight = name.removesuffix("bias") + "weight" if name.endswith(".bias") else name
-    return is_embedding(weight) or is_head(weight) or name.endswith("predictions.bias")
 
 
 class Tie(NamedTuple):
@@ -142,7 +120,8 @@ class Base:
         return MissingNameError(
             f"{origin}: {name!r} matches no tensor of {self.model.path}"
             f"{f' (the nearest is {near[0]!r})' if near else ''}: "
-            "check that this is the model that it was trained on"
+            "check that this is the model that it was trained on. If transformers renames its "
+            "tensors on loading, convert what save_pretrained(save_original_format=False) writes"
         )
 
     def is_conv1d(self, name: str, flag: bool) -> bool | None:
@@ -167,25 +146,37 @@ class Base:
     @cached_property
     def embedding(self) -> str | None:
         """The stored name of the token embedding."""
-        return next(filter(is_embedding, self.model), None)
+        return max(filter(is_embedding, self.model), key=is_shared, default=None)
 
-    def _absent_head(self) -> str:
+    def unaliased(self, name: str) -> str:
+        """The shared embedding, if this is one of its other names and is not stored."""
+        is_alias = is_alias_of_shared(name) and not self.find(name)
+        return self.embedding if is_alias and self.embedding and is_shared(self.embedding) else name
+
+    @cached_property
+    def _own_head(self) -> str | None:
         if self.has_gguf_names:
             return "output.weight"
-        for sign, head in (
-            ("cls.predictions.bias", "cls.predictions.decoder"),
-            ("vocab_projector.bias", "vocab_projector"),
-            ("lm_head.dense.weight", "lm_head.decoder"),
-        ):
-            if sign in self.model:
-                return f"{head}.weight"
+        return own_head(self.model, self.config.get("model_type"))
+
+    def is_head(self, name: str) -> bool:
+        """Whether a tensor's name is that of the language model's output matrix."""
+        return name == self._own_head or is_usual_head(name)
+
+    def follows_vocabulary(self, name: str) -> bool:
+        """Whether a tensor has one row for each token."""
+        weight = name.removesuffix("bias") + "weight" if name.endswith(".bias") else name
+        return is_embedding(weight) or self.is_head(weight) or name.endswith("predictions.bias")
+
+    def _absent_head(self) -> str:
         inner = "language_model." if "language_model" in self._roots else ""
-        return f"{inner}lm_head.weight"
+        return self._own_head or f"{inner}lm_head.weight"
 
     @cached_property
     def tie(self) -> Tie | None:
         """The tie between the embedding and a head, for any model that has the head."""
-        head, tied = next(filter(is_head, self.model), None), self.config.get("tie_word_embeddings")
+        head = next(filter(self.is_head, self.model), None)
+        tied = self.config.get("tie_word_embeddings")
         if self.embedding is None or (tied is False and not self.has_gguf_names):
             return None
         if head is None:

@@ -9,7 +9,7 @@ from ..operations import Delta, Operation
 from . import peft_keys
 from .plan import Plan
 from .settings import Settings
-from .targets import Base, is_head
+from .targets import Base
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -52,7 +52,7 @@ def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
     rows = weights[name].shape[:1]
     if not rows or rows == base.model[name].shape[:1]:
         return []
-    for head in filter(is_head, base.model):
+    for head in filter(base.is_head, base.model):
         if (left := weights.get(head, base.model[head]).shape[:1]) not in ((), rows):
             warn_loss(
                 f"{base.model.path}: the embedding now has {rows[0]} rows, but {head!r} is left "
