@@ -340,6 +340,32 @@ def test_qlora_goes_onto_the_float_base(kind, targets, bits, tmp_path):
         assert_close(logits(merged(lineage, tmp_path / f"merged-{number}", type(model))), wanted)
 
 
+def vision_transformer():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4}
+    return hf.ViTForImageClassification(hf.ViTConfig(**sizes, num_hidden_layers=2))
+
+
+def qwen2_vl():
+    text = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 40}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4}
+    vision = {"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 4}
+    config = hf.Qwen2VLConfig(text_config=text | heads, vision_config=vision)
+    return hf.Qwen2VLForConditionalGeneration(config)
+
+
+@pytest.mark.parametrize("make", [vision_transformer, qwen2_vl])
+def test_tensors_that_transformers_renames_on_loading(make, tmp_path):
+    model = perturb(make())
+    model.save_pretrained(tmp_path / "base")
+    wb.convert(tmp_path / "base", tmp_path / "model.hk")
+    lineage = wb.Lineage(tmp_path / "model.hk")
+    assert set(model.state_dict()) != set(lineage.checkout())
+    live = adapted(model, target_modules="all-linear", bias="all")
+    lineage.append_lora(live)
+    result = merged(lineage, tmp_path / "merged", type(model))
+    assert_close(result.state_dict(), live.merge_and_unload().state_dict())
+
+
 def test_a_head_of_an_unknown_name_is_not_untied(tmp_path):
     model, lineage = start(tmp_path, "tied")
     model.unembed = model._modules.pop("lm_head")

@@ -19,12 +19,26 @@ from ..tensor import Tensor
 from .heads import is_alias_of_shared, is_embedding, is_shared, is_usual_head, own_head
 from .values import tensor_of
 
+_VIT_PARTS = {
+    "attention.q_proj": "attention.attention.query",
+    "attention.k_proj": "attention.attention.key",
+    "attention.v_proj": "attention.attention.value",
+    "attention.o_proj": "attention.output.dense",
+    "mlp.fc1": "intermediate.dense",
+    "mlp.fc2": "output.dense",
+    "layernorm_": "layernorm_",
+}
 # How the checkpoints of some models spell what transformers has since renamed.
 _RESPELLINGS = (
     (r"^model\.language_model\.", "language_model.model."),
     (r"^model\.language_model\.", "model."),
     (r"\.mlp\.(?=gate\.|experts\.)", ".block_sparse_moe."),
+    (r"^model\.visual\.", "visual."),
     (r"^lm_head\.", "embed_out."),
+    *(
+        (rf"\blayers\.(\d+)\.{now}", rf"encoder.layer.\1.{then}")
+        for now, then in _VIT_PARTS.items()
+    ),
     (r"LayerNorm\.weight$", "LayerNorm.gamma"),
     (r"LayerNorm\.bias$", "LayerNorm.beta"),
     (r"(?:(?<=predictions)|(?<=lm_head))\.decoder\.bias$", ".bias"),
