@@ -345,6 +345,10 @@ def vision_transformer():
     return hf.ViTForImageClassification(hf.ViTConfig(**sizes, num_hidden_layers=2))
 
 
+def dinov2():
+    return hf.Dinov2Model(hf.Dinov2Config(hidden_size=32, num_attention_heads=4, mlp_ratio=1))
+
+
 def qwen2_vl():
     text = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 40}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 4}
@@ -353,7 +357,7 @@ def qwen2_vl():
     return hf.Qwen2VLForConditionalGeneration(config)
 
 
-@pytest.mark.parametrize("make", [vision_transformer, qwen2_vl])
+@pytest.mark.parametrize("make", [vision_transformer, dinov2, qwen2_vl])
 def test_tensors_that_transformers_renames_on_loading(make, tmp_path):
     model = perturb(make())
     model.save_pretrained(tmp_path / "base")
@@ -364,6 +368,14 @@ def test_tensors_that_transformers_renames_on_loading(make, tmp_path):
     lineage.append_lora(live)
     result = merged(lineage, tmp_path / "merged", type(model))
     assert_close(result.state_dict(), live.merge_and_unload().state_dict())
+
+
+def test_a_saved_head_outranks_the_frozen_name_of_its_bias(tmp_path):
+    model, lineage = start(tmp_path, "bert")
+    model.resize_token_embeddings(43, mean_resizing=False)
+    live = adapted(model, target_modules=["query"], modules_to_save=["predictions.decoder"])
+    lineage.append_lora(live)
+    assert_close(logits(merged(lineage, tmp_path / "merged", type(model))), logits(live))
 
 
 def test_a_head_of_an_unknown_name_is_not_untied(tmp_path):

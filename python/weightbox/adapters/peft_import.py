@@ -94,11 +94,14 @@ class _Import:
 
     def add_resized(self) -> None:
         """A live model's frozen embedding and head, if tokens were added after loading it."""
+        saved = {place.name for entry in self.wholes if (place := self.base.find(entry.key.path))}
         for name, value in self.adapter.network.named_parameters(remove_duplicate=False):
             key = peft_keys.parse(name)
             is_frozen = key.role == "whole" and key.adapter is None
             if is_frozen and self.base.follows_vocabulary(key.path):
                 place = self.base.find(key.path)
+                if place and place.name in saved:  # BERT's head has a second name for its bias
+                    continue
                 stored = self.base.model.get(place.name if place else self.base.embedding or "")
                 if stored and stored.shape[:1] != tuple(value.shape[:1]):
                     self.wholes.append(_Entry(key, tensor_of(value, name)))

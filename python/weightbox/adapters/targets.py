@@ -36,7 +36,7 @@ _RESPELLINGS = (
     (r"^model\.visual\.", "visual."),
     (r"^lm_head\.", "embed_out."),
     *(
-        (rf"\blayers\.(\d+)\.{now}", rf"encoder.layer.\1.{then}")
+        (rf"\b(?:layers|encoder\.layer)\.(\d+)\.{now}", rf"encoder.layer.\1.{then}")
         for now, then in _VIT_PARTS.items()
     ),
     (r"LayerNorm\.weight$", "LayerNorm.gamma"),
