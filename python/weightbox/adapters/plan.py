@@ -103,9 +103,8 @@ class Plan:
 
     def tie(self, has_head: bool) -> Tie | None:
         """The base's tie, if it is at stake. `has_head` is whether the trained model had a head."""
-        if any(map(self.base.is_head, self.edits)) or (
-            has_head and any(map(is_embedding, self.edits))
-        ):
+        moves_embedding = has_head and any(map(is_embedding, self.edits))
+        if moves_embedding or any(map(self.base.is_head, self.edits)):
             return self.base.tie
         return None
 
@@ -125,8 +124,10 @@ class Plan:
 
     def _check_head(self, network: Any) -> None:
         """Refuses to untie where the head would get a name that the live model does not read."""
-        head = getattr(network, "get_output_embeddings", lambda: None)()
-        for path, module in network.named_modules() if head is not None else ():
+        if not hasattr(network, "get_output_embeddings"):
+            return
+        head = network.get_output_embeddings()
+        for path, module in network.named_modules():
             if module is head and not self.base.is_head(f"{path}.weight"):
                 raise UnsupportedError(
                     f"{self._origin}: it unties the embedding from {path!r}, which is no head that "
