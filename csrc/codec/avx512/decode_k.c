@@ -14,6 +14,22 @@ typedef struct unpacked {
     __m512 scales, minimums;
 } unpacked;
 
+/* repeat_lane in two steps, as these kernels are short of the units that cross 128 bits. Four
+ * neighbouring lanes share the step that does. */
+INLINE __m512 repeat_scale(__m512 values, size_t lane) {
+    __m512 four = pick(values, LANE % 4 + (int)(lane / 4 * 4));
+    switch (lane % 4) {
+    case 0:
+        return _mm512_permute_ps(four, 0x00);
+    case 1:
+        return _mm512_permute_ps(four, 0x55);
+    case 2:
+        return _mm512_permute_ps(four, 0xAA);
+    default:
+        return _mm512_permute_ps(four, 0xFF);
+    }
+}
+
 INLINE unpacked unpack_q2_k(const uint8_t *in) {
     return (unpacked){.plane = in + 16,
                       .scales = half(in + 80) * floats(widen(in) & 15),
@@ -21,8 +37,8 @@ INLINE unpacked unpack_q2_k(const uint8_t *in) {
 }
 
 INLINE __m512 two_bit_group(const unpacked *block, size_t group) {
-    __m512 levels = _mm512_fmsub_ps(repeat_lane(block->scales, group), two_bit_levels(group),
-                                    repeat_lane(block->minimums, group));
+    __m512 levels = _mm512_fmsub_ps(repeat_scale(block->scales, group), two_bit_levels(group),
+                                    repeat_scale(block->minimums, group));
     return pick(levels, two_bit_codes(block->plane, group));
 }
 
@@ -38,8 +54,8 @@ INLINE __m512 scales_and_minimums(const uint8_t *in) {
 
 /* For a block whose `scales` came from scales_and_minimums. */
 INLINE __m512 scale_less_minimum(const unpacked *block, size_t group, __m512 codes) {
-    return _mm512_fmsub_ps(repeat_lane(block->scales, group / 2), codes,
-                           repeat_lane(block->scales, 8 + group / 2));
+    return _mm512_fmsub_ps(repeat_scale(block->scales, group / 2), codes,
+                           repeat_scale(block->scales, 8 + group / 2));
 }
 
 INLINE unpacked unpack_q4_k(const uint8_t *in) {
@@ -101,7 +117,7 @@ INLINE __m512 five_bit_group(const unpacked *block, size_t group) {
 #define PER_TOP_BYTE 0x1p-24f
 
 INLINE __m512 signed_group(const unpacked *block, size_t group) {
-    return repeat_lane(block->scales, group) * dealt_codes(block, group, 3);
+    return repeat_scale(block->scales, group) * dealt_codes(block, group, 3);
 }
 
 INLINE __m512 q3_k_scales(const uint8_t *packed) {
