@@ -125,11 +125,17 @@ NARROW uint32_t chains_join(uint32_t remainder, const uint64_t chains[CHAINS]) {
     return remainder;
 }
 
-/* A step's share of the next stripe. The processor's prefetcher loses track of such short runs. */
+/* A step's share of the next stripe. The processor's prefetcher loses track of such short runs. It
+ * goes to the second-level cache, as two stripes overflow the first. */
 NARROW void fetch_ahead(const uint8_t *upcoming, size_t stripe, size_t step) {
     size_t share = stripe / STEPS;
     for (size_t at = 0; at < share; at += 64)
-        __builtin_prefetch(upcoming + step * share + at);
+        _mm_prefetch((const char *)upcoming + step * share + at, _MM_HINT_T1);
+}
+
+/* A prefetch is dropped where a page is not mapped yet. A read maps it and its neighbours. */
+NARROW void map_ahead(const uint8_t *upcoming, size_t stripe) {
+    (void)*(const volatile uint8_t *)(upcoming + stripe - 1);
 }
 
 NARROW uint32_t narrow_stripe(uint32_t remainder, const uint8_t *data, const uint8_t *upcoming) {
@@ -159,6 +165,7 @@ WB_TARGET_AVX2 uint32_t wb_crc32c_x86(uint32_t remainder, const uint8_t *data, s
     size_t stripe = wide ? WIDE_STRIPE : NARROW_STRIPE;
     for (; size >= stripe; data += stripe, size -= stripe) {
         const uint8_t *upcoming = size >= 2 * stripe ? data + stripe : data;
+        map_ahead(upcoming, stripe);
         remainder = (wide ? wide_stripe : narrow_stripe)(remainder, data, upcoming);
     }
     return by_folding(&castagnoli_keys, one_chain, remainder, data, size);
