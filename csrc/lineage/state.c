@@ -1,8 +1,8 @@
 #include "lineage/state.h"
 
 #include "base/bytes.h"
+#include "compute/update.h"
 #include "lineage/delta.h"
-#include "lineage/update.h"
 #include "model/packed.h"
 
 /* Each level of a stack is a level of recursion when it is read. */

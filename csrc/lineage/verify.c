@@ -1,5 +1,5 @@
 /* wb_verify: the base, and for HK every record, every link and every checkout. */
-#include "ops/verify.h"
+#include "measure/verify.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
 
 #include "codec/low_rank.h"
 #include "guard.h"
-#include "ops/tiles.h"
+#include "measure/tiles.h"
 #include "tiers.h"
 
 /* Three parts, the last ending inside a tile. */

@@ -11,8 +11,12 @@ RANKS = {
     "hash": 2,
     "model": 3,
     "formats": 4,
-    "ops": 5,
-    "lineage": 6,
+    "compute": 4,
+    "arch": 5,
+    "open": 6,
+    "write": 7,
+    "measure": 7,
+    "lineage": 8,
 }
 SYSTEM_HEADERS = re.compile(r"<(unistd|fcntl|dirent|dlfcn|sys/(mman|stat|file))\.h>")
 

@@ -4,8 +4,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "ops/names.h"
-#include "ops/open.h"
+#include "open/names.h"
+#include "open/open.h"
 #include "os/path.h"
 
 static wb_status take_over_first(wb_model *set, const wb_model *first, wb_error *err) {

@@ -1,6 +1,6 @@
 /* The steps of wb_open. Paths are absolute, and options are never NULL. */
-#ifndef WB_OPS_OPEN_H
-#define WB_OPS_OPEN_H
+#ifndef WB_OPEN_OPEN_H
+#define WB_OPEN_OPEN_H
 
 #include "model/model.h"
 

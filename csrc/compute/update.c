@@ -1,4 +1,4 @@
-#include "lineage/update.h"
+#include "compute/update.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -4,9 +4,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "ops/names.h"
-#include "ops/output.h"
+#include "open/names.h"
 #include "os/path.h"
+#include "write/output.h"
 
 /* Fills greedily and never splits a tensor, so one above the limit has a shard to itself. */
 static size_t shard_end(const wb_model *model, size_t first, uint64_t limit) {

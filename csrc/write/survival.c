@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "ops/plan.h"
 #include "os/parallel.h"
+#include "write/plan.h"
 
 enum { TILE = 32 * 1024 };
 

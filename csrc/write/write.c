@@ -1,9 +1,9 @@
 /* Every save, conversion and merge: plan the tensors, list the files, measure them, write them. */
 #include "base/bytes.h"
-#include "ops/formats.h"
-#include "ops/output.h"
-#include "ops/plan.h"
+#include "open/formats.h"
 #include "os/path.h"
+#include "write/output.h"
+#include "write/plan.h"
 
 /* An option that the format would ignore is more likely a mistake than a wish. */
 static wb_status check_options(const wb_format *format, const wb_write_options *options,

@@ -1,4 +1,4 @@
-#include "ops/tiles.h"
+#include "measure/tiles.h"
 
 #include "model/packed.h"
 

@@ -1,11 +1,11 @@
-#include "ops/plan.h"
+#include "write/plan.h"
 
 #include <math.h>
 
 #include "base/text.h"
 #include "model/packed.h"
 #include "model/ties.h"
-#include "ops/mixes.h"
+#include "write/mixes.h"
 
 #define LEAST_ACCEPTABLE_SURVIVAL 0.9
 

@@ -1,6 +1,6 @@
 /* A tensor after one arithmetic operation, as a source that computes the range asked for. */
-#ifndef WB_LINEAGE_UPDATE_H
-#define WB_LINEAGE_UPDATE_H
+#ifndef WB_COMPUTE_UPDATE_H
+#define WB_COMPUTE_UPDATE_H
 
 #include "model/tensor.h"
 

@@ -1,8 +1,8 @@
 /* A Hugging Face folder as one model: its weights, with its config and tokenizer files. */
 #include "base/bytes.h"
 #include "base/text.h"
-#include "ops/names.h"
-#include "ops/open.h"
+#include "open/names.h"
+#include "open/open.h"
 #include "os/path.h"
 
 /* How many names match, a set of shards counting once; `*first` gets the first of them. */

@@ -1,6 +1,6 @@
 /* The names of the files that make up one model. */
-#ifndef WB_OPS_NAMES_H
-#define WB_OPS_NAMES_H
+#ifndef WB_OPEN_NAMES_H
+#define WB_OPEN_NAMES_H
 
 #include "base/arena.h"
 

@@ -1,7 +1,7 @@
 /* What llama.cpp expects of a quantized model: its named mixes of encodings, the tensors that it
  * never quantizes, and the keys that label the result. */
-#ifndef WB_OPS_MIXES_H
-#define WB_OPS_MIXES_H
+#ifndef WB_WRITE_MIXES_H
+#define WB_WRITE_MIXES_H
 
 #include "model/model.h"
 

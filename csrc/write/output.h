@@ -1,6 +1,6 @@
 /* The files that one write produces. They are listed, then measured, then written together. */
-#ifndef WB_OPS_OUTPUT_H
-#define WB_OPS_OUTPUT_H
+#ifndef WB_WRITE_OUTPUT_H
+#define WB_WRITE_OUTPUT_H
 
 #include "formats/format.h"
 

@@ -1,9 +1,9 @@
-#include "ops/verify.h"
+#include "measure/verify.h"
 
 #include <stdlib.h>
 
 #include "model/packed.h"
-#include "ops/formats.h"
+#include "open/formats.h"
 
 static wb_status check_contents(const wb_placement *summed, const wb_tensor *tensor,
                                 const wb_run *run, wb_error *err) {

@@ -1,4 +1,4 @@
-#include "ops/names.h"
+#include "open/names.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* The list of formats, and telling what a file or a path is. */
-#ifndef WB_OPS_FORMATS_H
-#define WB_OPS_FORMATS_H
+#ifndef WB_OPEN_FORMATS_H
+#define WB_OPEN_FORMATS_H
 
 #include "formats/format.h"
 

@@ -1,4 +1,4 @@
-#include "ops/formats.h"
+#include "open/formats.h"
 
 #include "base/bytes.h"
 #include "base/text.h"

@@ -1,5 +1,5 @@
 /* Measuring, writing and committing an output's files. */
-#include "ops/output.h"
+#include "write/output.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Checking a model's files, short of an HK appendix, which is the lineage layer's to check. */
-#ifndef WB_OPS_VERIFY_H
-#define WB_OPS_VERIFY_H
+#ifndef WB_MEASURE_VERIFY_H
+#define WB_MEASURE_VERIFY_H
 
 #include "model/report.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "codec/lane_kernels.h"
-#include "ops/tiles.h"
+#include "measure/tiles.h"
 #include "os/parallel.h"
 
 enum { MAX_BINS = 1 << 20 };

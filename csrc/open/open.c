@@ -1,10 +1,10 @@
-#include "ops/open.h"
+#include "open/open.h"
 
 #include "base/bytes.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "ops/formats.h"
-#include "ops/names.h"
+#include "open/formats.h"
+#include "open/names.h"
 #include "os/path.h"
 
 enum { SMALL_SIDE_FILE = 1 << 20, LARGEST_SIDE_FILE = 1 << 30, DAMAGE_SEARCH = 1 << 14 };

@@ -1,6 +1,6 @@
 /* Deciding how each tensor is stored, before anything is written. */
-#ifndef WB_OPS_PLAN_H
-#define WB_OPS_PLAN_H
+#ifndef WB_WRITE_PLAN_H
+#define WB_WRITE_PLAN_H
 
 #include "formats/format.h"
 

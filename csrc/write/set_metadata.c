@@ -1,8 +1,8 @@
 /* Editing metadata is rewriting the file that holds it, under that file's lock. */
-#include "ops/formats.h"
-#include "ops/names.h"
-#include "ops/output.h"
+#include "open/formats.h"
+#include "open/names.h"
 #include "os/path.h"
+#include "write/output.h"
 
 /* Opens again if another writer got in between the opening and the lock. */
 static wb_status open_locked(wb_output *output, const char *path, wb_model **out,

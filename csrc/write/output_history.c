@@ -3,9 +3,9 @@
 #include <errno.h>
 
 #include "formats/hk/edit.h"
-#include "ops/names.h"
-#include "ops/output.h"
+#include "open/names.h"
 #include "os/path.h"
+#include "write/output.h"
 
 /* The output's own lock on that file, if it has one: a second would wait for the first. */
 static wb_status find_lock(const wb_output *output, const wb_file_status *wanted,

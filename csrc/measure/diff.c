@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "codec/lane_kernels.h"
+#include "measure/tiles.h"
 #include "model/stream.h"
-#include "ops/tiles.h"
 #include "os/parallel.h"
 
 /* Over the pairs in which both values are finite. */

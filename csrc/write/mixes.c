@@ -1,4 +1,4 @@
-#include "ops/mixes.h"
+#include "write/mixes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

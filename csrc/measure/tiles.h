@@ -1,7 +1,7 @@
 /* A tensor's values, a cache-sized tile at a time, for stats and diff. A tensor is cut into parts,
  * one a task, and parts into tiles. Both sizes are fixed, so no result depends on the threads. */
-#ifndef WB_OPS_TILES_H
-#define WB_OPS_TILES_H
+#ifndef WB_MEASURE_TILES_H
+#define WB_MEASURE_TILES_H
 
 #include "base/bytes.h"
 #include "model/tensor.h"
