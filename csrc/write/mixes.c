@@ -7,8 +7,6 @@
 #include "base/text.h"
 #include "model/report.h"
 
-enum { QUANTIZATION_VERSION = 2 };
-
 /* The layers in which a projection gets more bits. */
 typedef enum span {
     NOWHERE,
@@ -31,6 +29,14 @@ struct wb_mix {
     recipe value, down;
 };
 
+/* A mix, and what its choices depend on in one model. */
+typedef struct wb_mixer {
+    const wb_mix *mix;
+    wb_buffer value_layers; /* of uint64_t, sorted: the layer of each value projection */
+    uint64_t layers;
+    bool tied, falcon, eight_experts, seventy_billion;
+} wb_mixer;
+
 /* clang-format off */
 #define ALWAYS(id) {id, id, NOWHERE}
 static const wb_mix mixes[] = {
@@ -43,15 +49,6 @@ static const wb_mix mixes[] = {
     {"q5_k_m", 17, WB_Q5_K, WB_Q5_K, {WB_Q5_K, WB_Q6_K, SPREAD},     {WB_Q5_K, WB_Q6_K, SPREAD}},
 };
 
-/* A K-quant alone has no number of its own, and llama-quantize gives it its medium mix's. */
-static const struct { wb_encoding_id encoding; uint32_t number; } file_types[] = {
-    {WB_F32, 0},      {WB_F16, 1},     {WB_Q4_0, 2},    {WB_Q4_1, 3},   {WB_Q8_0, 7},
-    {WB_Q5_0, 8},     {WB_Q5_1, 9},    {WB_Q2_K, 10},   {WB_Q3_K, 12},  {WB_Q4_K, 15},
-    {WB_Q5_K, 17},    {WB_Q6_K, 18},   {WB_IQ2_XXS, 19}, {WB_IQ2_XS, 20}, {WB_IQ3_XXS, 23},
-    {WB_IQ1_S, 24},   {WB_IQ4_NL, 25}, {WB_IQ3_S, 26},  {WB_IQ2_S, 28}, {WB_IQ4_XS, 30},
-    {WB_IQ1_M, 31},   {WB_BF16, 32},   {WB_TQ1_0, 36},  {WB_TQ2_0, 37}, {WB_MXFP4, 38},
-    {WB_NVFP4, 39},   {WB_Q1_0, 40},
-};
 /* clang-format on */
 
 const wb_mix *wb_mix_find(const char *name) {
@@ -80,30 +77,6 @@ static bool find_layer(const wb_tensor *tensor, uint64_t *layer) {
            *layer < WB_MAX_TENSORS;
 }
 
-bool wb_is_for_llama_cpp(const wb_model *model) {
-    return wb_model_hyperparameter(model, "block_count") != NULL;
-}
-
-bool wb_llama_cpp_quantizes(const wb_tensor *tensor) {
-    /* clang-format off */
-    static const char *const exempt[] = {
-        "*_norm.weight", "*ffn_gate_inp.weight", "*position_embd*", "token_types.weight",
-        "*attn_rel_b.weight", "*ssm_conv1d*", "*shortconv.conv.weight", "*altup*", "*laurel*",
-        "*per_layer_model_proj*", "*.rel_pos*", "*.patch_embd*", "*.patch_merger*",
-        "*time_mix_first.weight", "*time_mix_[wvag][012].weight", "*time_mix_decay_w[12].weight",
-        "*time_mix_lerp_fused.weight",
-    };
-    /* clang-format on */
-    const wb_form *form = &tensor->form;
-    if (form->ndim < 2 || tensor->size == form->shape[form->ndim - 1] ||
-        !wb_str_ends_with(tensor->name, "weight"))
-        return false;
-    for (size_t i = 0; i < WB_COUNT(exempt); i++)
-        if (wb_glob_match(wb_cstr(exempt[i]), tensor->name))
-            return false;
-    return true;
-}
-
 static int64_t setting(const wb_model *model, const char *suffix, int64_t otherwise) {
     const wb_value *value = wb_model_hyperparameter(model, suffix);
     int64_t number;
@@ -124,7 +97,7 @@ static int compare_layers(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-wb_status wb_mixer_start(wb_mixer *mixer, const wb_mix *mix, const wb_model *model, wb_error *err) {
+static wb_status start(wb_mixer *mixer, const wb_mix *mix, const wb_model *model, wb_error *err) {
     *mixer = (wb_mixer){.mix = mix};
     const wb_tensor *tensor;
     for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
@@ -150,10 +123,6 @@ wb_status wb_mixer_start(wb_mixer *mixer, const wb_mix *mix, const wb_model *mod
     mixer->eight_experts = setting(model, "expert_count", 0) == 8;
     mixer->seventy_billion = is_seventy_billion(model, mixer->layers);
     return WB_OK;
-}
-
-void wb_mixer_free(wb_mixer *mixer) {
-    wb_buffer_free(&mixer->value_layers);
 }
 
 static bool covers(span where, uint64_t index, uint64_t count) {
@@ -230,8 +199,8 @@ static wb_encoding_id smaller_blocks(wb_encoding_id id) {
     return id == WB_Q3_K ? WB_Q4_0 : id == WB_Q4_K ? WB_Q5_0 : id == WB_Q5_K ? WB_Q5_1 : WB_Q8_0;
 }
 
-const wb_encoding *wb_mixer_choose(const wb_mixer *mixer, const wb_tensor *tensor,
-                                   wb_report *report) {
+static const wb_encoding *choose(const wb_mixer *mixer, const wb_tensor *tensor,
+                                 wb_report *report) {
     const wb_encoding *wanted = WB_ENCODING(by_role(mixer, tensor));
     uint64_t row = tensor->form.shape[tensor->form.ndim - 1];
     if (row % wanted->block_elements == 0)
@@ -246,29 +215,18 @@ const wb_encoding *wb_mixer_choose(const wb_mixer *mixer, const wb_tensor *tenso
     return fallback;
 }
 
-static wb_status set_number(wb_model *model, const char *key, uint32_t number, wb_error *err) {
-    wb_value value = wb_value_from_int(WB_TYPE_U32, number);
-    return wb_model_set(model, WB_METADATA, wb_cstr(key), &value, err);
+wb_status wb_choose_by_mix(wb_choices *choices, wb_error *err) {
+    if (!choices->mix)
+        return WB_OK;
+    wb_mixer mixer;
+    wb_status status = start(&mixer, choices->mix, choices->model, err);
+    for (wb_choice *choice = choices->begin; choice < choices->end && !status; choice++)
+        if (!choice->decided && wb_encoding_holds_weights(choice->tensor->form.encoding))
+            wb_decide(choice, choose(&mixer, choice->tensor, choices->report));
+    wb_buffer_free(&mixer.value_layers);
+    return status;
 }
 
-wb_status wb_label_file_type(wb_model *model, const wb_mix *mix, wb_error *err) {
-    uint64_t weights[WB_ENCODING_COUNT] = {0};
-    wb_encoding_id commonest = WB_F32;
-    bool quantized = false;
-    const wb_tensor *tensor;
-    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
-        const wb_encoding *encoding = tensor->form.encoding;
-        quantized |= encoding->kind == WB_KIND_BLOCK;
-        weights[encoding->id] += wb_llama_cpp_quantizes(tensor) ? tensor->size : 0;
-        if (weights[encoding->id] > weights[commonest])
-            commonest = encoding->id;
-    }
-    if (quantized || mix)
-        WB_TRY(set_number(model, "general.quantization_version", QUANTIZATION_VERSION, err));
-    if (mix)
-        return set_number(model, WB_FILE_TYPE_KEY, mix->file_type, err);
-    for (size_t i = 0; i < WB_COUNT(file_types); i++)
-        if (file_types[i].encoding == commonest)
-            return set_number(model, WB_FILE_TYPE_KEY, file_types[i].number, err);
-    return wb_model_set(model, WB_METADATA, wb_cstr(WB_FILE_TYPE_KEY), NULL, err);
+uint32_t wb_mix_file_type(const wb_mix *mix) {
+    return mix->file_type;
 }

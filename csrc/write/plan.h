@@ -1,4 +1,4 @@
-/* Deciding how each tensor is stored, before anything is written. */
+/* Applying the choices of encodings to a model, before anything is written. */
 #ifndef WB_WRITE_PLAN_H
 #define WB_WRITE_PLAN_H
 

@@ -1,0 +1,55 @@
+/* Choosing an encoding for each tensor. The choosers run in turn over one list, and each leaves
+ * alone what an earlier one has decided. None of them writes: plan.c applies what they chose. */
+#ifndef WB_WRITE_CHOOSE_H
+#define WB_WRITE_CHOOSE_H
+
+#include "formats/format.h"
+
+typedef struct wb_mix wb_mix;
+
+typedef struct wb_choice {
+    const wb_tensor *tensor;
+    const wb_encoding *encoding; /* NULL keeps the stored bytes */
+    bool decided;
+    bool skipped; /* the tensor is left out */
+} wb_choice;
+
+typedef struct wb_choices {
+    const wb_model *model;
+    const wb_format *format;
+    const wb_write_options *options;
+    wb_report *report;
+
+    wb_choice *begin, *end;     /* one for each of the model's tensors, in its order */
+    const wb_encoding *overall; /* the one encoding for the whole model, or the mix's main one */
+    const wb_mix *mix;
+    bool for_llama_cpp;
+} wb_choices;
+
+/* The caller sets the first four fields and zeroes the rest, and frees the choices whether or not
+ * this succeeds. Afterwards every chosen encoding fits its tensor. */
+WB_CHECKED wb_status wb_choose(wb_choices *choices, wb_error *err);
+void wb_choices_free(wb_choices *choices);
+
+/* ---- For the choosers ----------------------------------------------------------------------- */
+
+/* By the caller's rules, or list of choices. */
+WB_CHECKED wb_status wb_choose_by_rules(wb_choices *choices, wb_error *err);
+/* By the mix, for the tensors that llama.cpp quantizes. */
+WB_CHECKED wb_status wb_choose_by_mix(wb_choices *choices, wb_error *err);
+
+/* One encoding that the format holds, by its name; NULL for a NULL name. */
+WB_CHECKED wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
+                                              const wb_encoding **out, wb_error *err);
+
+static inline void wb_decide(wb_choice *choice, const wb_encoding *encoding) {
+    choice->encoding = encoding;
+    choice->decided = true;
+}
+
+/* The encoding that the tensor will have. */
+static inline const wb_encoding *wb_chosen_encoding(const wb_choice *choice) {
+    return choice->encoding ? choice->encoding : choice->tensor->form.encoding;
+}
+
+#endif
