@@ -131,8 +131,10 @@ static wb_status check_value(const wb_value *value, wb_error *err) {
 static wb_status check_key(const wb_model *model, wb_table table, wb_str key, wb_error *err) {
     if (model->format || table == WB_HEADER)
         return wb_fail(err, WB_ERR_ARGUMENT, "opened models and headers are read-only");
-    if (table == WB_FILES && !wb_path_is_plain_name(key))
-        return wb_fail(err, WB_ERR_ARGUMENT, "'%.*s' is not a plain file name", WB_SHOW(key));
+    if (table == WB_FILES && !wb_path_is_inside(key))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "'%.*s' is not a plain file name, or a path inside the model's folder",
+                       WB_SHOW(key));
     if (table == WB_METADATA && wb_str_starts_with(key, WB_RESERVED_PREFIX))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "the metadata key '%.*s' is reserved, like all that start with '%s'",

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/bytes.h"
 #include "base/text.h"
 #include "os/path.h"
 
@@ -35,32 +34,4 @@ const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t i
 const char *wb_index_path(wb_arena *arena, const wb_shard_name *name) {
     return wb_arena_printf(arena, "%.*s%s" WB_INDEX_SUFFIX, (int)name->stem.size, name->stem.data,
                            name->extension.data);
-}
-
-/* Also the only names that a stored model may create in a folder. */
-bool wb_is_side_file(wb_str name) {
-    static const char *const patterns[] = {
-        "config.json",
-        "*_config.json",
-        "tokenizer*.json",
-        "special_tokens_map.json",
-        "added_tokens.json",
-        "vocab.json",
-        "vocab.txt",
-        "merges.txt",
-        "normalizer.json",
-        "chat_template.*",
-        "*.model",
-        "tokenizer.model.v[0-9]*",
-        "*.spm",
-        "*.tiktoken",
-        "bpe.codes",
-        "modeling_*.py",
-        "configuration_*.py",
-        "tokenization_*.py",
-    };
-    for (size_t i = 0; i < WB_COUNT(patterns); i++)
-        if (wb_glob_match(wb_cstr(patterns[i]), name))
-            return wb_path_is_plain_name(name) && name.data[0] != '.';
-    return false;
 }

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "open/names.h"
 #include "open/open.h"
+#include "open/side_files.h"
 #include "os/path.h"
 
 /* How many names match, a set of shards counting once; `*first` gets the first of them. */
@@ -50,18 +51,18 @@ static wb_status find_weights(const char *folder, const wb_listing *listing, con
     return wb_fail(err, WB_ERR_FORMAT, "%s: the folder holds no safetensors weights", folder);
 }
 
-static wb_status add_side_files(wb_model *model, wb_arena *arena, const wb_listing *listing,
-                                const wb_open_options *options, wb_error *err) {
-    for (size_t i = 0; i < listing->count; i++) {
-        wb_str name = wb_cstr(listing->names[i]), bytes;
-        if (!wb_is_side_file(name) || wb_model_lookup(model, WB_FILES, name))
+static wb_status add_side_files(wb_model *model, wb_arena *arena, const wb_open_options *options,
+                                wb_error *err) {
+    wb_listing listing;
+    WB_TRY(wb_list_side_files(arena, model->path, &listing, err));
+    for (size_t i = 0; i < listing.count; i++) {
+        wb_str name = wb_cstr(listing.names[i]), bytes;
+        if (wb_model_lookup(model, WB_FILES, name))
             continue;
         const char *path = wb_path_join(arena, model->path, name);
         name.data = wb_arena_copy(&model->arena, name);
         if (!path || !name.data)
             return wb_fail_memory(err);
-        if (wb_path_is_folder(path))
-            continue;
         WB_TRY(wb_load_side_file(model, path, options, &bytes, err));
         WB_TRY(wb_model_link(model, WB_FILES, name, wb_value_from_text(WB_TYPE_BYTES, bytes), err));
     }
@@ -83,8 +84,7 @@ static wb_status open_listed(wb_arena *arena, const char *folder, const wb_open_
     if (strcmp((*model)->format, "safetensors") != 0)
         return WB_OK; /* the other formats describe themselves */
     (*model)->path = wb_arena_copy(&(*model)->arena, wb_cstr(folder));
-    return (*model)->path ? add_side_files(*model, arena, &listing, options, err)
-                          : wb_fail_memory(err);
+    return (*model)->path ? add_side_files(*model, arena, options, err) : wb_fail_memory(err);
 }
 
 wb_status wb_open_folder(const char *path, const wb_open_options *options, wb_model **out,

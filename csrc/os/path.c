@@ -39,6 +39,15 @@ bool wb_path_is_plain_name(wb_str name) {
            !memchr(name.data, '\\', name.size) && !memchr(name.data, '\0', name.size);
 }
 
+bool wb_path_is_inside(wb_str path) {
+    for (size_t slash; (slash = wb_str_find(path, "/")) != SIZE_MAX;) {
+        if (!wb_path_is_plain_name((wb_str){path.data, slash}))
+            return false;
+        path = wb_str_after(path, slash + 1);
+    }
+    return wb_path_is_plain_name(path);
+}
+
 bool wb_path_exists(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 || (errno != ENOENT && errno != ENOTDIR);

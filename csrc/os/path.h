@@ -9,6 +9,8 @@ const char *wb_path_folder(wb_arena *arena, const char *path);
 const char *wb_path_join(wb_arena *arena, const char *folder, wb_str name);
 /* Whether a name from a file stays inside the folder that it is joined to. */
 bool wb_path_is_plain_name(wb_str name);
+/* The same for plain names joined by slashes. */
+bool wb_path_is_inside(wb_str path);
 
 bool wb_path_exists(const char *path);
 bool wb_path_is_folder(const char *path);

@@ -91,7 +91,9 @@ wb_status wb_stage_commit(wb_stage *stages, size_t count, wb_error *err) {
         free(stage->temporary);
         stage->temporary = NULL;
     }
-    return count ? wb_path_sync_entry(stages->file->path, err) : WB_OK;
+    for (size_t i = 0; i < count; i++)
+        WB_TRY(wb_path_sync_entry(stages[i].file->path, err));
+    return WB_OK;
 }
 
 void wb_stage_end(wb_stage *stage) {

@@ -11,7 +11,7 @@ typedef struct wb_stage {
 
 /* The new file gets the mode of the one that it will replace, or else follows the umask. */
 WB_CHECKED wb_status wb_stage_begin(const char *destination, wb_stage *out, wb_error *err);
-/* Syncs them all, then renames each in order, then syncs their folder, which must be shared. */
+/* Syncs them all, then renames each in order, then syncs their folders. */
 WB_CHECKED wb_status wb_stage_commit(wb_stage *stages, size_t count, wb_error *err);
 /* Always call it: it removes whatever was not committed. Accepts a zeroed stage. */
 void wb_stage_end(wb_stage *stage);

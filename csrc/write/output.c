@@ -59,14 +59,20 @@ static wb_status write_files(const wb_output *output, wb_error *err) {
 }
 
 wb_status wb_output_commit(wb_output *output, wb_error *err) {
-    if (output->new_folder)
-        WB_TRY(wb_folder_create(output->new_folder, err));
-    wb_status status = write_files(output, err);
+    const char **folders = (const char **)output->new_folders.data;
+    size_t count = output->new_folders.size / sizeof *folders, made = 0;
+    wb_status status = WB_OK;
+    while (made < count && !(status = wb_folder_create(folders[made], err)))
+        made++;
+    if (!status)
+        status = write_files(output, err);
     wb_error not_empty;
-    if (status && output->new_folder)
-        (void)!wb_path_remove(output->new_folder, &not_empty);
-    else if (output->new_folder)
-        status = wb_path_sync_entry(output->new_folder, err);
+    while (made--) {
+        if (status)
+            (void)!wb_path_remove(folders[made], &not_empty);
+        else
+            status = wb_path_sync_entry(folders[made], err);
+    }
     const char *stale;
     for (size_t i = 0; !status && (stale = wb_output_stale_at(output, i)); i++)
         status = wb_path_remove(stale, err);
@@ -81,6 +87,7 @@ void wb_output_free(wb_output *output) {
         wb_file_close(((wb_file **)output->locks.data)[i]);
     wb_buffer_free(&output->files);
     wb_buffer_free(&output->stale);
+    wb_buffer_free(&output->new_folders);
     wb_buffer_free(&output->locks);
     wb_arena_free(&output->arena);
 }

@@ -18,7 +18,7 @@ typedef struct wb_output {
     wb_arena arena;
     wb_buffer files;        /* of wb_output_file; the first holds the metadata and the history */
     wb_buffer stale;        /* of paths: what is left of an older model of this name */
-    const char *new_folder; /* to create first, or NULL */
+    wb_buffer new_folders;  /* of paths: to create first, in this order */
     wb_buffer locks;        /* of wb_file pointers, owned: the files that will be replaced */
     const wb_file *history; /* see wb_sink */
 } wb_output;

@@ -151,27 +151,48 @@ static wb_status add_weights(wb_output *output, const wb_model *model, const cha
     return wb_output_add(output, (wb_output_file){path, (wb_model *)model, set, {0}}, err);
 }
 
+static wb_status note_lost_side_files(wb_output *output, const wb_model *model, wb_error *err) {
+    wb_buffer names = {0};
+    wb_str name;
+    for (size_t i = 0; wb_model_entry(model, WB_FILES, i, &name); i++)
+        wb_buffer_printf(&names, "%s%.*s", i ? ", " : "", WB_SHOW(name));
+    wb_status status = wb_buffer_check(&names, err);
+    if (!status)
+        wb_report_add(output->report, WB_NOTE_LOSS,
+                      "%s cannot hold the folder's %zu config and tokenizer files, as HK and "
+                      "folders can: %s",
+                      output->format->name, wb_model_entry_count(model, WB_FILES), names.data);
+    wb_buffer_free(&names);
+    return status;
+}
+
 wb_status wb_output_list_file(wb_output *output, const wb_model *model, const char *path,
                               wb_error *err) {
     if (wb_path_is_folder(path))
         return wb_fail_os(err, EISDIR, "%s", path);
     WB_TRY(add_weights(output, model, path, err));
-    size_t side_files = wb_model_entry_count(model, WB_FILES);
-    if (side_files && !output->format->keeps_files)
-        wb_report_add(
-            output->report, WB_NOTE_LOSS,
-            "%s cannot hold the folder's %zu config and tokenizer files: HK and folders can",
-            output->format->name, side_files);
+    if (wb_model_entry_count(model, WB_FILES) && !output->format->keeps_files)
+        WB_TRY(note_lost_side_files(output, model, err));
     /* Shards stay beside a single file of their name, as that is how people merge them. */
     return wb_output_file_at(output, 1) ? find_stale(output, path, err) : WB_OK;
 }
 
+static wb_status add_folder(wb_output *output, const char *path, wb_error *err) {
+    const char **folders = (const char **)output->new_folders.data;
+    if (!path)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < output->new_folders.size / sizeof *folders; i++)
+        if (strcmp(folders[i], path) == 0)
+            return WB_OK;
+    if (!wb_path_exists(path))
+        wb_buffer_put(&output->new_folders, &path, sizeof path);
+    return wb_buffer_check(&output->new_folders, err);
+}
+
 static wb_status check_folder(wb_output *output, const char *path, wb_error *err) {
     wb_listing listing;
-    if (!wb_path_exists(path)) {
-        output->new_folder = path;
-        return WB_OK;
-    }
+    if (!wb_path_exists(path))
+        return add_folder(output, path, err);
     WB_TRY(wb_folder_list(&output->arena, path, &listing, err));
     if (listing.count && !output->options->overwrite)
         return wb_fail_os(err, EEXIST,
@@ -188,13 +209,15 @@ static wb_status add_side_files(wb_output *output, const wb_model *model, const 
     for (size_t i = 0; (value = wb_model_entry(model, WB_FILES, i, &name)); i++) {
         wb_output_file file = {.path = wb_path_join(&output->arena, folder, name),
                                .bytes = value->data};
-        if (wb_is_side_file(name))
+        if (wb_is_side_file(name)) {
             WB_TRY(wb_output_add(output, file, err));
-        else
+            WB_TRY(add_folder(output, wb_path_folder(&output->arena, file.path), err));
+        } else {
             wb_report_add(
                 output->report, WB_NOTE_LOSS,
                 "the stored file '%.*s' is not written: it is no config or tokenizer file",
                 WB_SHOW(name));
+        }
     }
     return WB_OK;
 }
@@ -211,5 +234,5 @@ wb_status wb_output_list_folder(wb_output *output, wb_model *model, const char *
         WB_TRY(wb_model_link(model, WB_METADATA, wb_cstr("format"), pytorch, err));
     WB_TRY(add_weights(output, model, weights, err));
     WB_TRY(add_side_files(output, model, path, err));
-    return output->new_folder ? WB_OK : find_stale(output, weights, err);
+    return wb_path_exists(path) ? find_stale(output, weights, err) : WB_OK;
 }

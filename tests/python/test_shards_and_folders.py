@@ -93,6 +93,33 @@ def test_a_folder_goes_to_hk_and_back_whole(tmp_path, folder):
     assert_holds(wb.open(tmp_path / "back"), small_model())
 
 
+MODULES = {
+    "modules.json": b"[]",
+    "sentence_bert_config.json": b"{}",
+    "config_sentence_transformers.json": b"{}",
+    "tekken.json": b"{}",
+    "1_Pooling/config.json": b"{}",
+    "2_Dense/config.json": b"{}",
+    "2_Dense/model.safetensors": b"weights",
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
+}
+
+
+def test_files_in_subfolders_go_through_hk_and_a_history(tmp_path, folder):
+    others = ["checkpoint-5/config.json", "1_Pooling/notes.txt", "1_Pooling/deep/config.json"]
+    for name, data in (MODULES | dict.fromkeys(others, b"{}")).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+    assert dict(wb.open(folder).files) == FILES | MODULES
+    wb.convert(folder, tmp_path / "m.hk")
+    (folder / "1_Pooling/config.json").write_bytes(b'{"mode": "cls"}')
+    wb.Lineage(tmp_path / "m.hk").append_delta(folder)
+    wb.Lineage(tmp_path / "m.hk").merge(tmp_path / "back")
+    assert dict(wb.open(tmp_path / "back").files) == dict(wb.open(folder).files)
+    with pytest.warns(wb.LossWarning, match="2_Dense/model.safetensors"):
+        wb.convert(folder, tmp_path / "m.safetensors")
+
+
 def test_files_that_a_format_cannot_hold_are_a_loss(tmp_path, folder):
     with pytest.warns(wb.LossWarning, match="3 config and tokenizer files"):
         assert wb.convert(folder, tmp_path / "m.safetensors").losses

@@ -90,7 +90,7 @@ static wb_status read_own(reader *r, const pair *p, wb_error *err) {
             return index_hints(r, bytes, err);
     } else if (wb_str_starts_with(p->key, FILE_PREFIX)) {
         wb_str name = wb_str_after(p->key, strlen(FILE_PREFIX));
-        if (is_bytes && wb_path_is_plain_name(name))
+        if (is_bytes && wb_path_is_inside(name))
             return wb_model_link(r->model, WB_FILES, name, wb_value_from_text(WB_TYPE_BYTES, bytes),
                                  err);
     } else if (wb_str_is(p->key, WB_HK_CHECKSUM_KEY)) {
