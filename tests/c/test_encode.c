@@ -126,6 +126,24 @@ static void test_round_trips(const wb_encoding *to, float limit) {
     }
 }
 
+/* Values too small for any scale may become zeros, but nothing further from them than that.
+ * The margin is there because a search minimises a weighted error. */
+static void test_tiny_values(const wb_encoding *to) {
+    size_t blocks = 1024 / to->block_elements;
+    for (int power = -44; power < -14; power++) {
+        fill(values, 1024, BELL, ldexpf(1, power));
+        CHECK_OK(wb_encode(to, values, blocks, bytes, &err));
+        wb_decode(to, bytes, blocks, WB_ENCODING(WB_F32), decoded, false);
+        double errors = 0, squares = 0;
+        for (size_t i = 0; i < 1024; i++) {
+            errors += pow((double)decoded[i] - values[i], 2);
+            squares += pow(values[i], 2);
+        }
+        double share = sqrt(errors / squares);
+        CHECK_THAT(share <= 1.01, "%s at 2^%d: %g", to->name, power, share);
+    }
+}
+
 static void check_refused(const wb_encoding *to, float bad, const char *cause) {
     size_t count = (size_t)MAX_BLOCKS * to->block_elements;
     memset(values, 0, count * sizeof(float));
@@ -223,6 +241,9 @@ int main(void) {
                 test_narrow_float(to);
         }
     }
+    wb_encoding_id searched[] = {WB_Q2_K, WB_Q3_K, WB_Q4_K, WB_Q5_K, WB_Q6_K, WB_IQ4_NL, WB_IQ4_XS};
+    for (size_t i = 0; i < WB_COUNT(searched); i++)
+        EACH_TIER test_tiny_values(WB_ENCODING(searched[i]));
     test_repacking();
     return 0;
 }

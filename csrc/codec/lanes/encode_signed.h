@@ -11,6 +11,8 @@
 
 enum { MAX_TARGETS = 5 };
 
+#define LEAST_HALF 0x1p-24f
+
 typedef struct signed_search {
     size_t group_size;
     float middle;   /* the levels are -middle to middle - 1; zero for iq4's uneven ones */
@@ -126,8 +128,23 @@ KERNEL void encode_q6_k(const batch *in, sink to) {
     put_words(to, 192, counts, 4);
 }
 
+/* No level of iq4 is zero, so even the least f16 scale can be further from tiny values than zeros
+ * are. The scale is then zero. */
+INLINE floats drop_harmful_iq4_scale(const floats *x, floats scale) {
+    flags is_least = is_less(magnitude(scale), splat(2 * LEAST_HALF));
+    if (!any(is_least))
+        return scale;
+    floats inverse = inverse_or_zero(scale), harm = splat(0);
+    ROLLED for (size_t i = 0; i < 32; i++) {
+        floats value = scale * look_up(wb_iq4_levels, iq4_code(x[i] * inverse));
+        harm = fused(value, value - 2 * x[i], harm);
+    }
+    return pick(is_less(splat(0), pick(is_least, harm, splat(0))), splat(0), scale);
+}
+
 KERNEL void encode_iq4_nl(const batch *in, sink to) {
     floats scale = unit_for(search_signed_scale(&iq4_search, in->x), 1);
+    scale = drop_harmful_iq4_scale(in->x, scale);
     words codes[8];
     assign_signed_codes(&iq4_search, in->x, scale, codes);
     put_half(to, 0, scale);
