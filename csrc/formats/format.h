@@ -11,6 +11,7 @@ typedef struct wb_format {
     const char *name; /* and the extension */
     bool shards;
     bool keeps_files; /* it stores a model's WB_FILES */
+    bool is_bare;     /* its config lies beside it, and only its name says that it is a shard */
 
     /* `head` is the file's first WB_HEAD_SIZE bytes, or all of a shorter one. */
     bool (*recognises)(wb_str head);
@@ -31,6 +32,8 @@ typedef struct wb_format {
     /* Optional: notes what a model that it read would lose by going to any other format. */
     wb_status (*note_stranded)(const wb_model *origin, wb_report *report, wb_error *err);
 
+    /* The rest are NULL in a format that is only read. */
+
     /* Whether it has a code for this encoding in this layout. */
     bool (*holds)(const wb_form *form);
     /* Optional: the encoding that the format's own options give the tensor, if any. */
@@ -42,7 +45,8 @@ typedef struct wb_format {
                        wb_error *err);
 } wb_format;
 
-extern const wb_format wb_format_hk, wb_format_p64, wb_format_gguf, wb_format_safetensors;
+extern const wb_format wb_format_hk, wb_format_p64, wb_format_gguf, wb_format_safetensors,
+    wb_format_pytorch;
 
 /* The error for a download that was cut short: both sizes, and the first tensor that was cut. */
 wb_status wb_fail_cut_short(uint64_t expected_size, uint64_t actual_size, wb_str first_cut,

@@ -6,7 +6,7 @@
 
 /* safetensors comes last, as it has no magic. */
 static const wb_format *const formats[] = {&wb_format_hk, &wb_format_p64, &wb_format_gguf,
-                                           &wb_format_safetensors};
+                                           &wb_format_pytorch, &wb_format_safetensors};
 
 const wb_format *wb_format_named(const char *name) {
     for (size_t i = 0; i < WB_COUNT(formats); i++)
@@ -31,14 +31,28 @@ static const char *extension_of(const char *path) {
     return first >= 'a' && first <= 'z' && !strpbrk(dot, "-_") ? dot + 1 : NULL;
 }
 
+static bool names_pytorch(const char *name) {
+    static const char *const names[] = {"pytorch", "bin", "pt", "pth", "ckpt"};
+    for (size_t i = 0; i < WB_COUNT(names); i++)
+        if (wb_str_is_caseless(wb_cstr(name), names[i]))
+            return true;
+    return false;
+}
+
 wb_status wb_output_format(const char *path, const char *format, const char **out, wb_error *err) {
     const char *name = format ? format : extension_of(path);
     const wb_format *found = name ? wb_format_named(name) : NULL;
-    if (found)
+    if (found && found->write)
         *out = found->name;
     else if (format ? wb_str_is_caseless(wb_cstr(format), "folder")
                     : !name || wb_path_is_folder(path))
         *out = "folder";
+    else if (names_pytorch(name))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "%s: PyTorch checkpoints are read, never written: write a .safetensors "
+                       "file, which safetensors.torch.load_file reads, or a folder (a name without "
+                       "an extension), which transformers reads",
+                       path);
     else if (!format && wb_str_ends_with(wb_cstr(path), ".index.json"))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "%s: that is the name of an index: leave .index.json out, and pass "
@@ -52,9 +66,12 @@ wb_status wb_output_format(const char *path, const char *format, const char **ou
     return WB_OK;
 }
 
-#define PICKLE_ADVICE                                                                              \
-    "which is never unpickled: load it with torch.load(weights_only=True) and pass the result to " \
-    "save"
+#define PLAIN_PICKLE                                                                            \
+    "a plain pickle, not a checkpoint of torch.save: if you trust it, load it with pickle and " \
+    "pass its arrays to save"
+#define OLDER_PYTORCH                                                                          \
+    "a PyTorch checkpoint in the format from before torch 1.6, which is not read: rewrite it " \
+    "with torch.save(torch.load(old, weights_only=True), new)"
 #define LEGACY_GGML "a legacy GGML file, from before GGUF: convert it with llama.cpp's scripts"
 #define WEB_PAGE \
     "an HTML or XML page, probably an error saved by a failed download: download it again"
@@ -64,11 +81,10 @@ static const struct {
     const char *start, *verdict;
 } lookalikes[] = {
     {"version https://git-lfs", "a git-lfs pointer, not the weights: run 'git lfs pull'"},
-    {"PK\3\4", "a zip archive, such as a PyTorch pickle checkpoint, " PICKLE_ADVICE},
-    {"\x80\2", "a pickle checkpoint, " PICKLE_ADVICE},
-    {"\x80\3", "a pickle checkpoint, " PICKLE_ADVICE},
-    {"\x80\4", "a pickle checkpoint, " PICKLE_ADVICE},
-    {"\x80\5", "a pickle checkpoint, " PICKLE_ADVICE},
+    {"\x80\2", PLAIN_PICKLE},
+    {"\x80\3", PLAIN_PICKLE},
+    {"\x80\4", PLAIN_PICKLE},
+    {"\x80\5", PLAIN_PICKLE},
     {"lmgg", LEGACY_GGML},
     {"fmgg", LEGACY_GGML},
     {"tjgg", LEGACY_GGML},
@@ -85,10 +101,18 @@ static const struct {
     {"<", WEB_PAGE},
 };
 
+/* Its first pickle, of any protocol, holds only this number. */
+static bool is_older_pytorch(wb_str head) {
+    return wb_str_starts_with(head, "\x80") &&
+           wb_str_find(head, "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19") != SIZE_MAX;
+}
+
 wb_status wb_fail_unrecognised(wb_str head, wb_error *err) {
     if (head.size == 0)
         return wb_fail(err, WB_ERR_FORMAT,
                        "the file is empty (0 bytes): download or copy it again");
+    if (is_older_pytorch(head))
+        return wb_fail(err, WB_ERR_FORMAT, "this is " OLDER_PYTORCH);
     wb_str text = wb_str_starts_with(head, "\xEF\xBB\xBF") ? wb_str_after(head, 3) : head;
     while (text.size && text.data[0] && strchr(" \t\r\n", text.data[0]))
         text = wb_str_after(text, 1);
@@ -98,6 +122,6 @@ wb_status wb_fail_unrecognised(wb_str head, wb_error *err) {
     char start[17];
     wb_hex(head.data, wb_min(head.size, 8), start);
     return wb_fail(err, WB_ERR_FORMAT,
-                   "not an HK, P64, GGUF or safetensors file: %s (it starts with %s)",
+                   "not an HK, P64, GGUF, safetensors or PyTorch file: %s (it starts with %s)",
                    head.size < 9 ? "it is too short, perhaps cut" : "its magic is unknown", start);
 }

@@ -14,6 +14,11 @@ static wb_status open_locked(wb_output *output, const char *path, wb_model **out
         *out = NULL;
         WB_TRY(wb_open(path, &(wb_open_options){.run = output->options->run}, out, err));
         const wb_model *first = wb_model_part(*out, 0);
+        if (!wb_format_named(first->format)->write)
+            return wb_fail(err, WB_ERR_UNSUPPORTED,
+                           "%s: a %s file is read, never edited: convert it to HK or safetensors, "
+                           "and edit that",
+                           path, first->format);
         WB_TRY(wb_path_for_writing(&output->arena, first->file->file->path, target, err));
         WB_TRY(wb_output_lock(output, *target, &locked, err));
         if (locked)

@@ -101,7 +101,7 @@ end
 
 function tests.refusals_are_failures(folder)
   fails("no code for q4_0", wb.save(folder .. "/m.safetensors", { w = wb.quantize(weights(1, 32), "q4_0") }))
-  raises("unknown extension", wb.save, folder .. "/m.bin", {})
+  raises("unknown extension", wb.save, folder .. "/m.onnx", {})
   raises("tensor or array", wb.save, folder .. "/m.hk", { w = { 1, 2 } })
   equal(support.files(folder), "")
 end

@@ -133,7 +133,7 @@ def test_a_missing_or_foreign_file_is_refused_by_name(run, ask, name, content):
         ("convert m.hk o.hk --encoding q9", "q9"),
         ("convert m.hk o.hk --encoding =f16", "GLOB=E"),
         ("convert m.hk o.hk --encoding f16 --encoding f32", "twice"),
-        ("convert m.hk o.bin", "--format folder"),
+        ("convert m.hk o.onnx", "--format folder"),
         ("convert m.hk o.hk --max-shard-size huge", "--max-shard-size is"),
         ("convert m.hk o.hk --threads 0", "positive"),
         ("convert m.hk o.gguf --seal", "--seal does not apply"),

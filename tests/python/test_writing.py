@@ -148,7 +148,7 @@ def test_tied_tensors_are_stored_once_in_hk(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("name", "options", "error", "cause"),
     [
-        ("m.bin", {}, ValueError, "unknown extension"),
+        ("m.onnx", {}, ValueError, "unknown extension"),
         ("m.hk", {"format": "onnx"}, ValueError, "unknown format"),
         ("m.hk", {"page_size": 4096}, ValueError, "does not apply"),
         ("m.p64", {"max_shard_size": 10}, ValueError, "does not apply"),

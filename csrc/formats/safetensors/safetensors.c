@@ -46,6 +46,7 @@ static wb_status write_file(const wb_model *model, const wb_write_options *optio
 const wb_format wb_format_safetensors = {
     .name = "safetensors",
     .shards = true,
+    .is_bare = true,
     .recognises = recognises,
     .read = read_file,
     .holds = holds,
