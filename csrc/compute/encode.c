@@ -1,4 +1,6 @@
 /* A tensor in another encoding, as a source that encodes whichever blocks are asked for. */
+#include "compute/encode.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -6,7 +8,10 @@
 #include "codec/encode.h"
 #include "model/packed.h"
 
-enum { TILE = 64 * 1024 }; /* floats: with their encoded bytes they stay in L2 */
+enum {
+    TILE = 64 * 1024,  /* floats: with their encoded bytes they stay in L2 */
+    LEAST_GRAIN = 256, /* floats: fewer cost as much to encode */
+};
 
 typedef struct encoded {
     wb_source source;
@@ -69,7 +74,7 @@ static wb_status read_encoded(const wb_source *source, uint64_t offset, size_t s
     bool repack = from->id == WB_Q4_K && to->id == WB_Q4_K_SOA && wb_form_is_plain(&input->form);
     tile_encoder encoder = repack ? repack_tile : encode_tile;
     uint64_t first = offset / to->block_bytes, blocks = size / to->block_bytes;
-    size_t step = wb_min(blocks, TILE / to->block_elements);
+    size_t step = wb_min(blocks, wb_div_up(wb_tensor_step(input, TILE), to->block_elements));
     void *tile = malloc(step * to->block_elements * (from->id == WB_F64 ? 8 : 4));
     wb_status status = tile ? WB_OK : wb_fail_memory(err);
     for (uint64_t done = 0; done < blocks && !status; done += step)
@@ -96,31 +101,44 @@ static wb_status encode_blocks(const wb_tensor *input, wb_str name, const wb_enc
     blocks->to = to;
     blocks->source.unit = to->block_bytes;
     blocks->source.inputs[0] = wb_tensor_retain(input);
+    uint64_t grain = wb_max(wb_tensor_step(input, 1), LEAST_GRAIN);
+    wb_source_raise_grain(&blocks->source, wb_div_up(grain, to->block_elements) * to->block_bytes);
     return wb_tensor_of_source(name, &form, &blocks->source, out, err);
 }
 
-static wb_status encode(const wb_tensor *tensor, const wb_encoding *to,
-                        const wb_encode_options *options, wb_tensor **out, wb_error *err) {
-    const wb_tensor *input = tensor->unrounded ? tensor->unrounded : tensor;
-    WB_TRY(wb_tensor_require_values(tensor, err));
+static wb_status encode_values(const wb_tensor *input, wb_str name, const wb_encoding *to,
+                               const wb_encode_options *options, wb_tensor **out, wb_error *err) {
+    WB_TRY(wb_tensor_require_values(input, err));
     if (to == input->form.encoding && wb_encoding_is_dense(to) && wb_form_is_packed(&input->form))
         return wb_packed_expand(input, out, err);
     WB_TRY(wb_encoding_require_encoder(to, err));
     if (to->kind == WB_KIND_PACKED)
         return wb_packed_encode(input, to, options, out, err);
-    return encode_blocks(input, tensor->name, to, out, err);
+    return encode_blocks(input, name, to, out, err);
 }
 
-wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,
-                           const wb_encode_options *options, wb_tensor **out, wb_error *err) {
+/* `input` has the tensor's values, perhaps unrounded. */
+static wb_status encode(const wb_tensor *tensor, const wb_tensor *input, const wb_encoding *to,
+                        const wb_encode_options *options, wb_tensor **out, wb_error *err) {
     static const wb_encode_options defaults;
-    if (encoding == tensor->form.encoding && tensor->form.layout == WB_ROW_MAJOR) {
+    if (to == tensor->form.encoding && tensor->form.layout == WB_ROW_MAJOR) {
         *out = wb_tensor_retain(tensor);
         return WB_OK;
     }
-    if (encode(tensor, encoding, options ? options : &defaults, out, err))
+    if (encode_values(input, tensor->name, to, options ? options : &defaults, out, err))
         return wb_tensor_blame(tensor, err);
     (*out)->has_source_offset = tensor->has_source_offset;
     (*out)->source_offset = tensor->source_offset;
     return WB_OK;
+}
+
+wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,
+                           const wb_encode_options *options, wb_tensor **out, wb_error *err) {
+    const wb_tensor *input = tensor->unrounded ? tensor->unrounded : tensor;
+    return encode(tensor, input, encoding, options, out, err);
+}
+
+wb_status wb_tensor_recode(const wb_tensor *tensor, const wb_encoding *to, wb_tensor **out,
+                           wb_error *err) {
+    return encode(tensor, tensor, to, NULL, out, err);
 }

@@ -13,17 +13,25 @@ enum {
     STRIPES = 32,     /* fixed, so that a column's norm does not depend on the threads */
 };
 
-/* Its inputs are the values before, and the operands a and b. */
-typedef struct update {
-    wb_source source;
+/* One operation, which sees the tensor as a matrix of `rows` by `columns`. */
+typedef struct step {
     wb_op_kind kind;
     bool transposed;
     float scale;
+    const wb_tensor *a, *b;
     uint64_t rows, columns, rank;
     uint64_t matrix_rows; /* fewer than `rows` in a stack, where each matrix has its own a */
-    /* Loaded on first use. Low-rank: the left factor, then the right. Rescale: the magnitudes, or
-     * for columns their factors. Rows: the values, then the row numbers. */
-    float *_Atomic loaded;
+    /* Where its floats start among those loaded. Low-rank: the left factor, then the right.
+     * Rescale: the magnitudes, or for columns their factors. Rows: the values, then the numbers. */
+    uint64_t loaded_at;
+} step;
+
+/* Its inputs are the values before the first step, and then each step's a and b. An update of an
+ * update is one source with the steps of both, so that it can run them all in one pass. */
+typedef struct update {
+    wb_source source;
+    size_t count;
+    step steps[];
 } update;
 
 /* Whole rows, or a part of one. */
@@ -76,7 +84,7 @@ static void rescale_row(float *row, size_t columns, float magnitude) {
         row[at] *= factor;
 }
 
-static void rescale(const update *self, const float *loaded, tile part) {
+static void rescale(const step *self, const float *loaded, tile part) {
     for (size_t i = 0; i < part.rows; i++) {
         float *row = part.values + i * part.columns;
         if (!self->transposed)
@@ -86,9 +94,9 @@ static void rescale(const update *self, const float *loaded, tile part) {
     }
 }
 
-static void replace_rows(const update *self, const float *loaded, tile part) {
-    const char *numbers = (const char *)(loaded + self->source.inputs[1]->size);
-    for (uint64_t j = 0; j < self->source.inputs[2]->size; j++) {
+static void replace_rows(const step *self, const float *loaded, tile part) {
+    const char *numbers = (const char *)(loaded + self->a->size);
+    for (uint64_t j = 0; j < self->b->size; j++) {
         uint64_t i = wb_load_u64(numbers + j * sizeof i) - part.row;
         if (i < part.rows)
             memcpy(part.values + i * part.columns, loaded + j * self->columns + part.column,
@@ -96,28 +104,27 @@ static void replace_rows(const update *self, const float *loaded, tile part) {
     }
 }
 
-static wb_status add(const update *self, tile part, wb_error *err) {
+static wb_status add(const step *self, tile part, wb_error *err) {
     size_t count = part.rows * part.columns;
     float *addend = malloc(count * sizeof *addend);
     if (!addend)
         return wb_fail_memory(err);
-    wb_status status = wb_tensor_values(self->source.inputs[1],
-                                        part.row * self->columns + part.column, count, addend, err);
+    wb_status status =
+        wb_tensor_values(self->a, part.row * self->columns + part.column, count, addend, err);
     for (size_t i = 0; i < count && !status; i++)
         part.values[i] += self->scale * addend[i];
     free(addend);
     return status;
 }
 
-static void add_low_rank(const update *self, const float *left, tile part) {
+static void add_low_rank(const step *self, const float *left, tile part) {
     uint64_t matrix = part.row / self->matrix_rows;
     const float *right = left + (self->rows + matrix * self->columns) * self->rank;
     wb_low_rank_add(part.values, part.rows, part.columns, self->columns,
                     left + part.row * self->rank, right + part.column, self->rank, self->scale);
 }
 
-static wb_status apply(const update *self, tile part, wb_error *err) {
-    const float *loaded = atomic_load(&self->loaded);
+static wb_status apply(const step *self, const float *loaded, tile part, wb_error *err) {
     if (self->kind == WB_OP_ADD)
         return add(self, part, err);
     if (self->kind == WB_OP_LOW_RANK)
@@ -129,15 +136,15 @@ static wb_status apply(const update *self, tile part, wb_error *err) {
     return WB_OK;
 }
 
-static wb_status apply_to_range(const update *self, uint64_t first, size_t count, float *values,
-                                wb_error *err) {
+static wb_status apply_to_range(const step *self, const float *loaded, uint64_t first, size_t count,
+                                float *values, wb_error *err) {
     while (count) {
         tile part = {values, first / self->columns, first % self->columns, 1, 0};
         part.columns = wb_min(count, self->columns - part.column);
         if (part.columns == self->columns)
             part.rows =
                 wb_min(count / self->columns, self->matrix_rows - part.row % self->matrix_rows);
-        WB_TRY(apply(self, part, err));
+        WB_TRY(apply(self, loaded + self->loaded_at, part, err));
         size_t done = part.rows * part.columns;
         first += done;
         values += done;
@@ -146,16 +153,25 @@ static wb_status apply_to_range(const update *self, uint64_t first, size_t count
     return WB_OK;
 }
 
+/* Takes a range through steps [from, to). Before step 0 it is read from the input. */
+static wb_status run_steps(const update *self, const float *loaded, size_t from, size_t to,
+                           uint64_t first, size_t count, float *values, wb_error *err) {
+    if (from == 0)
+        WB_TRY(wb_tensor_values(self->source.inputs[0], first, count, values, err));
+    for (size_t i = from; i < to; i++)
+        WB_TRY(apply_to_range(&self->steps[i], loaded, first, count, values, err));
+    return WB_OK;
+}
+
 static wb_status read_update(const wb_source *source, uint64_t offset, size_t size, void *out,
                              wb_error *err) {
+    const update *self = (const update *)source;
+    const float *loaded = atomic_load(&source->loaded);
     uint64_t first = offset / sizeof(float), count = size / sizeof(float);
-    size_t step = wb_source_step(source, TILE * sizeof(float)) / sizeof(float);
-    for (uint64_t done = 0; done < count; done += step) {
-        size_t length = wb_min(step, count - done);
-        float *values = (float *)out + done;
-        WB_TRY(wb_tensor_values(source->inputs[0], first + done, length, values, err));
-        WB_TRY(apply_to_range((const update *)source, first + done, length, values, err));
-    }
+    size_t most = wb_source_step(source, TILE * sizeof(float)) / sizeof(float);
+    for (uint64_t done = 0; done < count; done += most)
+        WB_TRY(run_steps(self, loaded, 0, self->count, first + done, wb_min(most, count - done),
+                         (float *)out + done, err));
     return WB_OK;
 }
 
@@ -176,22 +192,55 @@ static wb_status load_matrix(const wb_tensor *matrix, bool transposed, float *ou
     return status;
 }
 
+static uint64_t floats_to_load(const step *next) {
+    uint64_t b_size = next->b ? next->b->size : 0;
+    if (next->kind == WB_OP_ADD)
+        return 0;
+    return next->a->size + (next->kind == WB_OP_ROWS ? 2 : 1) * b_size;
+}
+
+static wb_status load_operands(const step *next, float *out, wb_error *err) {
+    const wb_tensor *a = next->a, *b = next->b;
+    if (next->kind == WB_OP_ADD)
+        return WB_OK;
+    if (next->kind == WB_OP_LOW_RANK) {
+        WB_TRY(load_matrix(next->transposed ? a : b, next->transposed, out, err));
+        return load_matrix(next->transposed ? b : a, next->transposed,
+                           out + next->rows * next->rank, err);
+    }
+    WB_TRY(load_matrix(a, false, out, err));
+    if (next->kind != WB_OP_ROWS)
+        return WB_OK;
+    return wb_source_read(b->streams[WB_STREAM_DATA], 0, wb_tensor_nbytes(b), out + a->size, err);
+}
+
+/* A row's norm is found when the row is read, but a column's takes a pass over the whole tensor. */
+static bool rescales_columns(const step *next) {
+    return next->kind == WB_OP_RESCALE && next->transposed && next->rows && next->columns;
+}
+
+/* The pass that finds the norms of step `to`. */
 typedef struct norms {
     const update *self;
-    uint64_t stripe_rows;
+    float *loaded;
+    /* With several such steps: the whole tensor as it is before step `from`, so that each pass
+     * goes on from the one before. Otherwise NULL. */
+    float *values;
+    size_t from, to;
+    uint64_t stripe_rows, tile_rows;
     double *sums; /* of squares: one row of them for each stripe */
 } norms;
 
 static wb_status sum_stripe(void *context, uint64_t index, void *scratch, wb_error *err) {
     const norms *job = context;
-    uint64_t columns = job->self->columns, step = wb_max(TILE / columns, 1);
-    uint64_t end = wb_min((index + 1) * job->stripe_rows, job->self->rows);
+    const step *next = &job->self->steps[job->to];
+    uint64_t columns = next->columns, end = wb_min((index + 1) * job->stripe_rows, next->rows);
     double *sums = job->sums + index * columns;
-    for (uint64_t row = index * job->stripe_rows; row < end; row += step) {
-        size_t rows = wb_min(step, end - row);
-        const float *values = scratch;
-        WB_TRY(wb_tensor_values(job->self->source.inputs[0], row * columns, rows * columns, scratch,
-                                err));
+    for (uint64_t row = index * job->stripe_rows; row < end; row += job->tile_rows) {
+        size_t rows = wb_min(job->tile_rows, end - row);
+        float *values = job->values ? job->values + row * columns : scratch;
+        WB_TRY(run_steps(job->self, job->loaded, job->from, job->to, row * columns, rows * columns,
+                         values, err));
         for (; rows; rows--, values += columns)
             for (size_t j = 0; j < columns; j++)
                 sums[j] += (double)values[j] * values[j];
@@ -199,53 +248,51 @@ static wb_status sum_stripe(void *context, uint64_t index, void *scratch, wb_err
     return WB_OK;
 }
 
-/* A column's norm takes a pass over the whole tensor; a row's is found when the row is read. */
-static wb_status find_column_factors(const update *self, const wb_run *run, float *magnitudes,
-                                     wb_error *err) {
-    uint64_t columns = self->columns;
-    norms work = {self, wb_max(wb_div_up(self->rows, STRIPES), wb_div_up(TILE, columns)), NULL};
-    wb_job job = {sum_stripe, &work, wb_div_up(self->rows, work.stripe_rows),
-                  wb_max(TILE, columns) * sizeof(float), self->source.size};
-    work.sums = calloc(job.count * columns, sizeof *work.sums);
-    wb_status status = work.sums ? wb_parallel_for(&job, run, err) : wb_fail_memory(err);
+/* Turns the step's magnitudes into factors. */
+static wb_status find_column_factors(norms *work, const wb_run *run, wb_error *err) {
+    const wb_source *source = &work->self->source;
+    const step *next = &work->self->steps[work->to];
+    uint64_t columns = next->columns;
+    float *magnitudes = work->loaded + next->loaded_at;
+    work->stripe_rows = wb_max(wb_div_up(next->rows, STRIPES), wb_div_up(TILE, columns));
+    work->tile_rows = wb_max(wb_tensor_step(source->inputs[0], TILE) / columns, 1);
+    wb_job job = {sum_stripe, work, wb_div_up(next->rows, work->stripe_rows),
+                  work->tile_rows * columns * sizeof(float), source->size};
+    work->sums = calloc(job.count * columns, sizeof *work->sums);
+    wb_status status = work->sums ? wb_parallel_for(&job, run, err) : wb_fail_memory(err);
     for (size_t j = 0; j < columns && !status; j++) {
         for (uint64_t stripe = 1; stripe < job.count; stripe++)
-            work.sums[j] += work.sums[stripe * columns + j];
-        magnitudes[j] = rescale_factor(magnitudes[j], work.sums[j]);
+            work->sums[j] += work->sums[stripe * columns + j];
+        magnitudes[j] = rescale_factor(magnitudes[j], work->sums[j]);
     }
-    free(work.sums);
+    free(work->sums);
     return status;
 }
 
-static wb_status load(const update *self, const wb_run *run, float *out, wb_error *err) {
-    const wb_tensor *a = self->source.inputs[1], *b = self->source.inputs[2];
-    if (self->kind == WB_OP_LOW_RANK) {
-        WB_TRY(load_matrix(self->transposed ? a : b, self->transposed, out, err));
-        return load_matrix(self->transposed ? b : a, self->transposed,
-                           out + self->rows * self->rank, err);
+static wb_status load_steps(norms *work, const wb_run *run, wb_error *err) {
+    for (; work->to < work->self->count; work->to++) {
+        const step *next = &work->self->steps[work->to];
+        WB_TRY(load_operands(next, work->loaded + next->loaded_at, err));
+        if (rescales_columns(next)) {
+            WB_TRY(find_column_factors(work, run, err));
+            work->from = work->to;
+        }
     }
-    WB_TRY(load_matrix(a, false, out, err));
-    if (self->kind == WB_OP_ROWS)
-        return wb_source_read(b->streams[WB_STREAM_DATA], 0, wb_tensor_nbytes(b), out + a->size,
-                              err);
-    return self->transposed && self->source.size ? find_column_factors(self, run, out, err) : WB_OK;
+    return WB_OK;
 }
 
-static wb_status prepare_update(wb_source *source, const wb_pass *pass, wb_error *err) {
-    update *self = (update *)source;
-    if (self->kind == WB_OP_ADD || atomic_load(&self->loaded))
-        return WB_OK;
-    uint64_t b_size = source->inputs[2] ? source->inputs[2]->size : 0;
-    uint64_t floats = source->inputs[1]->size + (self->kind == WB_OP_ROWS ? 2 : 1) * b_size;
-    float *loaded = malloc(floats * sizeof *loaded + 1), *none = NULL;
-    wb_status status = loaded ? load(self, pass->run, loaded, err) : wb_fail_memory(err);
-    if (status || !atomic_compare_exchange_strong(&self->loaded, &none, loaded))
-        free(loaded);
+static wb_status load_update(const wb_source *source, const wb_run *run, void **out,
+                             wb_error *err) {
+    norms work = {.self = (const update *)source, .loaded = malloc(source->loaded_size + 1)};
+    size_t passes = 0;
+    for (size_t i = 0; i < work.self->count; i++)
+        passes += rescales_columns(&work.self->steps[i]);
+    work.values = passes > 1 ? wb_alloc(source->size) : NULL;
+    bool allocated = work.loaded && (work.values || passes <= 1);
+    wb_status status = allocated ? load_steps(&work, run, err) : wb_fail_memory(err);
+    free(work.values);
+    *out = work.loaded;
     return status;
-}
-
-static void destroy_update(wb_source *source) {
-    free(atomic_load(&((update *)source)->loaded));
 }
 
 /* ---- Making one ----------------------------------------------------------------------------- */
@@ -335,28 +382,67 @@ static const wb_encoding *kept_encoding(const wb_encoding *before) {
     }
 }
 
+static const wb_source_ops update_ops = {
+    .load = load_update, .unload = free, .keeps_between_parts = true, .read = read_update};
+
+static step make_step(const wb_tensor *before, const wb_op *op) {
+    step made = {.kind = op->kind,
+                 .transposed = op->transposed,
+                 .scale = (float)op->scale,
+                 .a = op->a,
+                 .b = op->b,
+                 .rows = first_axis(before),
+                 .columns = other_axes(before),
+                 .rank = first_axis(op->a),
+                 .matrix_rows = first_axis(before)};
+    if (is_stacked(before, op)) {
+        made.matrix_rows = before->form.shape[1];
+        made.rows *= made.matrix_rows;
+        made.columns = before->form.shape[2];
+        made.rank = op->a->form.shape[1];
+    }
+    return made;
+}
+
+static void add_step(update *self, step next) {
+    wb_source *source = &self->source;
+    next.loaded_at = source->loaded_size / sizeof(float);
+    source->loaded_size += floats_to_load(&next) * sizeof(float);
+    source->inputs[1 + 2 * self->count] = wb_tensor_retain(next.a);
+    source->inputs[2 + 2 * self->count] = wb_tensor_retain(next.b);
+    self->steps[self->count++] = next;
+    if (next.kind == WB_OP_RESCALE && !next.transposed && next.columns)
+        source->unit = next.columns * sizeof(float);
+    if (next.kind == WB_OP_LOW_RANK)
+        wb_source_raise_grain(source, next.columns * sizeof(float));
+    if (next.kind == WB_OP_ADD)
+        wb_source_raise_grain(source, wb_tensor_step(next.a, 1) * sizeof(float));
+}
+
+/* The update that gives these values in this very shape, or NULL. */
+static const update *update_behind(const wb_tensor *values) {
+    const wb_source *data = values->streams[WB_STREAM_DATA];
+    if (data->ops != &update_ops || !wb_form_same_shape(&data->inputs[0]->form, &values->form))
+        return NULL;
+    return (const update *)data;
+}
+
 static wb_source *update_new(const wb_tensor *before, const wb_op *op) {
-    static const wb_source_ops ops = {prepare_update, read_update, destroy_update};
-    update *self = wb_source_new(sizeof *self, &ops, before->size * sizeof(float));
+    const wb_tensor *values = before->unrounded ? before->unrounded : before;
+    const update *earlier = update_behind(values);
+    size_t count = earlier ? earlier->count + 1 : 1;
+    update *self =
+        wb_source_new_with_inputs(sizeof *self + count * sizeof *self->steps, &update_ops,
+                                  before->size * sizeof(float), 1 + 2 * count);
     if (!self)
         return NULL;
-    self->kind = op->kind;
-    self->transposed = op->transposed;
-    self->scale = (float)op->scale;
-    self->rows = self->matrix_rows = first_axis(before);
-    self->columns = other_axes(before);
-    self->rank = first_axis(op->a);
-    if (is_stacked(before, op)) {
-        self->matrix_rows = before->form.shape[1];
-        self->rows *= self->matrix_rows;
-        self->columns = before->form.shape[2];
-        self->rank = op->a->form.shape[1];
-    }
-    bool whole_rows = op->kind == WB_OP_RESCALE && !op->transposed && self->columns;
-    self->source.unit = sizeof(float) * (whole_rows ? self->columns : 1);
-    self->source.inputs[0] = wb_tensor_retain(before->unrounded ? before->unrounded : before);
-    self->source.inputs[1] = wb_tensor_retain(op->a);
-    self->source.inputs[2] = wb_tensor_retain(op->b);
+    const wb_tensor *input = earlier ? earlier->source.inputs[0] : values;
+    self->source.unit = sizeof(float);
+    self->source.inputs[0] = wb_tensor_retain(input);
+    wb_source_raise_grain(&self->source, wb_tensor_step(input, 1) * sizeof(float));
+    for (size_t i = 0; earlier && i < earlier->count; i++)
+        add_step(self, earlier->steps[i]);
+    add_step(self, make_step(before, op));
     return &self->source;
 }
 

@@ -1,26 +1,16 @@
-/* Lazy rearrangements of a tensor. Each is applied to the tensor's companions too, so that a
- * merge that is renamed or permuted on its way out still rounds once. */
+/* The views that leave a tensor's rows whole, and what all views share. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/bytes.h"
-#include "model/packed.h"
+#include "compute/encode.h"
+#include "compute/making.h"
 
-typedef struct view {
-    wb_status (*make)(const wb_tensor *tensor, const struct view *how, wb_tensor **out,
-                      wb_error *err);
-    wb_str name;
-    wb_form shape;
-    const uint64_t *rows;
-    uint64_t row_count;
-} view;
-
-static wb_status apply(const wb_tensor *tensor, const view *how, wb_tensor **out, wb_error *err) {
+wb_status wb_view_apply(const wb_tensor *tensor, wb_view_maker *make, const void *how,
+                        wb_tensor **out, wb_error *err) {
     wb_tensor *result;
-    if (how->make(tensor, how, &result, err))
+    if (make(tensor, how, &result, err))
         return wb_tensor_blame(tensor, err);
-    if ((tensor->unrounded && how->make(tensor->unrounded, how, &result->unrounded, err)) ||
-        (tensor->unadapted && how->make(tensor->unadapted, how, &result->unadapted, err))) {
+    if ((tensor->unrounded && make(tensor->unrounded, how, &result->unrounded, err)) ||
+        (tensor->unadapted && make(tensor->unadapted, how, &result->unadapted, err))) {
         wb_tensor_release(result);
         return wb_tensor_blame(tensor, err);
     }
@@ -28,9 +18,8 @@ static wb_status apply(const wb_tensor *tensor, const view *how, wb_tensor **out
     return WB_OK;
 }
 
-/* The same bytes, and so the same checksum, under another name or shape. */
-static wb_status relabel(const wb_tensor *tensor, wb_str name, const wb_form *form, wb_tensor **out,
-                         wb_error *err) {
+wb_status wb_view_relabel(const wb_tensor *tensor, wb_str name, const wb_form *form,
+                          wb_tensor **out, wb_error *err) {
     wb_source *streams[WB_STREAM_COUNT];
     for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
         streams[stream] = wb_source_retain(tensor->streams[stream]);
@@ -44,51 +33,66 @@ static wb_status relabel(const wb_tensor *tensor, wb_str name, const wb_form *fo
     return WB_OK;
 }
 
-static wb_status make_renamed(const wb_tensor *tensor, const view *how, wb_tensor **out,
+wb_status wb_view_input(const wb_tensor *tensor, bool keep_blocks, wb_tensor **out, wb_error *err) {
+    const wb_encoding *own = tensor->form.encoding;
+    bool dense = wb_encoding_is_dense(own);
+    if (!wb_form_is_plain(&tensor->form) || !(dense || keep_blocks))
+        return wb_tensor_recode(tensor, dense ? own : WB_ENCODING(WB_F32), out, err);
+    *out = wb_tensor_retain(tensor);
+    return WB_OK;
+}
+
+wb_status wb_view_find_axis(const wb_form *form, int *axis, wb_error *err) {
+    if (*axis < -form->ndim || *axis >= form->ndim)
+        return wb_fail(err, WB_ERR_ARGUMENT, "the shape %s has no axis %d",
+                       wb_form_shape_text(form).text, *axis);
+    if (*axis < 0)
+        *axis += form->ndim;
+    return WB_OK;
+}
+
+/* ---- Names and shapes ----------------------------------------------------------------------- */
+
+static wb_status make_renamed(const wb_tensor *tensor, const void *name, wb_tensor **out,
                               wb_error *err) {
-    return relabel(tensor, how->name, &tensor->form, out, err);
+    return wb_view_relabel(tensor, *(const wb_str *)name, &tensor->form, out, err);
 }
 
 wb_status wb_tensor_rename(const wb_tensor *tensor, wb_str name, wb_tensor **out, wb_error *err) {
-    return apply(tensor, &(view){.make = make_renamed, .name = name}, out, err);
+    return wb_view_apply(tensor, make_renamed, &name, out, err);
 }
 
-/* The tensor itself if `suits`, and otherwise its values in a dense row-major form. */
-static wb_status as_is_or_dense(const wb_tensor *tensor, bool suits, wb_tensor **out,
-                                wb_error *err) {
-    if (suits) {
-        *out = wb_tensor_retain(tensor);
-        return WB_OK;
-    }
-    const wb_encoding *own = tensor->form.encoding;
-    return wb_tensor_encode(tensor, wb_encoding_is_dense(own) ? own : WB_ENCODING(WB_F32), NULL,
-                            out, err);
-}
-
-static wb_status make_reshaped(const wb_tensor *tensor, const view *how, wb_tensor **out,
+static wb_status make_reshaped(const wb_tensor *tensor, const void *shape, wb_tensor **out,
                                wb_error *err) {
-    wb_form form = wb_form_as(&how->shape, tensor->form.encoding);
+    wb_form form = wb_form_as(shape, tensor->form.encoding);
     wb_tensor *input;
-    WB_TRY(as_is_or_dense(tensor, wb_form_is_plain(&tensor->form) && wb_form_is_plain(&form),
-                          &input, err));
+    WB_TRY(wb_view_input(tensor, wb_form_is_plain(&form), &input, err));
     form.encoding = input->form.encoding;
-    wb_status status = relabel(input, tensor->name, &form, out, err);
+    wb_status status = wb_view_relabel(input, tensor->name, &form, out, err);
     wb_tensor_release(input);
     return status;
 }
 
 wb_status wb_tensor_reshape(const wb_tensor *tensor, int ndim, const uint64_t *shape,
                             wb_tensor **out, wb_error *err) {
-    view how = {.make = make_reshaped};
+    wb_form form = {0};
     uint64_t size;
-    WB_TRY(wb_form_set_shape(&how.shape, ndim, shape, err));
-    if (wb_form_elements(&how.shape, &size) && size == tensor->size)
-        return apply(tensor, &how, out, err);
+    WB_TRY(wb_form_set_shape(&form, ndim, shape, err));
+    if (wb_form_elements(&form, &size) && size == tensor->size)
+        return wb_view_apply(tensor, make_reshaped, &form, out, err);
     wb_error_set(err, WB_ERR_ARGUMENT, "cannot reshape %s to %s",
-                 wb_form_shape_text(&tensor->form).text, wb_form_shape_text(&how.shape).text);
+                 wb_form_shape_text(&tensor->form).text, wb_form_shape_text(&form).text);
     return wb_tensor_blame(tensor, err);
 }
 
+/* ---- Taking rows ---------------------------------------------------------------------------- */
+
+typedef struct row_list {
+    const uint64_t *rows;
+    uint64_t count;
+} row_list;
+
+/* It reads its parent, which has the bytes of its input. */
 typedef struct gathered {
     wb_source source;
     uint64_t row_bytes, rows[];
@@ -96,114 +100,68 @@ typedef struct gathered {
 
 static wb_status read_gathered(const wb_source *source, uint64_t offset, size_t size, void *out,
                                wb_error *err) {
-    const gathered *taken = (const gathered *)source;
-    const wb_source *input = source->inputs[0]->streams[WB_STREAM_DATA];
-    for (size_t done = 0; done < size;) {
-        uint64_t row = (offset + done) / taken->row_bytes,
-                 lead = (offset + done) % taken->row_bytes;
-        size_t run = wb_min(size - done, taken->row_bytes - lead);
-        WB_TRY(wb_source_read(input, taken->rows[row] * taken->row_bytes + lead, run,
-                              (char *)out + done, err));
-        done += run;
+    const gathered *self = (const gathered *)source;
+    for (size_t done = 0, length; done < size; done += length) {
+        const uint64_t *row = &self->rows[(offset + done) / self->row_bytes];
+        uint64_t lead = (offset + done) % self->row_bytes, start = *row * self->row_bytes + lead;
+        /* Rows that follow one another in the input are read together. */
+        length = self->row_bytes - lead;
+        for (; length < size - done && row[1] == row[0] + 1; row++)
+            length += self->row_bytes;
+        length = wb_min(length, size - done);
+        WB_TRY(wb_source_read(source->parent, start, length, (char *)out + done, err));
     }
     return WB_OK;
 }
 
-static wb_status make_gathered(const wb_tensor *tensor, const view *how, wb_tensor **out,
-                               wb_error *err) {
+static wb_source *gathered_new(const wb_tensor *input, const row_list *list, uint64_t size) {
     static const wb_source_ops ops = {.read = read_gathered};
-    const wb_form *own = &tensor->form;
+    uint64_t list_bytes = list->count * sizeof *list->rows;
+    gathered *self = wb_source_new(sizeof *self + list_bytes, &ops, size);
+    if (!self)
+        return NULL;
+    if (list->count) {
+        self->row_bytes = size / list->count;
+        memcpy(self->rows, list->rows, list_bytes);
+    }
+    self->source.unit = input->form.encoding->block_bytes;
+    self->source.inputs[0] = wb_tensor_retain(input);
+    self->source.parent = wb_source_for_runs(input->streams[WB_STREAM_DATA], self->row_bytes);
+    if (!self->source.parent) {
+        wb_source_release(&self->source);
+        return NULL;
+    }
+    wb_source_raise_grain(&self->source, wb_source_grain(self->source.parent));
+    return &self->source;
+}
+
+static wb_status make_gathered(const wb_tensor *tensor, const void *how, wb_tensor **out,
+                               wb_error *err) {
+    const row_list *list = how;
     wb_tensor *input;
-    WB_TRY(as_is_or_dense(
-        tensor, wb_form_is_plain(own) && (own->ndim > 1 || own->encoding->block_elements == 1),
-        &input, err));
-    wb_form form = wb_form_as(own, input->form.encoding);
-    uint64_t size, list_bytes = how->row_count * sizeof *how->rows;
-    form.shape[0] = how->row_count;
-    gathered *taken =
-        wb_form_bytes(&form, &size) ? wb_source_new(sizeof *taken + list_bytes, &ops, size) : NULL;
-    if (!taken) {
-        wb_tensor_release(input);
-        return wb_fail_memory(err);
-    }
-    taken->source.inputs[0] = input;
-    taken->source.unit = form.encoding->block_bytes;
-    if (how->row_count) {
-        taken->row_bytes = size / how->row_count;
-        memcpy(taken->rows, how->rows, list_bytes);
-    }
-    return wb_tensor_of_source(tensor->name, &form, &taken->source, out, err);
+    WB_TRY(wb_view_input(tensor, tensor->form.ndim > 1, &input, err));
+    wb_form form = wb_form_as(&tensor->form, input->form.encoding);
+    uint64_t size;
+    form.shape[0] = list->count;
+    wb_source *data = wb_form_bytes(&form, &size) ? gathered_new(input, list, size) : NULL;
+    wb_tensor_release(input);
+    return wb_tensor_of_source(tensor->name, &form, data, out, err);
+}
+
+static wb_status check_rows(const wb_form *form, row_list list, wb_error *err) {
+    if (form->ndim == 0)
+        return wb_fail(err, WB_ERR_ARGUMENT, "a scalar has no rows to take");
+    for (uint64_t i = 0; i < list.count; i++)
+        if (list.rows[i] >= form->shape[0])
+            return wb_fail(err, WB_ERR_ARGUMENT, "row %" PRIu64 " is out of range for the shape %s",
+                           list.rows[i], wb_form_shape_text(form).text);
+    return WB_OK;
 }
 
 wb_status wb_tensor_take_rows(const wb_tensor *tensor, const uint64_t *rows, uint64_t count,
                               wb_tensor **out, wb_error *err) {
-    bool valid = tensor->form.ndim > 0;
-    for (uint64_t i = 0; i < count && valid; i++)
-        valid = rows[i] < tensor->form.shape[0];
-    if (valid)
-        return apply(tensor, &(view){.make = make_gathered, .rows = rows, .row_count = count}, out,
-                     err);
-    wb_error_set(err, WB_ERR_ARGUMENT, "a row is out of range for the shape %s",
-                 wb_form_shape_text(&tensor->form).text);
-    return wb_tensor_blame(tensor, err);
-}
-
-static inline void scatter(char *to, size_t to_stride, const char *from, size_t count,
-                           size_t width) {
-    for (size_t i = 0; i < count; i++)
-        memcpy(to + i * to_stride, from + i * width, width);
-}
-
-/* Output rows are input columns, so each input row gives one short run to spread over them. */
-static wb_status read_transposed(const wb_source *source, uint64_t offset, size_t size, void *out,
-                                 wb_error *err) {
-    const wb_tensor *input = source->inputs[0];
-    size_t width = input->form.encoding->block_bytes, stride = source->unit, count = size / stride;
-    void *scratch = malloc(count * width);
-    wb_status status = scratch ? WB_OK : wb_fail_memory(err);
-    for (uint64_t row = 0; row < input->form.shape[0] && !status; row++) {
-        const void *run;
-        char *column = (char *)out + row * width;
-        status = wb_source_view(input->streams[WB_STREAM_DATA],
-                                (row * input->form.shape[1] + offset / stride) * width,
-                                count * width, scratch, &run, err);
-        if (status)
-            break;
-        /* Constant widths turn the copies into plain moves. */
-        if (width == 4)
-            scatter(column, stride, run, count, 4);
-        else if (width == 2)
-            scatter(column, stride, run, count, 2);
-        else
-            scatter(column, stride, run, count, width);
-    }
-    free(scratch);
-    return status;
-}
-
-static wb_status make_transposed(const wb_tensor *tensor, const view *how, wb_tensor **out,
-                                 wb_error *err) {
-    static const wb_source_ops ops = {.read = read_transposed};
-    (void)how;
-    wb_tensor *input;
-    WB_TRY(as_is_or_dense(tensor, wb_tensor_describe(tensor).dense, &input, err));
-    wb_form form = {.encoding = input->form.encoding,
-                    .ndim = 2,
-                    .shape = {tensor->form.shape[1], tensor->form.shape[0]}};
-    wb_source *flipped = wb_source_new(sizeof *flipped, &ops, input->streams[WB_STREAM_DATA]->size);
-    if (!flipped) {
-        wb_tensor_release(input);
-        return wb_fail_memory(err);
-    }
-    flipped->inputs[0] = input;
-    flipped->unit = wb_max(form.shape[1], 1) * form.encoding->block_bytes;
-    return wb_tensor_of_source(tensor->name, &form, flipped, out, err);
-}
-
-wb_status wb_tensor_transpose(const wb_tensor *tensor, wb_tensor **out, wb_error *err) {
-    if (tensor->form.ndim == 2)
-        return apply(tensor, &(view){.make = make_transposed}, out, err);
-    wb_error_set(err, WB_ERR_ARGUMENT, "only a matrix can be transposed, and the shape is %s",
-                 wb_form_shape_text(&tensor->form).text);
-    return wb_tensor_blame(tensor, err);
+    row_list list = {rows, count};
+    if (check_rows(&tensor->form, list, err))
+        return wb_tensor_blame(tensor, err);
+    return wb_view_apply(tensor, make_gathered, &list, out, err);
 }

@@ -109,7 +109,8 @@ static wb_status prepare_delta(wb_source *source, const wb_pass *pass, wb_error 
     return wb_zstd_load(&zstd, err);
 }
 
-static const wb_source_ops delta_ops = {.prepare = prepare_delta, .read = read_delta};
+static const wb_source_ops delta_ops = {
+    .prepare = prepare_delta, .checks_itself = true, .read = read_delta};
 
 unsigned wb_delta_depth(const wb_tensor *tensor) {
     const wb_source *source = tensor ? tensor->streams[WB_STREAM_DATA] : NULL;

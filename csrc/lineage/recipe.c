@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "model/op_kinds.h"
 #include "model/packed.h"
 #include "model/stream.h"
 #include "model/ties.h"
@@ -45,7 +46,7 @@ static wb_status refuse_diverged(const wb_recipe *recipe, const wb_op *op, const
     wb_stats stats;
     WB_TRY(wb_tensor_stats(operand, NULL, 0, recipe->run, &stats, err));
     bool infinite = stats.infs || stats.min < -FLT_MAX || stats.max > FLT_MAX;
-    if (!stats.nans && (!infinite || op->kind >= WB_OP_REPLACE))
+    if (!stats.nans && (!infinite || wb_op_effect_of(op->kind) != WB_EFFECT_ARITHMETIC))
         return WB_OK;
     return wb_fail(err, WB_ERR_ARGUMENT,
                    "tensor '%.*s': the adapter holds %s, so its training has diverged: append an "
@@ -123,7 +124,7 @@ static const wb_stored *choose_against(const wb_state *state, wb_str name, const
     return best;
 }
 
-static wb_status code_delta(wb_recipe *recipe, wb_step *step, wb_error *err) {
+static wb_status code_delta(wb_recipe *recipe, wb_step *step, wb_turn *turn, wb_error *err) {
     const wb_stored *against = choose_against(recipe->state, step->op.target, &step->form);
     wb_tensor **operands;
     if (against) {
@@ -131,7 +132,7 @@ static wb_status code_delta(wb_recipe *recipe, wb_step *step, wb_error *err) {
         step->against_generation = against->generation;
         step->against = against->tensor->name;
         /* A delta checks its own chunks as it is read. */
-        wb_pass pass = {recipe->run, wb_delta_depth(against->tensor) == 0};
+        wb_pass pass = {recipe->run, wb_delta_depth(against->tensor) == 0, turn};
         WB_TRY(wb_tensor_prepare(against->tensor, &pass, err));
     }
     if (!recipe->spool.stage.file)
@@ -155,7 +156,7 @@ static wb_status as_bytes(wb_recipe *recipe, const wb_tensor **tensor, wb_error 
     return WB_OK;
 }
 
-static wb_status expand(wb_recipe *recipe, wb_op *op, wb_error *err) {
+static wb_status expand(wb_recipe *recipe, wb_op *op, wb_turn *turn, wb_error *err) {
     wb_tensor **dense;
     WB_TRY(wb_tensor_require_values(op->a, err));
     WB_TRY(own(recipe, 1, &dense, err));
@@ -166,7 +167,7 @@ static wb_status expand(wb_recipe *recipe, wb_op *op, wb_error *err) {
                   WB_SHOW(op->target), (*dense)->form.encoding->name, op->a->form.encoding->name,
                   wb_layout_name(op->a->form.layout));
     op->a = *dense;
-    return wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true}, err);
+    return wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true, turn}, err);
 }
 
 static wb_status add_copy(wb_recipe *recipe, wb_str target, wb_str source, wb_error *err) {
@@ -174,29 +175,36 @@ static wb_status add_copy(wb_recipe *recipe, wb_str target, wb_str source, wb_er
     return apply_and_push(recipe, &step, err);
 }
 
-static wb_status add_values(wb_recipe *recipe, wb_step step, wb_error *err) {
+static wb_status add_values_in_turn(wb_recipe *recipe, wb_step step, wb_turn *turn, wb_error *err) {
     wb_op *op = &step.op;
     const wb_slot *slot = wb_state_find(recipe->state, op->target);
     bool same = false;
-    WB_TRY(wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true}, err));
+    WB_TRY(wb_tensor_prepare(op->a, &(wb_pass){recipe->run, true, turn}, err));
     if (slot) {
-        WB_TRY(wb_tensor_prepare(slot->tensor, &(wb_pass){recipe->run, false}, err));
+        WB_TRY(wb_tensor_prepare(slot->tensor, &(wb_pass){recipe->run, false, turn}, err));
         WB_TRY(wb_tensor_same_bytes(slot->tensor, op->a, recipe->run, &same, err));
     }
     /* Equal to a rounded result: from here on it is those very values, in any encoding. */
     if (same)
         return slot->tensor->unrounded ? add_copy(recipe, op->target, op->target, err) : WB_OK;
     if (!wb_form_is_storable(&op->a->form))
-        WB_TRY(expand(recipe, op, err));
+        WB_TRY(expand(recipe, op, turn, err));
     if (recipe->is_adapter && wb_encoding_holds_weights(op->a->form.encoding))
         WB_TRY(refuse_diverged(recipe, op, op->a, err));
     step.form = wb_form_as(&op->a->form, op->a->form.encoding);
     op->kind = recipe->uncompressed ? WB_OP_REPLACE : op->kind;
     if (op->kind == WB_OP_DELTA)
-        WB_TRY(code_delta(recipe, &step, err));
+        WB_TRY(code_delta(recipe, &step, turn, err));
     else if (!is_plain_array(&op->a->form))
         WB_TRY(as_bytes(recipe, &op->a, err));
     return apply_and_push(recipe, &step, err);
+}
+
+static wb_status add_values(wb_recipe *recipe, wb_step step, wb_error *err) {
+    wb_turn turn = {0};
+    wb_status status = add_values_in_turn(recipe, step, &turn, err);
+    wb_turn_end(&turn);
+    return status;
 }
 
 /* ---- Metadata and files --------------------------------------------------------------------- */
@@ -236,9 +244,9 @@ static wb_status add_value(wb_recipe *recipe, wb_step step, wb_error *err) {
 /* ---- Operations and whole models ------------------------------------------------------------ */
 
 wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err) {
-    bool has_a = op->kind <= WB_OP_DELTA;
-    bool has_b = op->kind == WB_OP_LOW_RANK || op->kind == WB_OP_ROWS;
-    if (!wb_op_name(op->kind) || (has_a && !op->a) || (has_b && !op->b))
+    const wb_op_traits *traits = wb_op_traits_of(op->kind);
+    bool has_a = traits && traits->operands >= 1, has_b = traits && traits->operands == 2;
+    if (!traits || (has_a && !op->a) || (has_b && !op->b))
         return wb_fail(err, WB_ERR_ARGUMENT, "the operation on '%.*s' lacks a kind or an operand",
                        WB_SHOW(op->target));
     if (!wb_utf8_valid(op->target) || !wb_utf8_valid(op->source))
@@ -248,12 +256,12 @@ wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err) {
     wb_step step = {.op = *op};
     step.op.a = has_a ? op->a : NULL;
     step.op.b = has_b ? op->b : NULL;
-    if (op->kind < WB_OP_REPLACE)
+    if (traits->effect == WB_EFFECT_ARITHMETIC)
         return add_arithmetic(recipe, step, has_b, err);
-    if (has_a)
+    if (traits->effect == WB_EFFECT_STORE)
         return add_values(recipe, step, err);
-    return op->kind >= WB_OP_METADATA ? add_value(recipe, step, err)
-                                      : apply_and_push(recipe, &step, err);
+    return traits->effect == WB_EFFECT_ENTRY ? add_value(recipe, step, err)
+                                             : apply_and_push(recipe, &step, err);
 }
 
 /* Tied weights are stored once. `stored` has the tensors that this generation has stored. */

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "compute/update.h"
 #include "lineage/delta.h"
+#include "model/op_kinds.h"
 #include "model/packed.h"
 
 /* Each level of a stack is a level of recursion when it is read. */
@@ -217,15 +218,29 @@ static wb_status apply_value(wb_state *state, const wb_op *op, wb_error *err) {
                           op->target, op->value, err);
 }
 
+static wb_status apply_step(wb_state *state, uint32_t generation, const wb_step *step,
+                            wb_error *err) {
+    switch (wb_op_effect_of(step->op.kind)) {
+    case WB_EFFECT_ARITHMETIC:
+        return apply_arithmetic(state, &step->op, err);
+    case WB_EFFECT_STORE:
+        return apply_stored(state, generation, step, err);
+    case WB_EFFECT_COPY:
+        return apply_copy(state, &step->op, err);
+    case WB_EFFECT_REMOVE:
+        return apply_remove(state, &step->op, err);
+    default:
+        return apply_value(state, &step->op, err);
+    }
+}
+
 wb_status wb_state_apply(wb_state *state, uint32_t generation, const wb_step *step, wb_error *err) {
     const wb_op *op = &step->op;
-    if (op->kind == WB_OP_METADATA || op->kind == WB_OP_FILE)
-        return apply_value(state, op, err);
-    wb_status status = op->kind < WB_OP_REPLACE   ? apply_arithmetic(state, op, err)
-                       : op->kind == WB_OP_COPY   ? apply_copy(state, op, err)
-                       : op->kind == WB_OP_REMOVE ? apply_remove(state, op, err)
-                                                  : apply_stored(state, generation, step, err);
-    if (op->kind >= WB_OP_REPLACE)
+    wb_op_effect effect = wb_op_effect_of(op->kind);
+    wb_status status = apply_step(state, generation, step, err);
+    if (effect == WB_EFFECT_ENTRY)
+        return status;
+    if (effect != WB_EFFECT_ARITHMETIC)
         drop_snapshot(state);
     if (status && status != WB_ERR_NOT_FOUND && !strstr(err->message, "tensor '"))
         wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(op->target));

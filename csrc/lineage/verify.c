@@ -13,7 +13,7 @@ static wb_status decode_deltas(const wb_history *history, const wb_state *state,
     for (size_t i = 0; (stored = wb_state_stored(state, i)); i++) {
         if (stored->generation <= after || !wb_delta_depth(stored->tensor))
             continue;
-        wb_status status = wb_tensor_prepare(stored->tensor, &(wb_pass){history->run, true}, err);
+        wb_status status = wb_tensor_validate(stored->tensor, true, history->run, err);
         if (status == WB_ERR_UNSUPPORTED) {
             wb_report_add(report, WB_NOTE_INFO, "the deltas were not decoded: %s", err->message);
             return WB_OK;

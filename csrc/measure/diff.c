@@ -107,17 +107,17 @@ static wb_difference difference_of(const comparison *total, uint64_t count) {
 
 /* The caller frees what `job` has acquired, whatever the outcome. */
 static wb_status compare_values(pairing *job, const wb_tensor *a, const wb_tensor *b,
-                                const wb_run *run, wb_difference *out, wb_error *err) {
-    WB_TRY(wb_tiles_prepare(a, run, &job->a, err));
-    WB_TRY(wb_tiles_prepare(b, run, &job->b, err));
-    wb_job pass = {compare_part, job, wb_tiles_part_count(a), sizeof(workspace),
-                   wb_tensor_nbytes(a)};
-    job->parts = calloc(pass.count + 1, sizeof *job->parts);
+                                const wb_pass *pass, wb_difference *out, wb_error *err) {
+    WB_TRY(wb_tiles_prepare(a, pass, &job->a, err));
+    WB_TRY(wb_tiles_prepare(b, pass, &job->b, err));
+    wb_job parts = {compare_part, job, wb_tiles_part_count(a), sizeof(workspace),
+                    wb_tensor_nbytes(a)};
+    job->parts = calloc(parts.count + 1, sizeof *job->parts);
     if (!job->parts)
         return wb_fail_memory(err);
-    WB_TRY(wb_parallel_for(&pass, run, err));
+    WB_TRY(wb_parallel_for(&parts, pass->run, err));
     comparison total = {0};
-    for (uint64_t part = 0; part < pass.count; part++)
+    for (uint64_t part = 0; part < parts.count; part++)
         merge(&total, job->parts[part]);
     *out = difference_of(&total, a->size);
     return WB_OK;
@@ -128,6 +128,24 @@ static bool has_values(const wb_tensor *tensor) {
     return wb_tensor_require_values(tensor, &unused) == WB_OK;
 }
 
+static wb_status compare_alike(const wb_tensor *a, const wb_tensor *b, const wb_pass *pass,
+                               wb_difference *out, wb_error *err) {
+    bool same_bytes;
+    WB_TRY(wb_tensor_prepare(a, pass, err));
+    WB_TRY(wb_tensor_prepare(b, pass, err));
+    WB_TRY(wb_tensor_same_bytes(a, b, pass->run, &same_bytes, err));
+    if (same_bytes || !has_values(a) || !has_values(b)) {
+        *out = same_bytes ? no_difference : without_figures(WB_DIFF_CHANGED);
+        return WB_OK;
+    }
+    pairing job = {0};
+    wb_status status = compare_values(&job, a, b, pass, out, err);
+    free(job.parts);
+    wb_tensor_release(job.a);
+    wb_tensor_release(job.b);
+    return status;
+}
+
 wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *b, const wb_run *run,
                          wb_difference *out, wb_error *err) {
     if (!a && !b)
@@ -136,19 +154,8 @@ wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *b, const wb_run *r
         *out = without_figures(!a ? WB_DIFF_ADDED : !b ? WB_DIFF_REMOVED : WB_DIFF_RESHAPED);
         return WB_OK;
     }
-    wb_pass pass = {.run = run};
-    bool same_bytes;
-    WB_TRY(wb_tensor_prepare(a, &pass, err));
-    WB_TRY(wb_tensor_prepare(b, &pass, err));
-    WB_TRY(wb_tensor_same_bytes(a, b, run, &same_bytes, err));
-    if (same_bytes || !has_values(a) || !has_values(b)) {
-        *out = same_bytes ? no_difference : without_figures(WB_DIFF_CHANGED);
-        return WB_OK;
-    }
-    pairing job = {0};
-    wb_status status = compare_values(&job, a, b, run, out, err);
-    free(job.parts);
-    wb_tensor_release(job.a);
-    wb_tensor_release(job.b);
+    wb_turn turn = {0};
+    wb_status status = compare_alike(a, b, &(wb_pass){run, false, &turn}, out, err);
+    wb_turn_end(&turn);
     return status;
 }

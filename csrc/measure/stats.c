@@ -200,13 +200,18 @@ wb_status wb_tensor_stats(const wb_tensor *tensor, uint64_t *histogram, size_t b
         return wb_fail(err, WB_ERR_ARGUMENT, "a histogram takes at most %d bins, not %zu", MAX_BINS,
                        bins);
     wb_tensor *ready;
-    WB_TRY(wb_tiles_prepare(tensor, run, &ready, err));
+    wb_turn turn = {0};
+    if (wb_tiles_prepare(tensor, &(wb_pass){run, false, &turn}, &ready, err)) {
+        wb_turn_end(&turn);
+        return err->status;
+    }
     survey job = {.tensor = ready, .histogram = histogram, .bins = bins};
     job.parts = calloc(wb_tiles_part_count(ready) + 1, sizeof *job.parts);
     wb_status status = job.parts ? run_survey(&job, run, err) : wb_fail_memory(err);
     if (status == WB_OK)
         *out = stats_of(&job.total);
     free(job.parts);
+    wb_turn_end(&turn);
     wb_tensor_release(ready);
     return status;
 }

@@ -8,7 +8,7 @@ static wb_encoding_id tile_type(const wb_tensor *tensor) {
     return wide_integer || encoding->id == WB_F64 ? encoding->id : WB_F32;
 }
 
-wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_run *run, wb_tensor **out,
+wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tensor **out,
                            wb_error *err) {
     WB_TRY(wb_tensor_require_values(tensor, err));
     wb_tensor *ready = NULL;
@@ -16,7 +16,7 @@ wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_run *run, wb_tensor
         WB_TRY(wb_packed_expand(tensor, &ready, err));
     else
         ready = wb_tensor_retain(tensor);
-    wb_status status = wb_tensor_prepare_values(ready, &(wb_pass){.run = run}, err);
+    wb_status status = wb_tensor_prepare_values(ready, pass, err);
     if (status == WB_OK)
         *out = ready;
     else

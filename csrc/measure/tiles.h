@@ -31,7 +31,7 @@ static inline uint64_t wb_tiles_part_count(const wb_tensor *tensor) {
 }
 
 /* A reference to a tensor with the same values, ready for walks. */
-WB_CHECKED wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_run *run, wb_tensor **out,
+WB_CHECKED wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tensor **out,
                                       wb_error *err);
 void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part);
 /* Sets `tile` to the next one. */

@@ -9,7 +9,7 @@ static wb_status check_contents(const wb_placement *summed, const wb_tensor *ten
                                 const wb_run *run, wb_error *err) {
     if (summed->tensor)
         WB_TRY(wb_tensor_match_crc(tensor, summed->crc, err));
-    return wb_tensor_prepare(tensor, &(wb_pass){run, false}, err); /* validates sparse indices */
+    return wb_tensor_validate(tensor, false, run, err);
 }
 
 static wb_status check_tensors(const wb_model *model, const wb_run *run, wb_report *report,
@@ -35,6 +35,19 @@ static wb_status check_tensors(const wb_model *model, const wb_run *run, wb_repo
     return status;
 }
 
+static wb_status compare_bytes(const wb_tensor *a, const wb_tensor *b, const wb_run *run,
+                               bool *same, wb_error *err) {
+    wb_turn turn = {0};
+    wb_pass pass = {run, false, &turn};
+    wb_status status = wb_tensor_prepare_streams(a, &pass, err);
+    if (!status)
+        status = wb_tensor_prepare_streams(b, &pass, err);
+    if (!status)
+        status = wb_tensor_same_bytes(a, b, run, same, err);
+    wb_turn_end(&turn);
+    return status;
+}
+
 static wb_status compare_tensor(const wb_tensor *tensor, const wb_tensor *original,
                                 const wb_run *run, wb_error *err) {
     const wb_form *form = &tensor->form, *wanted = &original->form;
@@ -45,9 +58,7 @@ static wb_status compare_tensor(const wb_tensor *tensor, const wb_tensor *origin
                      wb_form_shape_text(wanted).text);
         return wb_tensor_blame(tensor, err);
     }
-    WB_TRY(wb_tensor_prepare_streams(tensor, &(wb_pass){run, false}, err));
-    WB_TRY(wb_tensor_prepare_streams(original, &(wb_pass){run, false}, err));
-    WB_TRY(wb_tensor_same_bytes(tensor, original, run, &same, err));
+    WB_TRY(compare_bytes(tensor, original, run, &same, err));
     if (same)
         return WB_OK;
     wb_error_set(err, WB_ERR_CHECKSUM, "its bytes differ from the source's");

@@ -46,7 +46,8 @@ static wb_status private_stream(const wb_tensor *tensor, const wb_run *run, wb_s
 static wb_status make_twin(const wb_tensor *tensor, bool writable, const wb_run *run,
                            wb_tensor **out, wb_error *err) {
     wb_source *streams[WB_STREAM_COUNT] = {0};
-    wb_status status = wb_tensor_prepare(tensor, &(wb_pass){run, false}, err);
+    wb_turn turn = {0};
+    wb_status status = wb_tensor_prepare(tensor, &(wb_pass){run, false, &turn}, err);
     for (int stream = 0; stream < WB_STREAM_COUNT && !status; stream++) {
         const wb_source *own = tensor->streams[stream];
         if (writable && stream == WB_STREAM_DATA)
@@ -56,6 +57,7 @@ static wb_status make_twin(const wb_tensor *tensor, bool writable, const wb_run 
         else
             streams[stream] = wb_source_retain(own);
     }
+    wb_turn_end(&turn);
     if (!status)
         return wb_tensor_new(tensor->name, &tensor->form, streams, out, err);
     for (int stream = 0; stream < WB_STREAM_COUNT; stream++)

@@ -44,6 +44,20 @@ wb_status wb_tensor_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_err
     return WB_OK;
 }
 
+wb_status wb_tensor_validate(const wb_tensor *tensor, bool check, const wb_run *run,
+                             wb_error *err) {
+    wb_turn turn = {0};
+    wb_status status = wb_tensor_prepare(tensor, &(wb_pass){run, check, &turn}, err);
+    wb_turn_end(&turn);
+    return status;
+}
+
+wb_status wb_tensor_prepare_input(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
+    if (tensor->streams[WB_STREAM_DATA]->ops->checks_itself && !wb_form_is_packed(&tensor->form))
+        return wb_tensor_prepare_streams(tensor, pass, err);
+    return wb_tensor_prepare(tensor, pass, err);
+}
+
 wb_status wb_tensor_require_values(const wb_tensor *tensor, wb_error *err) {
     const wb_encoding *encoding = tensor->form.encoding;
     if (encoding->id == WB_UNKNOWN)
@@ -64,6 +78,16 @@ wb_status wb_tensor_require_values(const wb_tensor *tensor, wb_error *err) {
 wb_status wb_tensor_prepare_values(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
     WB_TRY(wb_tensor_require_values(tensor, err));
     return wb_tensor_prepare(tensor, pass, err);
+}
+
+size_t wb_tensor_step(const wb_tensor *tensor, size_t wanted) {
+    const wb_encoding *encoding = tensor->form.encoding;
+    if (wb_form_is_packed(&tensor->form))
+        return wanted;
+    size_t blocks =
+        wb_div_up(wb_source_grain(tensor->streams[WB_STREAM_DATA]), encoding->block_bytes);
+    size_t grain = blocks * encoding->block_elements;
+    return wb_max(wanted / grain, 1) * grain;
 }
 
 /* A range being decoded. */
@@ -116,11 +140,12 @@ static wb_status decode_packed(request range, wb_error *err) {
 }
 
 /* Decodes from the front of the range: whole blocks, or else the part of one that it covers. */
-static wb_status decode_some(request *rest, void *scratch, wb_error *err) {
+static wb_status decode_some(request *rest, size_t step, void *scratch, wb_error *err) {
     const wb_encoding *from = rest->tensor->form.encoding;
     const wb_source *source = rest->tensor->streams[WB_STREAM_DATA];
     size_t block = from->block_elements, lead = rest->first % block;
-    size_t whole = lead ? 0 : (source->data ? rest->count : wb_min(rest->count, TILE)) / block;
+    size_t reach = source->data ? rest->count : wb_min(rest->count, step - rest->first % step);
+    size_t whole = lead ? 0 : reach / block;
     const void *bytes;
     WB_TRY(wb_source_view(source, rest->first / block * from->block_bytes,
                           wb_max(whole, 1) * from->block_bytes, scratch, &bytes, err));
@@ -145,15 +170,16 @@ static wb_status decode_range(request rest, wb_error *err) {
     if (from == rest.as && !source->data)
         return wb_source_read(source, rest.first * from->block_bytes,
                               rest.count * from->block_bytes, rest.out, err);
+    size_t step = source->data ? TILE : wb_tensor_step(rest.tensor, TILE);
     void *scratch = NULL;
     if (!source->data) {
-        scratch = malloc((wb_min(rest.count, TILE) / from->block_elements + 1) * from->block_bytes);
+        scratch = malloc((wb_min(rest.count, step) / from->block_elements + 1) * from->block_bytes);
         if (!scratch)
             return wb_fail_memory(err);
     }
     wb_status status = WB_OK;
     while (rest.count && !status)
-        status = decode_some(&rest, scratch, err);
+        status = decode_some(&rest, step, scratch, err);
     free(scratch);
     return status;
 }
@@ -189,6 +215,16 @@ static wb_status check_range(uint64_t first, uint64_t count, uint64_t size, cons
                    count, unit, first, size);
 }
 
+static wb_status decode_in_parallel(request range, const wb_run *run, wb_error *err) {
+    uint64_t bytes = range.count * range.as->block_bytes;
+    if (bytes <= CHUNK_BYTES)
+        return range.count ? decode_range(range, err) : WB_OK;
+    /* The system clears a fresh page through the cache, so ordinary stores find it there. */
+    range.bypass_cache = bytes > CACHE_BYTES && !wb_page_is_fresh(range.out + bytes / 2);
+    uint64_t chunks = wb_div_up((uintptr_t)range.out % CHUNK_BYTES + bytes, CHUNK_BYTES);
+    return wb_parallel_for(&(wb_job){decode_chunk, &range, chunks, 0, bytes}, run, err);
+}
+
 wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count,
                          const wb_encoding *as, void *out, const wb_run *run, wb_error *err) {
     if (as->id != WB_F32 && as->id != WB_F16 && as->id != WB_BF16)
@@ -196,24 +232,24 @@ wb_status wb_tensor_read(const wb_tensor *tensor, uint64_t first, uint64_t count
                        "tensors decode to float32, float16 or bfloat16, not %s", as->name);
     if (check_range(first, count, tensor->size, "elements", err))
         return wb_tensor_blame(tensor, err);
-    WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){run, false}, err));
-    uint64_t bytes = count * as->block_bytes;
-    /* The system clears a fresh page through the cache, so ordinary stores find it there. */
-    bool bypass_cache = bytes > CACHE_BYTES && !wb_page_is_fresh((char *)out + bytes / 2);
-    request range = {tensor, first, count, as, out, bypass_cache};
-    uint64_t chunks = wb_div_up((uintptr_t)out % CHUNK_BYTES + bytes, CHUNK_BYTES);
-    wb_job job = {decode_chunk, &range, count ? chunks : 0, 0, bytes};
-    wb_status status =
-        count && bytes <= CHUNK_BYTES ? decode_range(range, err) : wb_parallel_for(&job, run, err);
-    return status ? wb_tensor_blame(tensor, err) : WB_OK;
+    wb_turn turn = {.unfinished = first + count < tensor->size};
+    wb_status status = wb_tensor_prepare_values(tensor, &(wb_pass){run, false, &turn}, err);
+    if (!status && decode_in_parallel((request){tensor, first, count, as, out, false}, run, err))
+        status = wb_tensor_blame(tensor, err);
+    wb_turn_end(&turn);
+    return status;
 }
 
 wb_status wb_tensor_bytes(const wb_tensor *tensor, wb_stream stream, const wb_run *run,
                           const void **out, wb_error *err) {
-    WB_TRY(prepare_bytes(tensor, &(wb_pass){run, false}, err));
     bool present = (unsigned)stream < WB_STREAM_COUNT && tensor->streams[stream];
-    *out = present ? tensor->streams[stream]->data : "";
-    return WB_OK;
+    const void *bytes = present ? tensor->streams[stream]->data : "";
+    wb_turn turn = {.unfinished = !bytes};
+    wb_status status = prepare_bytes(tensor, &(wb_pass){run, false, &turn}, err);
+    wb_turn_end(&turn);
+    if (!status)
+        *out = bytes;
+    return status;
 }
 
 typedef struct byte_request {
@@ -230,15 +266,24 @@ static wb_status copy_chunk(void *context, uint64_t index, void *scratch, wb_err
                           wb_min(range->step, range->size - done), range->out + done, err);
 }
 
+static wb_status copy_in_parallel(byte_request range, const wb_run *run, wb_error *err) {
+    if (range.size == 0)
+        return WB_OK;
+    range.step = wb_source_task_size(range.source);
+    wb_job job = {copy_chunk, &range, wb_div_up(range.size, range.step), 0, range.size};
+    return wb_parallel_for(&job, run, err);
+}
+
 wb_status wb_tensor_read_bytes(const wb_tensor *tensor, wb_stream stream, uint64_t offset,
                                uint64_t size, void *out, const wb_run *run, wb_error *err) {
-    if (check_range(offset, size, wb_tensor_stream_size(tensor, stream), "bytes", err))
+    uint64_t stream_size = wb_tensor_stream_size(tensor, stream);
+    if (check_range(offset, size, stream_size, "bytes", err))
         return wb_tensor_blame(tensor, err);
-    WB_TRY(prepare_bytes(tensor, &(wb_pass){run, false}, err));
-    if (size == 0)
-        return WB_OK;
-    const wb_source *source = tensor->streams[stream];
-    byte_request range = {source, offset, size, wb_source_task_size(source), out};
-    wb_job job = {copy_chunk, &range, wb_div_up(size, range.step), 0, size};
-    return wb_parallel_for(&job, run, err) ? wb_tensor_blame(tensor, err) : WB_OK;
+    byte_request range = {size ? tensor->streams[stream] : NULL, offset, size, 0, out};
+    wb_turn turn = {.unfinished = offset + size < stream_size};
+    wb_status status = prepare_bytes(tensor, &(wb_pass){run, false, &turn}, err);
+    if (!status && copy_in_parallel(range, run, err))
+        status = wb_tensor_blame(tensor, err);
+    wb_turn_end(&turn);
+    return status;
 }

@@ -5,15 +5,25 @@
 #include "base/bytes.h"
 #include "model/tensor.h"
 
-void *wb_source_new(size_t struct_size, const wb_source_ops *ops, uint64_t size) {
-    wb_source *source = calloc(1, struct_size);
+enum { USUAL_INPUTS = 3, LARGEST_GRAIN = 4 << 20 };
+
+void *wb_source_new_with_inputs(size_t struct_size, const wb_source_ops *ops, uint64_t size,
+                                size_t input_count) {
+    size_t inputs_at = wb_round_up(struct_size, sizeof(wb_tensor *));
+    wb_source *source = calloc(1, inputs_at + wb_max(input_count, 1) * sizeof(wb_tensor *));
     if (source) {
         source->ops = ops;
         atomic_init(&source->references, 1);
         source->size = size;
         source->unit = 1;
+        source->inputs = (void *)((char *)source + inputs_at);
+        source->input_count = input_count;
     }
     return source;
+}
+
+void *wb_source_new(size_t struct_size, const wb_source_ops *ops, uint64_t size) {
+    return wb_source_new_with_inputs(struct_size, ops, size, USUAL_INPUTS);
 }
 
 wb_source *wb_source_retain(const wb_source *source) {
@@ -26,36 +36,44 @@ wb_source *wb_source_retain(const wb_source *source) {
 void wb_source_release(wb_source *source) {
     if (!source || atomic_fetch_sub(&source->references, 1) != 1)
         return;
+    if (atomic_load(&source->loaded))
+        source->ops->unload(atomic_load(&source->loaded));
     if (source->ops->destroy)
         source->ops->destroy(source);
     wb_source_release(source->parent);
-    for (size_t i = 0; i < WB_COUNT(source->inputs); i++)
+    for (size_t i = 0; i < source->input_count; i++)
         wb_tensor_release(source->inputs[i]);
     free(source);
 }
 
-wb_status wb_source_prepare(const wb_source *source, const wb_pass *pass, wb_error *err) {
-    if (source->parent)
-        WB_TRY(wb_source_prepare(source->parent, pass, err));
-    for (size_t i = 0; i < WB_COUNT(source->inputs); i++)
-        if (source->inputs[i])
-            WB_TRY(wb_tensor_prepare(source->inputs[i], pass, err));
-    return source->ops->prepare ? source->ops->prepare((wb_source *)source, pass, err) : WB_OK;
+size_t wb_source_grain(const wb_source *source) {
+    return wb_round_up(wb_max(source->grain, 1), source->unit);
+}
+
+void wb_source_raise_grain(wb_source *source, uint64_t wanted) {
+    source->grain = wb_max(source->grain, wb_min(wanted, LARGEST_GRAIN));
+}
+
+void wb_source_inherit_grain(wb_source *source, const wb_source *input) {
+    if (input->data || !input->size)
+        return;
+    __uint128_t share = (__uint128_t)source->size * wb_min(wb_source_grain(input), input->size);
+    wb_source_raise_grain(source, (uint64_t)((share + input->size - 1) / input->size));
 }
 
 size_t wb_source_step(const wb_source *source, size_t wanted) {
-    return wb_max(wanted / source->unit, 1) * source->unit;
+    size_t grain = wb_source_grain(source);
+    return wb_max(wanted / grain, 1) * grain;
 }
 
-/* Computed bytes are slower to come by, and should still be in the cache when they are used. */
 size_t wb_source_task_size(const wb_source *source) {
-    return wb_source_step(source, source->data ? WB_TASK_BYTES : WB_TASK_BYTES / 8);
+    return wb_source_step(source, source->data ? WB_TASK_BYTES : WB_CACHED_TASK_BYTES);
 }
 
 /* For a range that splits a unit or goes to an odd address: whole units into a buffer first. */
 static wb_status read_bounced(const wb_source *source, uint64_t offset, size_t size, char *out,
                               wb_error *err) {
-    size_t step = wb_source_step(source, wb_min(size + source->unit, 1 << 16));
+    size_t step = wb_round_up(wb_min(size + source->unit, 1 << 16), source->unit);
     char *bounce = malloc(step);
     wb_status status = bounce ? WB_OK : wb_fail_memory(err);
     while (size && !status) {
@@ -113,6 +131,7 @@ wb_source *wb_source_slice(const wb_source *parent, uint64_t offset, uint64_t si
     part->start = offset;
     part->source.parent = wb_source_retain(parent);
     part->source.data = parent->data ? parent->data + offset : NULL;
+    part->source.grain = parent->data ? 0 : wb_source_grain(parent);
     part->source.file = parent->file;
     part->source.file_offset = parent->file_offset + offset;
     return &part->source;

@@ -9,6 +9,9 @@
 
 enum { WRITEBACK_WINDOW = 16 << 20, SMALLEST_PIECE_COST = 4096 };
 
+/* Tensors share a turn until they have loaded this much, so that the threads seldom run dry. */
+enum { TURN_BYTES = 32 << 20 };
+
 /* A run of one stream. Pieces are listed in the order that their CRCs join. */
 typedef struct piece {
     wb_placement *placement;
@@ -33,12 +36,19 @@ static void end_task(batch *work) {
     work->task_cost = 0;
 }
 
+/* Another thread may be changing a caller's array. What is summed and written is one copy of it, so
+ * that the file agrees with its checksums. */
+static bool needs_copy(const batch *work, const wb_source *source) {
+    return !source->data || (work->output && !source->file);
+}
+
 static void add_stream(batch *work, wb_placement *placement, int stream) {
     const wb_source *source = placement->tensor->streams[stream];
     if (!source)
         return;
-    size_t step = wb_source_task_size(source);
-    if (!source->data)
+    bool copied = needs_copy(work, source);
+    size_t step = wb_source_step(source, copied ? WB_CACHED_TASK_BYTES : WB_TASK_BYTES);
+    if (copied)
         work->scratch_size = wb_max(work->scratch_size, wb_min(step, source->size));
     for (uint64_t at = 0; at < source->size && !work->pieces.failed; at += step) {
         piece next = {
@@ -64,8 +74,9 @@ static wb_status run_task(void *context, uint64_t index, void *scratch, wb_error
     const size_t *ends = (const size_t *)work->task_ends.data;
     for (size_t i = index ? ends[index - 1] : 0; i < ends[index]; i++) {
         piece *next = (piece *)work->pieces.data + i;
-        const void *bytes;
-        if (wb_source_view(next->source, next->offset, next->size, scratch, &bytes, err))
+        bool copied = needs_copy(work, next->source);
+        const void *bytes = copied ? scratch : next->source->data + next->offset;
+        if (copied && wb_source_read(next->source, next->offset, next->size, scratch, err))
             return wb_tensor_blame(next->placement->tensor, err);
         next->crc = wb_crc32c(0, bytes, next->size);
         if (work->output) {
@@ -110,28 +121,69 @@ wb_status wb_stream_checksums(wb_placement *placements, size_t count, const wb_r
     return stream_prepared(placements, count, NULL, run, err);
 }
 
-/* Tied or sparse tensors let a small source stand for more than any disk holds. */
-static wb_status check_capacity(const wb_placement *placements, size_t count, const wb_file *output,
-                                wb_error *err) {
+static uint64_t total_size(const wb_placement *placements, size_t count) {
     uint64_t total = 0;
     for (const wb_placement *next = placements; next < placements + count; next++)
         if (next->tensor)
             total += wb_min(wb_tensor_nbytes(next->tensor), UINT64_MAX - total);
-    return wb_file_check_capacity(output, total, err);
+    return total;
+}
+
+/* Reports each turn's progress as a part of the whole. */
+typedef struct progress {
+    const wb_run *run;
+    uint64_t done, total;
+} progress;
+
+static bool report_progress(void *user, uint64_t done, uint64_t total) {
+    const progress *whole = user;
+    (void)total;
+    return whole->run->progress(whole->run->user, whole->done + done, whole->total);
+}
+
+static bool report_no_progress(void *user, uint64_t done, uint64_t total) {
+    (void)done;
+    return report_progress(user, 0, total);
+}
+
+static wb_run run_within(progress *whole, bool (*report)(void *, uint64_t, uint64_t)) {
+    if (!whole->run)
+        return (wb_run){0};
+    return (wb_run){whole->run->threads, whole->run->progress ? report : NULL, whole};
+}
+
+/* Streams as many of the placements as make one turn, and says in `*count` how many. */
+static wb_status stream_turn(wb_placement *placements, size_t *count, const wb_file *output,
+                             progress *whole, wb_turn *turn, wb_error *err) {
+    wb_run preparing = run_within(whole, report_no_progress);
+    wb_run streaming = run_within(whole, report_progress);
+    const wb_pass pass = {&preparing, true, turn};
+    size_t taken = 0;
+    for (; taken < *count && turn->loaded < TURN_BYTES; taken++)
+        if (placements[taken].tensor)
+            WB_TRY(wb_tensor_prepare_streams(placements[taken].tensor, &pass, err));
+    WB_TRY(stream_prepared(placements, taken, output, &streaming, err));
+    for (size_t i = 0; i < taken; i++)
+        if (placements[i].tensor)
+            WB_TRY(wb_tensor_match_crc(placements[i].tensor, placements[i].crc, err));
+    whole->done += total_size(placements, taken);
+    *count = taken;
+    return WB_OK;
 }
 
 wb_status wb_stream_tensors(wb_placement *placements, size_t count, const wb_file *output,
                             const wb_run *run, wb_error *err) {
-    const wb_pass pass = {run, true};
+    progress whole = {run, 0, total_size(placements, count)};
+    /* Tied or sparse tensors let a small source stand for more than any disk holds. */
     if (output)
-        WB_TRY(check_capacity(placements, count, output, err));
-    for (size_t i = 0; i < count; i++)
-        if (placements[i].tensor)
-            WB_TRY(wb_tensor_prepare_streams(placements[i].tensor, &pass, err));
-    WB_TRY(stream_prepared(placements, count, output, run, err));
-    for (size_t i = 0; i < count; i++)
-        if (placements[i].tensor)
-            WB_TRY(wb_tensor_match_crc(placements[i].tensor, placements[i].crc, err));
+        WB_TRY(wb_file_check_capacity(output, whole.total, err));
+    for (size_t done = 0, taken; done < count; done += taken) {
+        wb_turn turn = {0};
+        taken = count - done;
+        wb_status status = stream_turn(placements + done, &taken, output, &whole, &turn, err);
+        wb_turn_end(&turn);
+        WB_TRY(status);
+    }
     return WB_OK;
 }
 
@@ -181,7 +233,8 @@ wb_status wb_tensor_same_bytes(const wb_tensor *a, const wb_tensor *b, const wb_
         if (size == 0)
             continue;
         comparison pair = {.a = a->streams[stream], .b = b->streams[stream]};
-        pair.step = wb_source_task_size(pair.a->unit > pair.b->unit ? pair.a : pair.b);
+        bool a_is_coarser = wb_source_grain(pair.a) > wb_source_grain(pair.b);
+        pair.step = wb_source_task_size(a_is_coarser ? pair.a : pair.b);
         size_t scratch_size = pair.a->data && pair.b->data ? 0 : 2 * pair.step;
         wb_job job = {compare_chunk, &pair, wb_div_up(size, pair.step), scratch_size, size};
         WB_TRY(wb_parallel_for(&job, run, err));

@@ -11,6 +11,9 @@
 /* So that a count of elements, times eight bytes, still fits a signed 64-bit size. */
 #define MAX_ELEMENTS ((uint64_t)1 << 59)
 
+/* Reading, preparing and freeing a lazy tensor all recurse through its inputs. */
+enum { MAX_DEPTH = 1024 };
+
 wb_form wb_form_as(const wb_form *form, const wb_encoding *encoding) {
     wb_form result = {.encoding = encoding, .ndim = form->ndim};
     memcpy(result.shape, form->shape, sizeof result.shape);
@@ -81,6 +84,15 @@ static wb_status check_sizes(wb_tensor *tensor, wb_error *err) {
     return WB_OK;
 }
 
+static unsigned depth_of(const wb_source *source) {
+    unsigned depth = 0;
+    for (; source; source = source->parent)
+        for (size_t i = 0; i < source->input_count; i++)
+            if (source->inputs[i] && source->inputs[i]->depth >= depth)
+                depth = source->inputs[i]->depth + 1;
+    return depth;
+}
+
 wb_status wb_tensor_new(wb_str name, const wb_form *form, wb_source *const streams[WB_STREAM_COUNT],
                         wb_tensor **out, wb_error *err) {
     wb_tensor *tensor = streams[WB_STREAM_DATA] ? calloc(1, sizeof *tensor + name.size + 1) : NULL;
@@ -96,7 +108,12 @@ wb_status wb_tensor_new(wb_str name, const wb_form *form, wb_source *const strea
     tensor->name = (wb_str){name_copy, name.size};
     tensor->form = *form;
     memcpy(tensor->streams, streams, sizeof tensor->streams);
+    tensor->depth = depth_of(streams[WB_STREAM_DATA]);
     wb_status status = check_sizes(tensor, err);
+    if (tensor->depth > MAX_DEPTH)
+        status = wb_fail(err, WB_ERR_ARGUMENT,
+                         "it is made by more than %d lazy steps: load or save it part of the way",
+                         MAX_DEPTH);
     if (status) {
         if (name.size)
             wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(name));

@@ -3,7 +3,7 @@
 #define WB_MODEL_TENSOR_H
 
 #include "codec/encoding.h"
-#include "model/source.h"
+#include "model/turn.h"
 
 enum { WB_STREAM_COUNT = 3 };
 
@@ -40,6 +40,7 @@ struct wb_tensor {
     wb_form form;
     uint64_t size;                       /* elements */
     wb_source *streams[WB_STREAM_COUNT]; /* only the data stream is never NULL */
+    unsigned depth;                      /* the lazy tensors that a read passes through */
 
     /* Whoever makes the tensor may set these before sharing it. */
     bool has_crc;      /* its file stores the CRC-32C of its streams, one after the other */
@@ -100,6 +101,12 @@ wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err);
 
 /* Must succeed before the streams are read. It is cheap the second time. */
 WB_CHECKED wb_status wb_tensor_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_error *err);
+/* What wb_tensor_prepare would refuse, for a caller that reads nothing. */
+WB_CHECKED wb_status wb_tensor_validate(const wb_tensor *tensor, bool check, const wb_run *run,
+                                        wb_error *err);
+/* wb_tensor_prepare, for an input of a source. */
+WB_CHECKED wb_status wb_tensor_prepare_input(const wb_tensor *tensor, const wb_pass *pass,
+                                             wb_error *err);
 /* The same, for a caller that copies the bytes and compares the tensor's own CRC itself. */
 WB_CHECKED wb_status wb_tensor_prepare_streams(const wb_tensor *tensor, const wb_pass *pass,
                                                wb_error *err);
@@ -109,6 +116,8 @@ WB_CHECKED wb_status wb_tensor_prepare_values(const wb_tensor *tensor, const wb_
                                               wb_error *err);
 /* That refusal alone, which reads nothing. */
 WB_CHECKED wb_status wb_tensor_require_values(const wb_tensor *tensor, wb_error *err);
+/* A whole number of grains near `wanted` elements: a good step for a loop over the values. */
+size_t wb_tensor_step(const wb_tensor *tensor, size_t wanted);
 /* Decodes an in-bounds range of a tensor that is prepared for values, on the calling thread. */
 WB_CHECKED wb_status wb_tensor_values(const wb_tensor *tensor, uint64_t first, size_t count,
                                       float *out, wb_error *err);

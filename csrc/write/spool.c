@@ -74,10 +74,12 @@ static wb_status park(wb_spool *spool, const wb_source *from, const wb_run *run,
 wb_status wb_spool_add(wb_spool *spool, const wb_tensor *tensor, const wb_run *run,
                        wb_tensor **parked, wb_error *err) {
     wb_source *streams[WB_STREAM_COUNT] = {0};
-    wb_status status = wb_tensor_prepare(tensor, &(wb_pass){run, true}, err);
+    wb_turn turn = {0};
+    wb_status status = wb_tensor_prepare(tensor, &(wb_pass){run, true, &turn}, err);
     for (int stream = 0; stream < WB_STREAM_COUNT && !status; stream++)
         if (tensor->streams[stream])
             status = park(spool, tensor->streams[stream], run, &streams[stream], err);
+    wb_turn_end(&turn);
     if (!status)
         return wb_tensor_new(tensor->name, &tensor->form, streams, parked, err);
     for (int stream = 0; stream < WB_STREAM_COUNT; stream++)

@@ -39,7 +39,8 @@ wb_status wb_measure_survival(const wb_tensor *merged, const wb_tensor *stored, 
     survival job = {{merged->unadapted, merged->unrounded ? merged->unrounded : merged, stored},
                     NULL};
     for (size_t i = 0; i < WB_COUNT(job.tensors); i++)
-        WB_TRY(wb_tensor_prepare_values(job.tensors[i], &(wb_pass){run, true}, err));
+        WB_TRY(
+            wb_tensor_prepare_values(job.tensors[i], &(wb_pass){.run = run, .check = true}, err));
     uint64_t tiles = wb_div_up(merged->size, TILE);
     job.sums = calloc(tiles + 1, sizeof *job.sums);
     if (!job.sums)

@@ -172,6 +172,16 @@ static wb_status make_sparse(const wb_tensor *tensor, wb_form form, uint64_t sto
     return wb_tensor_of_source(tensor->name, &form, &source->base, out, err);
 }
 
+static wb_status scan_in_turn(const wb_tensor *tensor, wb_visit *visit, void *context,
+                              const wb_run *run, wb_error *err) {
+    wb_turn turn = {0};
+    wb_status status = wb_tensor_prepare_values(tensor, &(wb_pass){run, false, &turn}, err);
+    if (!status)
+        status = wb_packed_scan(tensor, visit, context, run, err);
+    wb_turn_end(&turn);
+    return status;
+}
+
 static wb_status count_stored(void *counts, uint64_t first, const float *values, size_t count,
                               wb_error *err) {
     (void)err;
@@ -184,12 +194,11 @@ static wb_status count_stored(void *counts, uint64_t first, const float *values,
 
 wb_status wb_packed_to_bitmask(const wb_tensor *tensor, wb_form form,
                                const wb_encode_options *options, wb_tensor **out, wb_error *err) {
-    WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){.run = &options->run}, err));
     size_t pieces = wb_div_up(tensor->size, WB_PIECE);
     uint64_t *before = calloc(pieces + 1, sizeof *before);
     if (!before)
         return wb_fail_memory(err);
-    wb_status status = wb_packed_scan(tensor, count_stored, before + 1, &options->run, err);
+    wb_status status = scan_in_turn(tensor, count_stored, before + 1, &options->run, err);
     if (status != WB_OK) {
         free(before);
         return status;
@@ -206,9 +215,7 @@ wb_status wb_packed_to_2_4(const wb_tensor *tensor, wb_form form, const wb_encod
                        "sparse_2_4 needs a multiple of four elements, and shape %s is not: use "
                        "bitmask",
                        wb_form_shape_text(&form).text);
-    if (!options->prune) {
-        WB_TRY(wb_tensor_prepare_values(tensor, &(wb_pass){.run = &options->run}, err));
-        WB_TRY(wb_packed_scan(tensor, check_2_4, (void *)tensor, &options->run, err));
-    }
+    if (!options->prune)
+        WB_TRY(scan_in_turn(tensor, check_2_4, (void *)tensor, &options->run, err));
     return make_sparse(tensor, form, tensor->size / 2, options->prune, NULL, out, err);
 }
