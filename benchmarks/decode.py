@@ -24,7 +24,7 @@ HUGE_ROWS = 16384  # 256 MiB of output
 CALLS = 8
 HUGE_PAGE = 2 << 20
 
-OURS_ALONE = ("fp8_e4m3", "fp8_e5m2", "q8_1", "q4_k_soa")
+OURS_ALONE = ("fp8_e4m3", "fp8_e5m2", "q2_0", "q8_1", "q4_k_soa")
 WHOLE_TENSOR = ("ternary", "dq4", "dq8", "dqt")
 GEOMETRIC_MEAN_TARGETS = {"avx2": 4, "avx512": 7}
 

@@ -26,6 +26,7 @@ static const float limits[WB_ENCODING_COUNT] = {
     [WB_Q8_0] = 127 * HALF_MAX,
     [WB_Q8_1] = HALF_MAX / 32, /* it also stores the block's sum */
     [WB_Q1_0] = HALF_MAX,
+    [WB_Q2_0] = HALF_MAX,
     [WB_Q2_K] = 15 * HALF_MAX,
     [WB_Q3_K] = 2 * 32 * HALF_MAX,
     [WB_Q4_K] = 63 * HALF_MAX,

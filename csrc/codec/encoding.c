@@ -20,7 +20,7 @@ const wb_encoding wb_encodings[WB_ENCODING_COUNT] = {
     DENSE(WB_F32,          "f32",          FLOAT,   4, 0x00,  0,  0, "F32",  "float32"),
     DENSE(WB_F16,          "f16",          FLOAT,   2, 0x01,  1,  1, "F16",  "float16"),
     DENSE(WB_BF16,         "bf16",         FLOAT,   2, 0x02, 30, 30, "BF16", "bfloat16"),
-    DENSE(WB_FP8_E4M3,     "fp8_e4m3",     FLOAT,   1, 0x03, NO, 40, "F8_E4M3", "float8_e4m3fn"),
+    DENSE(WB_FP8_E4M3,     "fp8_e4m3",     FLOAT,   1, 0x03, 43, 40, "F8_E4M3", "float8_e4m3fn"),
     DENSE(WB_FP8_E5M2,     "fp8_e5m2",     FLOAT,   1, 0x04, NO, NO, "F8_E5M2", "float8_e5m2"),
     DENSE(WB_F64,          "f64",          FLOAT,   8, 0x0E, 28, 28, "F64",  "float64"),
     DENSE(WB_FP8_E4M3FNUZ, "fp8_e4m3fnuz", FLOAT,   1,   NO, NO, NO, "F8_E4M3FNUZ", "float8_e4m3fnuz"),
@@ -65,6 +65,7 @@ const wb_encoding wb_encodings[WB_ENCODING_COUNT] = {
     BLOCK(WB_MXFP4,    "mxfp4",     32,  17, 0x62, 39,  39),
     BLOCK(WB_NVFP4,    "nvfp4",     64,  36, 0x63, 40,  40),
     BLOCK(WB_Q1_0,     "q1_0",     128,  18,   NO, 41,  41),
+    BLOCK(WB_Q2_0,     "q2_0",      64,  18,   NO, 42,  42),
 
     /* Where an HK code repeats, the entry's scale stream or sparsity type selects the row. */
     PACKED(WB_TERNARY,    "ternary",      NO, 1158),

@@ -14,7 +14,7 @@ typedef enum wb_encoding_id {
     WB_Q4_0, WB_Q4_1, WB_Q5_0, WB_Q5_1, WB_Q8_0, WB_Q8_1,
     WB_Q2_K, WB_Q3_K, WB_Q4_K, WB_Q5_K, WB_Q6_K, WB_Q8_K, WB_Q4_K_SOA,
     WB_IQ1_S, WB_IQ1_M, WB_IQ2_XXS, WB_IQ2_XS, WB_IQ2_S, WB_IQ3_XXS, WB_IQ3_S, WB_IQ4_NL, WB_IQ4_XS,
-    WB_TQ1_0, WB_TQ2_0, WB_MXFP4, WB_NVFP4, WB_Q1_0,
+    WB_TQ1_0, WB_TQ2_0, WB_MXFP4, WB_NVFP4, WB_Q1_0, WB_Q2_0,
     WB_TERNARY, WB_DQ4, WB_DQ8, WB_DQT, WB_IQ4_NL_HK, WB_MXFP4_HK, WB_NVFP4_HK,
     WB_BITMASK, WB_SPARSE_F16, WB_SPARSE_2_4, WB_BSR, WB_NULL_REF,
     WB_DQ6, WB_DQ12, WB_SPARSE_DQ8, WB_SPARSE_DQ4_2_4, WB_LORA_REF, WB_DELTA_REF, WB_EXTERNAL_REF,
@@ -55,6 +55,12 @@ const wb_encoding *wb_encoding_from_safetensors(wb_str name);
 
 static inline bool wb_encoding_is_dense(const wb_encoding *encoding) {
     return encoding->dtype != NULL;
+}
+
+/* Whether ggml gained it after llama.cpp's build 9222. Forks had used these codes for layouts of
+ * their own, so only a tensor's size shows that a file means ggml's. */
+static inline bool wb_encoding_is_new_in_ggml(const wb_encoding *encoding) {
+    return encoding->id == WB_Q2_0 || encoding->id == WB_FP8_E4M3;
 }
 
 /* Whether its values are real weights, which may be stored in another encoding. */

@@ -121,8 +121,8 @@ static wb_status keep_what_does_not_fit(wb_choices *choices, wb_error *err) {
 
 wb_status wb_choose(wb_choices *choices, wb_error *err) {
     static wb_status (*const choosers[])(wb_choices *, wb_error *) = {
-        wb_choose_by_rules, choose_by_format,    wb_choose_for_llama_cpp,
-        wb_choose_by_mix,   choose_one_encoding, keep_what_does_not_fit,
+        wb_choose_by_rules,  choose_by_format,       wb_choose_for_llama_cpp,      wb_choose_by_mix,
+        choose_one_encoding, keep_what_does_not_fit, wb_choose_around_newer_types,
     };
     WB_TRY(read_options(choices, err));
     WB_TRY(list_tensors(choices, err));

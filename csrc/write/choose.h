@@ -38,6 +38,9 @@ WB_CHECKED wb_status wb_choose_by_rules(wb_choices *choices, wb_error *err);
 /* By the mix, for the tensors that llama.cpp quantizes. */
 WB_CHECKED wb_status wb_choose_by_mix(wb_choices *choices, wb_error *err);
 
+/* Keeps the types that few builds of llama.cpp load out of a GGUF, unless they were asked for. */
+WB_CHECKED wb_status wb_choose_around_newer_types(wb_choices *choices, wb_error *err);
+
 /* One encoding that the format holds, by its name; NULL for a NULL name. */
 WB_CHECKED wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
                                               const wb_encoding **out, wb_error *err);

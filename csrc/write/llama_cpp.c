@@ -17,7 +17,7 @@ static const struct { wb_encoding_id encoding; uint32_t number; } file_types[] =
     {WB_Q5_K, 17},    {WB_Q6_K, 18},   {WB_IQ2_XXS, 19}, {WB_IQ2_XS, 20}, {WB_IQ3_XXS, 23},
     {WB_IQ1_S, 24},   {WB_IQ4_NL, 25}, {WB_IQ3_S, 26},  {WB_IQ2_S, 28}, {WB_IQ4_XS, 30},
     {WB_IQ1_M, 31},   {WB_BF16, 32},   {WB_TQ1_0, 36},  {WB_TQ2_0, 37}, {WB_MXFP4, 38},
-    {WB_NVFP4, 39},   {WB_Q1_0, 40},
+    {WB_NVFP4, 39},   {WB_Q1_0, 40},   {WB_Q2_0, 41},   {WB_FP8_E4M3, 42},
 };
 /* clang-format on */
 

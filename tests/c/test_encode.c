@@ -129,6 +129,7 @@ static void test_round_trips(const wb_encoding *to, float limit) {
 /* Values too small for any scale may become zeros, but nothing further from them than that.
  * The margin is there because a search minimises a weighted error. */
 static void test_tiny_values(const wb_encoding *to) {
+    seed = 1; /* the same values for every type, whichever were tested before it */
     size_t blocks = 1024 / to->block_elements;
     for (int power = -44; power < -14; power++) {
         fill(values, 1024, BELL, ldexpf(1, power));

@@ -62,6 +62,12 @@ def q4_k_soa_values(data):
     return halves(blocks[:, 128:144])[..., None] * codes - halves(blocks[:, 144:])[..., None]
 
 
+def q2_0_values(data):
+    blocks = data.reshape(-1, 18)
+    codes = (blocks[:, 2:, None] >> np.arange(0, 8, 2) & 3).reshape(-1, 64)
+    return halves(blocks[:, :2]) * (codes - 1).astype(np.float32)
+
+
 def ternary_values(data):
     digits = data[4:, None] // 3 ** np.arange(5) % 3
     return data[:4].view(np.float32) * (digits - 1).astype(np.float32)
@@ -70,6 +76,7 @@ def ternary_values(data):
 # Name: (bytes a block, reference).
 WITHOUT_GGML = {
     "q8_1": (36, q8_1_values),
+    "q2_0": (18, q2_0_values),
     "q4_k_soa": (160, q4_k_soa_values),
     "ternary": (4, ternary_values),
     "bool": (1, lambda data: data != 0),

@@ -18,7 +18,7 @@ quick = settings(max_examples=120, deadline=None, derandomize=True, database=Non
 
 EVERYWHERE = ["f4", "f2", "f8", "i1", "i2", "i4", "i8", ml_dtypes.bfloat16]
 NOT_IN_GGML = ["u1", "u2", "u4", "u8", "?", ml_dtypes.float8_e5m2]
-NOT_IN_HK = ("q4_k_soa", "q1_0")
+NOT_IN_HK = ("q4_k_soa", "q1_0", "q2_0")
 BLOCKS = [
     e
     for e in wb.ENCODINGS.values()

@@ -56,6 +56,18 @@ KERNEL decode_tq2_0(const uint8_t *restrict in, size_t count, float *restrict ou
     }
 }
 
+KERNEL decode_q2_0(const uint8_t *restrict in, size_t count, float *restrict out) {
+    for (; count--; in += 18) {
+        __m256 levels = digit_levels(repeat_f16(in));
+        UNROLLED
+        for (int word = 2; word < 18; word += 4, out += 16) {
+            __m256i digits = repeat_4(in + word);
+            _mm256_storeu_ps(out, _mm256_permutevar_ps(levels, staggered(digits, 0, 2)));
+            _mm256_storeu_ps(out + 8, _mm256_permutevar_ps(levels, staggered(digits, 16, 2)));
+        }
+    }
+}
+
 /* Value i is digit i % 5 of byte i / 5. Dividing the byte by 3^(digit + 1), in 16-bit fixed point
  * that drops the whole part, makes that digit the first after the point. */
 #define PICK(i) (0x7F808000 | (i) / 5)
@@ -91,6 +103,7 @@ KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
 void wb_avx2_ternary_decoders(wb_decoders *table) {
     table->to_f32[WB_TQ1_0] = decode_tq1_0;
     table->to_f32[WB_TQ2_0] = decode_tq2_0;
+    table->to_f32[WB_Q2_0] = decode_q2_0;
     table->trits = decode_trits;
 }
 #endif

@@ -38,6 +38,15 @@ DECODER(tq2_0) {
     }
 }
 
+DECODER(q2_0) {
+    for (; count--; in += 18) {
+        __m512 levels = halves(in)[0] * floats(LANE % 4 - 1);
+        UNROLLED
+        for (size_t word = 2; word < 18; word += 4, out += 16)
+            put(out, pick(levels, repeat_word(in + word) >> 2 * LANE));
+    }
+}
+
 /* Digit k of a byte is the first digit after the point of byte / 3^(k + 1). */
 INLINE WB_STEP(put_80_trits) {
     UNROLLED
@@ -58,6 +67,7 @@ KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
 void wb_avx512_ternary_decoders(wb_decoders *table) {
     table->to_f32[WB_TQ1_0] = decode_tq1_0;
     table->to_f32[WB_TQ2_0] = decode_tq2_0;
+    table->to_f32[WB_Q2_0] = decode_q2_0;
     table->trits = decode_trits;
 }
 #endif

@@ -8,13 +8,13 @@
 #include "codec/lanes/encode_signed.h"
 
 static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
-    [WB_Q4_0] = encode_q4_0,     [WB_Q4_1] = encode_q4_1,     [WB_Q5_0] = encode_q5_0,
-    [WB_Q5_1] = encode_q5_1,     [WB_Q8_0] = encode_q8_0,     [WB_Q8_1] = encode_q8_1,
-    [WB_Q8_K] = encode_q8_k,     [WB_TQ1_0] = encode_tq1_0,   [WB_TQ2_0] = encode_tq2_0,
-    [WB_MXFP4] = encode_mxfp4,   [WB_NVFP4] = encode_nvfp4,   [WB_Q4_K_SOA] = encode_q4_k_soa,
-    [WB_Q1_0] = encode_q1_0,     [WB_Q2_K] = encode_q2_k,     [WB_Q3_K] = encode_q3_k,
-    [WB_Q4_K] = encode_q4_k,     [WB_Q5_K] = encode_q5_k,     [WB_Q6_K] = encode_q6_k,
-    [WB_IQ4_NL] = encode_iq4_nl, [WB_IQ4_XS] = encode_iq4_xs,
+    [WB_Q4_0] = encode_q4_0,   [WB_Q4_1] = encode_q4_1,     [WB_Q5_0] = encode_q5_0,
+    [WB_Q5_1] = encode_q5_1,   [WB_Q8_0] = encode_q8_0,     [WB_Q8_1] = encode_q8_1,
+    [WB_Q8_K] = encode_q8_k,   [WB_TQ1_0] = encode_tq1_0,   [WB_TQ2_0] = encode_tq2_0,
+    [WB_MXFP4] = encode_mxfp4, [WB_NVFP4] = encode_nvfp4,   [WB_Q4_K_SOA] = encode_q4_k_soa,
+    [WB_Q1_0] = encode_q1_0,   [WB_Q2_0] = encode_q2_0,     [WB_Q2_K] = encode_q2_k,
+    [WB_Q3_K] = encode_q3_k,   [WB_Q4_K] = encode_q4_k,     [WB_Q5_K] = encode_q5_k,
+    [WB_Q6_K] = encode_q6_k,   [WB_IQ4_NL] = encode_iq4_nl, [WB_IQ4_XS] = encode_iq4_xs,
 };
 
 /* Also fetches a batch's worth of `upcoming`: the processor's prefetcher cannot follow a gather. */

@@ -162,6 +162,16 @@ KERNEL void encode_tq2_0(const batch *in, sink to) {
     put_half(to, 64, in->peak);
 }
 
+/* The scale is the peak, so the code for twice the scale is never used. */
+KERNEL void encode_q2_0(const batch *in, sink to) {
+    floats inverse = inverse_or_zero(in->peak);
+    words bits[4] = {0};
+    for (unsigned i = 0; i < 64; i++)
+        bits[i / 16] |= trit(in->x[i], inverse) << i % 16 * 2;
+    put_half(to, 0, in->peak);
+    put_words(to, 2, bits, 4);
+}
+
 /* The e2m1 code nearest to `units`: 0, 0.5, 1, 1.5, 2, 3, 4 or 6, and a sign unless it is 0.
  * Ties go towards zero. */
 INLINE words e2m1_code(floats units) {

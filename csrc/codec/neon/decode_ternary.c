@@ -35,6 +35,17 @@ DECODER(tq2_0) {
     }
 }
 
+DECODER(q2_0) {
+    for (; count--; in += 18) {
+        uint8x16_t bytes = vld1q_u8(in + 2);
+        UNROLLED
+        for (uint8_t first = 0; first < 16; first += 4, out += 16) {
+            uint8x16_t digits = vqtbl1q_u8(bytes, LANE / 4 + first) >> LANE % 4 * 2 & 3;
+            put(out, digits - 1, half(in));
+        }
+    }
+}
+
 /* Each division by three leaves a register of digits, and lookups then put them in order. */
 static inline WB_STEP(put_80_trits) {
     uint8x16_t rest = vld1q_u8(in);
@@ -57,6 +68,7 @@ KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
 void wb_neon_ternary_decoders(wb_decoders *table) {
     table->to_f32[WB_TQ1_0] = decode_tq1_0;
     table->to_f32[WB_TQ2_0] = decode_tq2_0;
+    table->to_f32[WB_Q2_0] = decode_q2_0;
     table->trits = decode_trits;
 }
 #endif

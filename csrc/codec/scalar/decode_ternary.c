@@ -33,6 +33,16 @@ static void decode_tq2_0(const uint8_t *restrict in, size_t count, float *restri
     }
 }
 
+/* 64 values in 18 bytes: an f16 scale, then four consecutive digits to a byte, lowest bits first.
+ * A digit may also be 3. */
+static void decode_q2_0(const uint8_t *restrict in, size_t count, float *restrict out) {
+    for (; count--; in += 18, out += 64) {
+        float scale = wb_load_f16(in);
+        for (int i = 0; i < 64; i++)
+            out[i] = scale * (float)((in[2 + i / 4] >> i % 4 * 2 & 3) - 1);
+    }
+}
+
 /* P64's ternary: each byte is a whole number whose five lowest digits, least significant first,
  * are consecutive values. */
 static void decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
@@ -46,5 +56,6 @@ static void decode_trits(const uint8_t *restrict in, size_t byte_count, float sc
 void wb_scalar_ternary_decoders(wb_decoders *table) {
     table->to_f32[WB_TQ1_0] = decode_tq1_0;
     table->to_f32[WB_TQ2_0] = decode_tq2_0;
+    table->to_f32[WB_Q2_0] = decode_q2_0;
     table->trits = decode_trits;
 }

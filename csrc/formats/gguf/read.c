@@ -19,6 +19,7 @@ typedef struct reader {
     wb_cursor cursor;
     uint64_t tensor_count, pair_count, data_offset;
     uint32_t alignment;
+    bool is_foreign[WB_ENCODING_COUNT]; /* this file means another layout by the type's code */
 } reader;
 
 static wb_status fail_cut_header(const reader *r, wb_error *err) {
@@ -111,7 +112,9 @@ static wb_status read_description(reader *r, description *out, wb_error *err) {
     if (r->cursor.overrun)
         return fail_cut_header(r, err);
     form->encoding = wb_encoding_from_ggml(code);
-    if (!form->encoding) {
+    if (form->encoding && wb_encoding_is_new_in_ggml(form->encoding) && !wb_form_is_plain(form))
+        r->is_foreign[form->encoding->id] = true;
+    if (!form->encoding || r->is_foreign[form->encoding->id]) {
         form->encoding = WB_ENCODING(WB_UNKNOWN);
         form->foreign_code = code;
     } else if (!wb_form_is_plain(form) || !wb_form_bytes(form, &out->size)) {
@@ -139,18 +142,46 @@ static uint64_t room_after(const wb_extent *sorted, size_t count, uint64_t offse
     return (low < count ? sorted[low].offset : end) - offset;
 }
 
+static void check_room(reader *r, const description *tensor, uint64_t room) {
+    const wb_encoding *encoding = tensor->form.encoding;
+    if (wb_encoding_is_new_in_ggml(encoding) && room != wb_round_up(tensor->size, r->alignment))
+        r->is_foreign[encoding->id] = true;
+}
+
+/* Also finds the types whose tensors do not take the room that ggml's layout would. */
+static wb_status list_extents(reader *r, wb_extent *extents, wb_error *err) {
+    description pair[2] = {0};
+    for (size_t i = 0; i < r->tensor_count; i++) {
+        description *next = &pair[i % 2], *previous = &pair[1 - i % 2];
+        WB_TRY(read_description(r, next, err));
+        extents[i] = (wb_extent){next->offset, next->size, next->name};
+        if (i && next->offset > previous->offset)
+            check_room(r, previous, next->offset - previous->offset);
+    }
+    r->data_offset = wb_round_up(r->cursor.at, r->alignment);
+    uint64_t last_start = 0;
+    for (size_t i = 0; i < r->tensor_count; i++) {
+        extents[i].offset += r->data_offset;
+        last_start = wb_max(last_start, extents[i].offset);
+    }
+    /* Too little room for the last tensor is a file that was cut short. */
+    const description *last = &pair[1 - r->tensor_count % 2];
+    if (r->tensor_count && r->data_offset + last->offset == last_start &&
+        wb_fits(last_start, last->size, r->cursor.size))
+        check_room(r, last, wb_round_up(r->cursor.size - last_start, r->alignment));
+    return WB_OK;
+}
+
 /* Walks the descriptions twice, since the data's start is known only after the last. */
 static wb_status read_tensors(reader *r, wb_extent *extents, wb_error *err) {
     const wb_source *file = r->model->file;
     wb_cursor first_description = r->cursor;
     description next;
-    for (size_t i = 0; i < r->tensor_count; i++) {
-        WB_TRY(read_description(r, &next, err));
-        extents[i] = (wb_extent){next.offset, next.size, next.name};
+    WB_TRY(list_extents(r, extents, err));
+    if (memchr(r->is_foreign, true, sizeof r->is_foreign)) { /* some of those sizes were wrong */
+        r->cursor = first_description;
+        WB_TRY(list_extents(r, extents, err));
     }
-    r->data_offset = wb_round_up(r->cursor.at, r->alignment);
-    for (size_t i = 0; i < r->tensor_count; i++)
-        extents[i].offset += r->data_offset;
     WB_TRY(wb_check_extents(extents, r->tensor_count, file->size, err));
 
     WB_TRY(wb_index_reserve(&r->model->names, r->tensor_count, err));

@@ -10,7 +10,10 @@ static bool holds(const wb_form *form) {
         return false;
     if (form->encoding->id != WB_UNKNOWN)
         return form->encoding->p64 != WB_NO_CODE;
-    return form->foreign_code <= UINT16_MAX && !wb_encoding_from_p64((int)form->foreign_code);
+    if (form->foreign_code > UINT16_MAX)
+        return false;
+    const wb_encoding *known = wb_encoding_from_p64((int)form->foreign_code);
+    return !known || known->id == WB_Q2_0; /* see wb_p64_form_of */
 }
 
 const wb_p64_file *wb_p64_file_of(const wb_model *model) {

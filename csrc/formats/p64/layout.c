@@ -192,7 +192,8 @@ bool wb_p64_form_of(const wb_p64_entry *entry, wb_p64_profile profile, wb_form *
     for (uint32_t axis = 0; axis < entry->rank; axis++)
         out->shape[axis] =
             entry->dimensions[profile == WB_P64_GGUF ? entry->rank - 1 - axis : axis];
-    if (!out->encoding) {
+    /* Forks of ggml give q2_0's code to layouts of other sizes. */
+    if (!out->encoding || (out->encoding->id == WB_Q2_0 && !fit_rows(out, entry->size))) {
         out->encoding = WB_ENCODING(WB_UNKNOWN);
         out->foreign_code = entry->dtype;
         fit_scalar(out, entry->size);
