@@ -26,6 +26,11 @@ wb_shard_name wb_shard_name_parse(const char *path) {
     return name;
 }
 
+bool wb_same_set(const wb_shard_name *a, const wb_shard_name *b) {
+    return a->count && a->count == b->count && wb_str_equal(a->stem, b->stem) &&
+           wb_str_equal(a->extension, b->extension);
+}
+
 const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t index) {
     return wb_arena_printf(arena, "%.*s-%05" PRIu32 "-of-%05" PRIu32 "%s", (int)name->stem.size,
                            name->stem.data, index + 1, name->count, name->extension.data);

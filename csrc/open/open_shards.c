@@ -1,12 +1,13 @@
-/* A set of shards as one model, found through any of its files or through its index. */
+#include "open/open_shards.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "base/text.h"
+#include "open/formats.h"
 #include "open/names.h"
-#include "open/open.h"
-#include "os/path.h"
+#include "open/open_file.h"
+#include "open/side_files.h"
 
 static wb_status take_over_first(wb_model *set, const wb_model *first, wb_error *err) {
     set->format = first->format;
@@ -80,26 +81,51 @@ static wb_status list_files(const wb_json *map, wb_str *names, size_t *count, wb
                : wb_fail(err, WB_ERR_FORMAT, "more than %d shards", WB_MAX_SHARDS);
 }
 
+wb_status wb_shard_index_parse(wb_str text, wb_arena *arena, wb_shard_index *out, wb_error *err) {
+    const wb_json *root;
+    WB_TRY(wb_json_parse(text, arena, &root, err));
+    const wb_json *map = out->weight_map = wb_json_get(root, "weight_map");
+    if (!wb_json_is(map, WB_JSON_OBJECT) || !map->count)
+        return wb_fail(err, WB_ERR_FORMAT,
+                       "this JSON file is not an index of shards, as it has no weight_map: open "
+                       "the model's folder or its weight file");
+    out->names = wb_arena_alloc(arena, map->count, sizeof *out->names);
+    return out->names ? list_files(map, out->names, &out->count, err) : wb_fail_memory(err);
+}
+
+/* Saving a model whole over its shards removes them, and in some libraries leaves their index. */
+static wb_status refuse_stale_index(wb_arena *arena, const char *index, const char *shard,
+                                    wb_error *err) {
+    wb_str whole = wb_cstr(index);
+    if (!shard || wb_path_exists(shard) || !wb_str_ends_with(whole, WB_INDEX_SUFFIX))
+        return WB_OK;
+    whole.size -= strlen(WB_INDEX_SUFFIX);
+    const char *path = wb_arena_copy(arena, whole);
+    if (!path)
+        return wb_fail_memory(err);
+    if (!wb_path_exists(path))
+        return WB_OK;
+    return wb_fail(
+        err, WB_ERR_FORMAT,
+        "this index is left from an earlier save: its shard %s is gone, and the model is "
+        "now whole in %s: open that, or delete the index",
+        wb_path_name(shard), wb_path_name(path));
+}
+
 static wb_status fill_from_index(wb_model *set, wb_arena *arena, const wb_open_options *options,
                                  wb_error *err) {
     wb_str text;
-    const wb_json *root;
-    WB_TRY(wb_load_side_file(set, set->path, options, &text, err));
-    WB_TRY(wb_json_parse(text, arena, &root, err));
-    const wb_json *map = wb_json_get(root, "weight_map");
-    if (!wb_json_is(map, WB_JSON_OBJECT) || !map->count)
-        return wb_fail(
-            err, WB_ERR_FORMAT,
-            "this JSON file is not an index of shards, as it has no weight_map: open the "
-            "model's folder or its weight file");
-    size_t count;
-    wb_str *names = wb_arena_alloc(arena, map->count, sizeof *names);
-    WB_TRY(names ? list_files(map, names, &count, err) : wb_fail_memory(err));
-    set->shard_count = (uint32_t)count;
+    wb_shard_index index;
+    WB_TRY(wb_read_side_file(arena, set->path, &text, err));
+    WB_TRY(wb_shard_index_parse(text, arena, &index, err));
+    set->shard_count = (uint32_t)index.count;
     const char *folder = wb_path_folder(arena, set->path);
-    for (uint32_t i = 0; i < count; i++)
-        WB_TRY(add_shard(set, wb_path_join(arena, folder, names[i]), i, options, err));
-    WB_JSON_EACH(entry, map) {
+    for (uint32_t i = 0; i < index.count; i++) {
+        const char *path = wb_path_join(arena, folder, index.names[i]);
+        WB_TRY(refuse_stale_index(arena, set->path, path, err));
+        WB_TRY(add_shard(set, path, i, options, err));
+    }
+    WB_JSON_EACH(entry, index.weight_map) {
         if (!wb_model_find(set, entry->key))
             return wb_fail(err, WB_ERR_FORMAT, "tensor '%.*s' is in the index, but not in %.*s",
                            WB_SHOW(entry->key), WB_SHOW(entry->text));
@@ -135,18 +161,12 @@ static wb_status open_set(const char *path, set_filler fill, const wb_open_optio
     return WB_OK;
 }
 
-wb_status wb_open_index(const char *path, const wb_open_options *options, wb_model **out,
-                        wb_error *err) {
-    return open_set(path, fill_from_index, options, out, err);
-}
-
-wb_status wb_open_with_shards(const char *path, const wb_open_options *options, wb_model **out,
-                              wb_error *err) {
+static wb_status open_with_shards(const char *path, const wb_open_options *options, wb_model **out,
+                                  wb_error *err) {
     wb_model *file;
     WB_TRY(wb_open_file(path, options, &file, err));
     wb_shard_name name = wb_shard_name_parse(path);
-    /* Only its name says that a safetensors file is a shard. */
-    uint32_t count = strcmp(file->format, "safetensors") == 0 ? name.count : file->shard_count;
+    uint32_t count = wb_format_named(file->format)->is_bare ? name.count : file->shard_count;
     uint32_t index = file->shard_index;
     if (count <= 1) {
         *out = file;
@@ -160,4 +180,11 @@ wb_status wb_open_with_shards(const char *path, const wb_open_options *options, 
             "open the set's index, or name it like model-%05" PRIu32 "-of-%05" PRIu32 "%s",
             path, index + 1, count, index + 1, count, name.extension.data);
     return open_set(path, fill_from_name, options, out, err);
+}
+
+wb_status wb_open_weights(const char *path, const wb_open_options *options, wb_model **out,
+                          wb_error *err) {
+    if (wb_str_ends_with(wb_cstr(path), ".json"))
+        return open_set(path, fill_from_index, options, out, err);
+    return open_with_shards(path, options, out, err);
 }

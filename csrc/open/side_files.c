@@ -1,10 +1,14 @@
 #include "open/side_files.h"
 
-#include "base/buffer.h"
+#include "base/json.h"
 #include "base/text.h"
 
 #define TEMPLATES "additional_chat_templates"
 #define MODULES "modules.json"
+
+enum { LARGEST_UNMAPPED = 1 << 20, LARGEST_SIDE_FILE = 1 << 30 };
+
+/* ---- Which files they are ------------------------------------------------------------------- */
 
 static const char *const side_files[] = {
     "config.json",
@@ -57,6 +61,22 @@ bool wb_is_side_file(wb_str path) {
            (matches_any(side_files, name) || matches_any(module_weights, name));
 }
 
+/* Without modules.json, a folder named like 1_Results is the user's own. */
+static bool is_side_folder(const wb_listing *top, wb_str name) {
+    if (!matches_any(module_folders, name))
+        return wb_str_is(name, TEMPLATES);
+    for (size_t i = 0; i < top->count; i++)
+        if (strcmp(top->names[i], MODULES) == 0)
+            return true;
+    return false;
+}
+
+bool wb_is_side_file_of(const wb_listing *top, wb_str path) {
+    size_t slash = wb_str_find(path, "/");
+    return wb_is_side_file(path) &&
+           (slash == SIZE_MAX || is_side_folder(top, (wb_str){path.data, slash}));
+}
+
 static wb_status add_if_side_file(wb_arena *arena, const char *folder, const char *name,
                                   wb_buffer *found, wb_error *err) {
     const char *path = name ? wb_path_join(arena, folder, wb_cstr(name)) : NULL;
@@ -84,13 +104,10 @@ static wb_status add_subfolder(wb_arena *arena, const char *folder, const char *
 
 static wb_status find(wb_arena *arena, const char *folder, wb_buffer *found, wb_error *err) {
     wb_listing top;
-    bool has_modules = false;
     WB_TRY(wb_folder_list(arena, folder, &top, err));
-    for (size_t i = 0; i < top.count; i++)
-        has_modules |= strcmp(top.names[i], MODULES) == 0;
     for (size_t i = 0; i < top.count; i++) {
         wb_str name = wb_cstr(top.names[i]);
-        if (wb_str_is(name, TEMPLATES) || (has_modules && matches_any(module_folders, name)))
+        if (is_side_folder(&top, name))
             WB_TRY(add_subfolder(arena, folder, name.data, found, err));
         else
             WB_TRY(add_if_side_file(arena, folder, name.data, found, err));
@@ -105,4 +122,71 @@ wb_status wb_list_side_files(wb_arena *arena, const char *folder, wb_listing *ou
     *out = (wb_listing){names, found.size / sizeof(char *)};
     wb_buffer_free(&found);
     return status || names ? status : wb_fail_memory(err);
+}
+
+/* ---- Reading them --------------------------------------------------------------------------- */
+
+/* Small files are the ones that people edit in place, which would fault a mapping. */
+static wb_status load(const char *path, bool map, wb_source **out, wb_error *err) {
+    wb_file_status info;
+    wb_file *file;
+    WB_TRY(wb_file_open(path, WB_READ, &file, err));
+    wb_status status = wb_file_stat(file, &info, err);
+    if (!status && info.size > LARGEST_SIDE_FILE &&
+        !matches_any(module_weights, wb_cstr(wb_path_name(path))))
+        status = wb_fail(err, WB_ERR_FORMAT, "larger than 1 GiB, the limit for such a file");
+    if (status) {
+        wb_file_close(file);
+        return status;
+    }
+    return wb_source_of_file(file, info.size, map && info.size > LARGEST_UNMAPPED, out, err);
+}
+
+static wb_status finish_reading(const char *path, wb_status status, wb_arena *arena, wb_str *bytes,
+                                wb_error *err) {
+    if (!status && wb_str_ends_with(wb_cstr(path), ".json"))
+        status = wb_json_clean(bytes, arena, err);
+    if (status)
+        wb_error_prefix(err, "%s", path);
+    return status;
+}
+
+wb_status wb_read_side_file(wb_arena *arena, const char *path, wb_str *out, wb_error *err) {
+    wb_source *source = NULL;
+    wb_status status = load(path, false, &source, err);
+    if (!status) {
+        *out = (wb_str){wb_arena_copy(arena, wb_source_str(source)), source->size};
+        status = out->data ? WB_OK : wb_fail_memory(err);
+    }
+    wb_source_release(source);
+    return finish_reading(path, status, arena, out, err);
+}
+
+static wb_status add_to_model(wb_model *model, const char *path, wb_str name, bool map,
+                              wb_error *err) {
+    wb_source *source = NULL;
+    wb_str bytes = {0};
+    wb_status status = load(path, map, &source, err);
+    if (!status) {
+        bytes = wb_source_str(source);
+        status = wb_model_keep_source(model, source, err);
+    }
+    wb_source_release(source);
+    WB_TRY(finish_reading(path, status, &model->arena, &bytes, err));
+    return wb_model_link(model, WB_FILES, name, wb_value_from_text(WB_TYPE_BYTES, bytes), err);
+}
+
+wb_status wb_add_side_files(wb_model *model, const char *folder, const wb_open_options *options,
+                            wb_error *err) {
+    wb_listing listing;
+    WB_TRY(wb_list_side_files(&model->arena, folder, &listing, err));
+    for (size_t i = 0; i < listing.count; i++) {
+        wb_str name = wb_cstr(listing.names[i]);
+        const char *path = wb_path_join(&model->arena, folder, name);
+        if (!path)
+            return wb_fail_memory(err);
+        if (!wb_model_lookup(model, WB_FILES, name))
+            WB_TRY(add_to_model(model, path, name, !options->no_mmap, err));
+    }
+    return WB_OK;
 }

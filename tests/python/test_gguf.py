@@ -83,7 +83,7 @@ def test_real_vocabularies_round_trip_and_an_edit_changes_one_key(tmp_path, name
 
 
 def test_a_real_file_that_went_through_a_text_conversion():
-    with pytest.raises(wb.FormatError, match="conversion as text"):
+    with pytest.raises(wb.FormatError, match=r"damaged: the metadata key at byte \d+"):
         wb.open(sample("gguf/damaged-by-text-conversion.gguf"))
 
 
@@ -95,9 +95,9 @@ def test_a_real_file_that_went_through_a_text_conversion():
     ],
     ids=["decoded", "line ends"],
 )
-def test_a_text_conversion_is_suspected(tmp_path, spoil):
+def test_a_text_conversion_is_refused(tmp_path, spoil):
     pairs = [("width", g.U32, 384), ("ten bytes!", g.STRING, "a\nb\nc\n")]
-    with pytest.raises(wb.FormatError, match="conversion as text"):
+    with pytest.raises(wb.FormatError, match=r"damaged: the metadata key at byte \d+"):
         opened(tmp_path, spoil(g.build(pairs, TENSORS)))
 
 

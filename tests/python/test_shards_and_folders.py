@@ -183,7 +183,7 @@ def test_the_hub_caches_links_work(tmp_path, folder):
     ("names", "cause"),
     [
         ([], "no safetensors"),
-        (["pytorch_model.bin"], "pickle"),
+        (["training_args.bin", "optimizer.pt", "rng_state.pth"], "no safetensors"),
         (["a.safetensors", "b.safetensors"], "2 models"),
     ],
 )
@@ -192,3 +192,20 @@ def test_a_folder_without_one_clear_model(tmp_path, names, cause):
         (tmp_path / name).touch()
     with pytest.raises(wb.FormatError, match=cause):
         wb.open(tmp_path)
+
+
+def test_a_whole_file_wins_over_the_index_that_an_earlier_save_left(folder):
+    for shard in folder.glob("model-*"):
+        shard.unlink()
+    wb.save(folder / "model.safetensors", small_model())
+    assert_holds(wb.open(folder), small_model())
+    with pytest.raises(wb.FormatError, match=r"earlier save.*whole in model\.safetensors"):
+        wb.open(folder / "model.safetensors.index.json")
+
+
+def test_the_config_may_name_the_weights(folder):
+    (folder / "config.json").write_text('{"transformers_weights": "other.safetensors"}')
+    with pytest.raises(wb.FormatError, match="transformers_weights is 'other"):
+        wb.open(folder)
+    wb.save(folder / "other.safetensors", {"w": small_model()["layer.0.bias"]})
+    assert list(wb.open(folder)) == ["w"]
