@@ -95,6 +95,15 @@ void wblua_set_count(lua_State *L, const char *key, uint64_t count);
 void wblua_set_number(lua_State *L, const char *key, double number);
 void wblua_set_flag(lua_State *L, const char *key, bool flag);
 
+/* ---- options.c ---- */
+
+/* Sets each of the core's options that the table at `given` holds. Text is borrowed. */
+void wblua_read_options(lua_State *L, int given, wb_option_table table, void *options);
+/* One string, with spaces between the names. */
+void wblua_push_option_names(lua_State *L, wb_option_table table);
+/* A message, with its hint in Lua's spelling. */
+void wblua_push_message(lua_State *L, const char *text, const wb_hint *hint);
+
 /* ---- array.c, model.c and write.c ---- */
 
 /* Tells the collector of memory that it cannot see. */

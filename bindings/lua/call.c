@@ -57,16 +57,16 @@ int wblua_fail(wblua_call *call) {
         [WB_ERR_FORMAT] = "FormatError",   [WB_ERR_CHECKSUM] = "ChecksumError",
         [WB_ERR_LINEAGE] = "LineageError", [WB_ERR_UNSUPPORTED] = "UnsupportedError",
         [WB_ERR_IO] = "OSError",           [WB_ERR_MEMORY] = "MemoryError",
-        [WB_ERR_NOT_FOUND] = "KeyError",   [WB_ERR_CANCELLED] = NULL};
+        [WB_ERR_NOT_FOUND] = "KeyError",   [WB_ERR_DATA] = "DataError"};
     lua_State *L = call->L;
     if (call->raised) {
         lua_pushvalue(L, call->progress);
         return lua_error(L);
     }
-    if (!kinds[call->err.status])
-        return luaL_error(L, "%s", call->err.message);
     luaL_pushfail(L);
-    lua_pushstring(L, call->err.message);
+    wblua_push_message(L, call->err.message, &call->err.hint);
+    if (!kinds[call->err.status])
+        return luaL_error(L, "%s", lua_tostring(L, -1));
     lua_pushstring(L, kinds[call->err.status]);
     return 3;
 }

@@ -17,10 +17,7 @@ static wb_table check_table(lua_State *L, int index) {
 
 wb_open_options wblua_open_options(lua_State *L, int options, const wblua_call *call) {
     wb_open_options result = {.run = call->run};
-    if (lua_getfield(L, options, "verify") != LUA_TNIL)
-        result.verify = lua_toboolean(L, -1) ? WB_VERIFY_ALWAYS : WB_VERIFY_NEVER;
-    result.no_mmap = lua_getfield(L, options, "mmap") != LUA_TNIL && !lua_toboolean(L, -1);
-    lua_pop(L, 2);
+    wblua_read_options(L, options, WB_OPEN_OPTIONS, &result);
     wblua_count_memory(L, MODEL_WEIGHT);
     return result;
 }

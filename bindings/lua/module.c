@@ -37,6 +37,10 @@ int luaopen_weightbox_core(lua_State *L) {
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         luaL_setfuncs(L, parts[i], 0);
     wblua_set_str(L, "VERSION", wb_cstr(wb_version()));
+    wblua_push_option_names(L, WB_WRITE_OPTIONS);
+    lua_setfield(L, -2, "WRITE_OPTIONS");
+    wblua_push_option_names(L, WB_OPEN_OPTIONS);
+    lua_setfield(L, -2, "OPEN_OPTIONS");
     push_encodings(L);
     lua_setfield(L, -2, "ENCODINGS");
     return 1;

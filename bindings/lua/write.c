@@ -9,7 +9,7 @@ static void set_notes(lua_State *L, const wb_report *report, wb_note_kind kind, 
     lua_newtable(L);
     for (size_t i = 0; (note = wb_report_note(report, i)); i++) {
         if (note->kind == kind) {
-            lua_pushstring(L, note->text);
+            wblua_push_message(L, note->text, &note->hint);
             lua_rawseti(L, -2, ++count);
         }
     }
@@ -68,22 +68,8 @@ static void read_rule(lua_State *L, int item, void *out) {
 }
 
 static wb_write_options read_options(lua_State *L, int table, const wb_model *model) {
-    wb_write_options options = {
-        .format = wblua_field_text(L, table, "format"),
-        .encoding = wblua_field_text(L, table, "encoding"),
-        .residual = wblua_field_flag(L, table, "residual"),
-        .prune = wblua_field_flag(L, table, "prune"),
-        .max_shard_size = wblua_field_count(L, table, "max_shard_size", LUA_MAXINTEGER),
-        .alignment = (uint32_t)wblua_field_count(L, table, "alignment", UINT32_MAX),
-        .seal = wblua_field_flag(L, table, "seal"),
-        .page_size = (uint32_t)wblua_field_count(L, table, "page_size", UINT32_MAX),
-        .revision = (int)wblua_field_count(L, table, "revision", INT32_MAX),
-        .ffn = wblua_field_text(L, table, "ffn"),
-        .layout = wblua_field_text(L, table, "layout"),
-        .overwrite = wblua_field_flag(L, table, "overwrite"),
-        .discard_history = wblua_field_flag(L, table, "discard_history"),
-        .dry_run = wblua_field_flag(L, table, "dry_run"),
-    };
+    wb_write_options options = {.encoding = wblua_field_text(L, table, "encoding")};
+    wblua_read_options(L, table, WB_WRITE_OPTIONS, &options);
     size_t choices = wb_model_count(model);
     if (lua_getfield(L, table, "rules") != LUA_TNIL)
         options.rules = wblua_convert_each(L, -1, sizeof(wb_rule), read_rule, &options.rule_count);

@@ -15,6 +15,7 @@ typedef struct wbpy_state {
 /* Each file's part of the module. */
 extern PyMethodDef wbpy_tensor_functions[], wbpy_model_functions[], wbpy_value_functions[],
     wbpy_write_functions[], wbpy_lineage_functions[];
+extern PyMethodDef wbpy_option_functions[];
 extern PyType_Spec wbpy_tensor_spec;
 
 /* ---- call.c: errors, the GIL, and common arguments ---- */
@@ -38,6 +39,9 @@ bool wbpy_leave(wbpy_call *call, wb_status status);
 
 /* Raises the core's error, and returns NULL. */
 PyObject *wbpy_raise(const wb_error *err);
+
+/* A message, as an errors.Advice if it has a hint. */
+PyObject *wbpy_message(const char *text, const wb_hint *hint);
 
 /* Names are bytes in files and str in Python, where bytes that are not UTF-8 become surrogates. */
 PyObject *wbpy_str(wb_str text);
@@ -68,7 +72,12 @@ int wbpy_as_tensor(PyObject *handle, void *tensor); /* borrowed */
 int wbpy_as_tensor_or_none(PyObject *handle, void *tensor);
 PyObject *wbpy_model_new(wb_model *model);
 int wbpy_as_model(PyObject *handle, void *model); /* borrowed */
-int wbpy_as_open_options(PyObject *verify_and_mmap, void *options);
+
+/* ---- options.c ---- */
+
+/* Sets each option of the table that the dict holds. Text is borrowed from the dict. */
+bool wbpy_read_options(wb_option_table table, PyObject *dict, void *options);
+int wbpy_as_open_options(PyObject *dict, void *options);
 
 /* ---- value.c ---- */
 

@@ -1,6 +1,7 @@
 /* Errors, the GIL, and the arguments that many functions share. */
 #include "binding.h"
 
+#include <string.h>
 #include <time.h>
 
 #define POLL_SECONDS 0.05
@@ -48,15 +49,30 @@ bool wbpy_leave(wbpy_call *call, wb_status status) {
     return status == WB_OK;
 }
 
+PyObject *wbpy_message(const char *text, const wb_hint *hint) {
+    if (!hint->option)
+        return wbpy_str(wb_cstr(text));
+    PyObject *errors = PyImport_ImportModule("weightbox.errors");
+    if (!errors)
+        return NULL;
+    PyObject *advice = PyObject_CallMethod(errors, "advice_from_core", "s#szs", text,
+                                           (Py_ssize_t)(strlen(text) - hint->size), hint->option,
+                                           hint->value, hint->tensor);
+    Py_DECREF(errors);
+    return advice;
+}
+
 PyObject *wbpy_raise(const wb_error *err) {
     PyObject *errors = PyImport_ImportModule("weightbox.errors");
-    PyObject *exception = errors ? PyObject_CallMethod(errors, "from_core", "iis", (int)err->status,
-                                                       err->os_errno, err->message)
-                                 : NULL;
+    if (!errors)
+        return NULL;
+    PyObject *exception =
+        PyObject_CallMethod(errors, "from_core", "iiN", (int)err->status, err->os_errno,
+                            wbpy_message(err->message, &err->hint));
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
-    Py_XDECREF(errors);
+    Py_DECREF(errors);
     return NULL;
 }
 

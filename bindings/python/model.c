@@ -19,20 +19,6 @@ int wbpy_as_model(PyObject *handle, void *model) {
     return *(wb_model **)model != NULL;
 }
 
-int wbpy_as_open_options(PyObject *verify_and_mmap, void *out) {
-    PyObject *verify;
-    int map;
-    if (!PyArg_Parse(verify_and_mmap, "(Op)", &verify, &map))
-        return 0;
-    *(wb_open_options *)out = (wb_open_options){
-        .verify = verify == Py_None    ? WB_VERIFY_DEFAULT
-                  : verify == Py_False ? WB_VERIFY_NEVER
-                                       : WB_VERIFY_ALWAYS,
-        .no_mmap = !map,
-    };
-    return 1;
-}
-
 static int as_table(PyObject *number, void *out) {
     long table = PyLong_AsLong(number);
     if (!PyErr_Occurred() && (table < WB_METADATA || table > WB_FILES))

@@ -8,7 +8,8 @@ static PyObject *report_notes(const wb_report *report) {
     PyObject *notes = PyList_New(0);
     const wb_note *note;
     for (size_t i = 0; notes && (note = wb_report_note(report, i)); i++)
-        wbpy_append(&notes, Py_BuildValue("sN", kinds[note->kind], wbpy_str(wb_cstr(note->text))));
+        wbpy_append(&notes,
+                    Py_BuildValue("sN", kinds[note->kind], wbpy_message(note->text, &note->hint)));
     return notes;
 }
 
@@ -39,22 +40,19 @@ static int as_rule(PyObject *pair, void *out) {
     return PyArg_Parse(pair, "(O&O&)", wbpy_as_str, &rule->pattern, as_choice, &rule->encoding);
 }
 
-static int as_u32(PyObject *number, void *out) {
-    uint64_t wide;
-    if (!wbpy_as_u64(number, &wide))
-        return 0;
-    *(uint32_t *)out = (uint32_t)wide;
-    return wide <= UINT32_MAX || PyErr_Format(PyExc_ValueError, "%R is too large", number);
-}
-
 static int as_flag(PyObject *object, void *out) {
     int truth = PyObject_IsTrue(object);
     *(bool *)out = truth > 0;
     return truth >= 0;
 }
 
-static bool read_encodings(PyObject *rules, PyObject *choices, const wb_model *model,
-                           wb_write_options *options) {
+/* Besides the table's options, the dict may hold "encoding", and "rules" or "choices". */
+static bool read_encodings(PyObject *given, const wb_model *model, wb_write_options *options) {
+    PyObject *encoding = PyDict_GetItemString(given, "encoding");
+    PyObject *rules = PyDict_GetItemString(given, "rules");
+    PyObject *choices = PyDict_GetItemString(given, "choices");
+    if (encoding && !as_choice(encoding, (void *)&options->encoding))
+        return false;
     if (rules) {
         options->rules = wbpy_convert_each(rules, sizeof(wb_rule), as_rule);
         options->rule_count = (size_t)PyTuple_Size(rules);
@@ -66,32 +64,23 @@ static bool read_encodings(PyObject *rules, PyObject *choices, const wb_model *m
     return !PyErr_Occurred();
 }
 
-static PyObject *write_model(PyObject *module, PyObject *args, PyObject *keywords) {
+/* (model, path, options, run) */
+static PyObject *write_model(PyObject *module, PyObject *args) {
     (void)module;
-    static char *names[] = {
-        "",          "",         "",      "format",         "encoding",  "rules",
-        "choices",   "residual", "prune", "max_shard_size", "alignment", "seal",
-        "page_size", "revision", "ffn",   "layout",         "overwrite", "discard_history",
-        "dry_run",   NULL};
     const wb_model *model;
     const char *path;
+    PyObject *given;
     wbpy_call call;
-    PyObject *rules = NULL, *choices = NULL;
-    wb_write_options o = {0};
-    if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "O&yO&|$zzO!O!O&O&O&O&O&O&izzO&O&O&:write", names, wbpy_as_model,
-            &model, &path, wbpy_as_call, &call, &o.format, &o.encoding, &PyTuple_Type, &rules,
-            &PyTuple_Type, &choices, as_flag, &o.residual, as_flag, &o.prune, wbpy_as_u64,
-            &o.max_shard_size, as_u32, &o.alignment, as_flag, &o.seal, as_u32, &o.page_size,
-            &o.revision, &o.ffn, &o.layout, as_flag, &o.overwrite, as_flag, &o.discard_history,
-            as_flag, &o.dry_run))
+    if (!PyArg_ParseTuple(args, "O&yO!O&", wbpy_as_model, &model, &path, &PyDict_Type, &given,
+                          wbpy_as_call, &call))
         return NULL;
-    o.run = call.run;
+    wb_write_options options = {.run = call.run};
     wb_report *report;
-    bool done = read_encodings(rules, choices, model, &o) &&
-                WBPY_RUN(&call, wb_write(model, path, &o, &report, &call.err));
-    PyMem_Free((void *)o.rules);
-    PyMem_Free((void *)o.choices);
+    bool done = wbpy_read_options(WB_WRITE_OPTIONS, given, &options) &&
+                read_encodings(given, model, &options) &&
+                WBPY_RUN(&call, wb_write(model, path, &options, &report, &call.err));
+    PyMem_Free((void *)options.rules);
+    PyMem_Free((void *)options.choices);
     return done ? wbpy_report(report) : NULL;
 }
 
@@ -190,7 +179,7 @@ static PyObject *verify(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef wbpy_write_functions[] = {
-    {"write", (PyCFunction)(void (*)(void))write_model, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"write", write_model, METH_VARARGS, NULL},
     {"output_format", output_format, METH_VARARGS, NULL},
     {"spool_new", spool_new, METH_VARARGS, NULL},
     {"spool_add", spool_add, METH_VARARGS, NULL},

@@ -14,7 +14,7 @@ struct wb_arena_block {
     max_align_t data[];
 };
 
-void *wb_arena_alloc(wb_arena *arena, size_t count, size_t size) {
+static void *take(wb_arena *arena, size_t count, size_t size) {
     uint64_t bytes;
     if (!wb_mul(count, size, &bytes) || bytes > SIZE_MAX / 2)
         return NULL;
@@ -31,6 +31,12 @@ void *wb_arena_alloc(wb_arena *arena, size_t count, size_t size) {
     }
     void *taken = (char *)block->data + block->used;
     block->used += bytes;
+    return taken;
+}
+
+void *wb_arena_alloc(wb_arena *arena, size_t count, size_t size) {
+    void *taken = take(arena, count, size);
+    arena->failed |= !taken;
     return taken;
 }
 

@@ -6,6 +6,7 @@
 
 typedef struct wb_arena {
     struct wb_arena_block *newest;
+    bool failed; /* an allocation has failed, so a builder of many things may check just once */
 } wb_arena;
 
 /* Zeroed, aligned for any type, and never moved. NULL when memory runs out. */

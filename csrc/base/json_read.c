@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <iconv.h>
+
 #include "base/bytes.h"
 #include "base/index.h"
 #include "base/text.h"
@@ -9,6 +11,7 @@ typedef struct parser {
     size_t at, values;
     wb_arena *arena;
     wb_error *err;
+    bool lenient;
 } parser;
 
 static wb_status parse_value(parser *p, int depth, wb_json **out);
@@ -47,7 +50,11 @@ static void skip_space(parser *p) {
 }
 
 static bool accept_number(parser *p) {
+    if (p->lenient && accept_word(p, "NaN"))
+        return true;
     accept(p, '-');
+    if (p->lenient && accept_word(p, "Infinity"))
+        return true;
     if (!accept(p, '0') && !accept_digits(p))
         return false;
     if (accept(p, '.') && !accept_digits(p))
@@ -70,13 +77,16 @@ static bool accept_hex4(parser *p, uint32_t *unit) {
     return true;
 }
 
-static bool is_surrogate(uint32_t unit) {
-    return unit >> 11 == 0x1B;
-}
-
-static bool join_surrogates(uint32_t high, uint32_t low, uint32_t *code_point) {
-    *code_point = 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF));
-    return high >> 10 == 0x36 && low >> 10 == 0x37;
+/* Joins the first half of a surrogate pair with the escape that follows it. */
+static bool accept_second_half(parser *p, uint32_t *code_point) {
+    size_t start = p->at;
+    uint32_t high = *code_point, low;
+    if (high >> 10 == 0x36 && accept_word(p, "\\u") && accept_hex4(p, &low) && low >> 10 == 0x37) {
+        *code_point = 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF));
+        return true;
+    }
+    p->at = start;
+    return false;
 }
 
 static bool accept_escape(parser *p, uint32_t *code_point) {
@@ -87,11 +97,10 @@ static bool accept_escape(parser *p, uint32_t *code_point) {
             return true;
         }
     }
-    uint32_t low;
     if (!accept(p, 'u') || !accept_hex4(p, code_point))
         return false;
-    return !is_surrogate(*code_point) || (accept_word(p, "\\u") && accept_hex4(p, &low) &&
-                                          join_surrogates(*code_point, low, code_point));
+    bool surrogate = *code_point >> 11 == 0x1B;
+    return !surrogate || accept_second_half(p, code_point) || p->lenient;
 }
 
 /* Walks a string to its closing quote, decoding it into `decoded` if that is given. */
@@ -134,28 +143,52 @@ static wb_status parse_string(parser *p, wb_str *out) {
     return walk_string(p, decoded, &out->size);
 }
 
-static wb_status refuse_repeat(const parser *p, wb_str key) {
-    return wb_fail(p->err, WB_ERR_FORMAT, "invalid JSON: the key '%.*s' is repeated", WB_SHOW(key));
-}
+/* A large object's members so far. A small one is quicker to search. */
+typedef struct members {
+    wb_index positions;
+    wb_buffer list; /* of wb_json pointers */
+} members;
 
-static wb_status check_keys(const parser *p, const wb_json *object) {
+static wb_status find_earlier(const parser *p, const wb_json *object, wb_json *member,
+                              members *seen, wb_json **out) {
     if (object->count <= 8) {
-        WB_JSON_EACH(member, object) {
-            for (const wb_json *later = member->next; later; later = later->next)
-                if (wb_str_equal(member->key, later->key))
-                    return refuse_repeat(p, member->key);
-        }
+        *out = (wb_json *)wb_json_find(object, member->key);
         return WB_OK;
     }
-    wb_index seen = {0};
-    wb_status status = wb_index_reserve(&seen, object->count, p->err);
-    for (const wb_json *member = object->first; member && !status; member = member->next) {
-        size_t earlier;
-        status = wb_index_add(&seen, member->key, 0, &earlier, p->err);
-        if (!status && earlier != WB_ABSENT)
-            status = refuse_repeat(p, member->key);
+    size_t position, count = seen->list.size / sizeof(wb_json *);
+    WB_TRY(wb_index_reserve(&seen->positions, object->count, p->err));
+    WB_TRY(wb_index_add(&seen->positions, member->key, count, &position, p->err));
+    wb_buffer_put(&seen->list, &member, sizeof(wb_json *));
+    WB_TRY(wb_buffer_check(&seen->list, p->err));
+    *out = position == WB_ABSENT ? member : ((wb_json **)seen->list.data)[position];
+    return WB_OK;
+}
+
+static wb_status settle_repeats(const parser *p, wb_json *object, members *seen) {
+    for (wb_json **link = &object->first; *link;) {
+        wb_json *member = *link, *earlier;
+        WB_TRY(find_earlier(p, object, member, seen, &earlier));
+        if (earlier == member) {
+            object->last = member;
+            link = &member->next;
+            continue;
+        }
+        if (!p->lenient)
+            return wb_fail(p->err, WB_ERR_FORMAT, "invalid JSON: the key '%.*s' is repeated",
+                           WB_SHOW(member->key));
+        *link = member->next;
+        member->next = earlier->next;
+        *earlier = *member;
+        object->count--;
     }
-    wb_index_free(&seen);
+    return WB_OK;
+}
+
+static wb_status check_keys(const parser *p, wb_json *object) {
+    members seen = {0};
+    wb_status status = settle_repeats(p, object, &seen);
+    wb_index_free(&seen.positions);
+    wb_buffer_free(&seen.list);
     return status;
 }
 
@@ -177,6 +210,7 @@ static wb_status parse_children(parser *p, int depth, wb_json *parent) {
         }
         WB_TRY(parse_value(p, depth + 1, link));
         (*link)->key = key;
+        parent->last = *link;
         link = &(*link)->next;
         parent->count++;
         skip_space(p);
@@ -215,38 +249,55 @@ static wb_status parse_value(parser *p, int depth, wb_json **out) {
     return WB_OK;
 }
 
-wb_status wb_json_parse(wb_str text, wb_arena *arena, const wb_json **out, wb_error *err) {
-    parser p = {text.size ? text : wb_cstr(""), 0, 0, arena, err};
+static wb_status parse(parser p, const wb_json **out) {
     wb_json *root;
+    if (!p.text.size)
+        p.text = wb_cstr("");
     WB_TRY(parse_value(&p, 1, &root));
     skip_space(&p);
-    if (p.at != text.size)
+    if (p.at != p.text.size)
         return refuse(&p, "more text after the value");
     *out = root;
     return WB_OK;
 }
 
-static uint32_t utf16_unit(wb_str bytes, size_t at, bool big_endian) {
-    uint16_t unit = at + 2 <= bytes.size ? wb_load_u16(bytes.data + at) : 0xDC00;
-    return big_endian && at + 2 <= bytes.size ? __builtin_bswap16(unit) : unit;
+wb_status wb_json_parse(wb_str text, wb_arena *arena, const wb_json **out, wb_error *err) {
+    return parse((parser){.text = text, .arena = arena, .err = err}, out);
 }
 
-static wb_status from_utf16(wb_str *text, bool big_endian, wb_arena *arena, wb_error *err) {
-    char *utf8 = wb_arena_alloc(arena, text->size / 2 + 1, 3);
+wb_status wb_json_load(wb_str text, wb_arena *arena, const wb_json **out, wb_error *err) {
+    WB_TRY(wb_json_clean(&text, arena, err));
+    return parse((parser){.text = text, .arena = arena, .err = err, .lenient = true}, out);
+}
+
+/* JSON starts with ASCII or a byte-order mark, so its first bytes tell. NULL means UTF-8. */
+static const char *wide_encoding(wb_str text) {
+    uint32_t first = text.size >= 4 ? wb_load_u32(text.data) : UINT32_MAX;
+    if (first >> 16 == 0)
+        return "UTF-32LE";
+    if ((first & 0xFFFF) == 0)
+        return "UTF-32BE";
+    if (wb_str_starts_with(text, "\xFE\xFF") || (text.size > 1 && !text.data[0]))
+        return "UTF-16BE";
+    if (wb_str_starts_with(text, "\xFF\xFE") || (text.size > 1 && !text.data[1]))
+        return "UTF-16LE";
+    return NULL;
+}
+
+static wb_status to_utf8(wb_str *text, const char *encoding, wb_arena *arena, wb_error *err) {
+    size_t left = text->size, room = 2 * text->size;
+    char *from = (char *)text->data, *utf8 = wb_arena_alloc(arena, room, 1), *to = utf8;
     if (!utf8)
         return wb_fail_memory(err);
-    size_t size = 0;
-    for (size_t at = 0; at < text->size; at += 2) {
-        uint32_t code_point = utf16_unit(*text, at, big_endian);
-        if (is_surrogate(code_point)) {
-            at += 2;
-            if (at + 2 > text->size ||
-                !join_surrogates(code_point, utf16_unit(*text, at, big_endian), &code_point))
-                return wb_fail(err, WB_ERR_FORMAT, "invalid UTF-16 at byte %zu", at - 2);
-        }
-        size += wb_utf8_encode(code_point, utf8 + size);
-    }
-    *text = (wb_str){utf8, size};
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return wb_fail(err, WB_ERR_UNSUPPORTED, "%s cannot be read here: save it as UTF-8",
+                       encoding);
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    if (left)
+        return wb_fail(err, WB_ERR_FORMAT, "invalid %.6s at byte %zu", encoding, text->size - left);
+    *text = (wb_str){utf8, (size_t)(to - utf8)};
     return WB_OK;
 }
 
@@ -265,30 +316,10 @@ static wb_status drop_carriage_returns(wb_str *text, wb_arena *arena, wb_error *
 }
 
 wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err) {
-    /* JSON starts with ASCII, so a zero byte gives UTF-16 away even without the mark. */
-    bool big = wb_str_starts_with(*text, "\xFE\xFF") || (text->size > 1 && !text->data[0]);
-    bool little = wb_str_starts_with(*text, "\xFF\xFE") || (text->size > 1 && !text->data[1]);
-    if (big || little)
-        WB_TRY(from_utf16(text, big, arena, err));
+    const char *encoding = wide_encoding(*text);
+    if (encoding)
+        WB_TRY(to_utf8(text, encoding, arena, err));
     if (wb_str_starts_with(*text, "\xEF\xBB\xBF"))
         *text = wb_str_after(*text, 3);
     return drop_carriage_returns(text, arena, err);
-}
-
-bool wb_json_is(const wb_json *value, wb_json_type type) {
-    return value && value->type == type;
-}
-
-const wb_json *wb_json_get(const wb_json *object, const char *key) {
-    if (!wb_json_is(object, WB_JSON_OBJECT))
-        return NULL;
-    WB_JSON_EACH(member, object) {
-        if (wb_str_is(member->key, key))
-            return member;
-    }
-    return NULL;
-}
-
-bool wb_json_to_u64(const wb_json *value, uint64_t *out) {
-    return wb_json_is(value, WB_JSON_NUMBER) && wb_str_to_u64(value->text, out);
 }

@@ -47,13 +47,24 @@ typedef enum wb_status {
     WB_ERR_MEMORY,
     WB_ERR_ARGUMENT,
     WB_ERR_NOT_FOUND, /* no tensor of that name */
-    WB_ERR_CANCELLED  /* the progress callback asked to stop */
+    WB_ERR_CANCELLED, /* the progress callback asked to stop */
+    WB_ERR_DATA       /* a sound file holds values that the call cannot take, such as NaN */
 } wb_status;
+
+/* The option that a message ends by advising. The message spells it as Python does, in its last
+ * `size` bytes, and another language can put its own spelling there. */
+typedef struct wb_hint {
+    const char *option; /* NULL if the message has no hint */
+    const char *value;  /* "true", "false", a number or a word; NULL if it advises none */
+    char tensor[200];   /* the one tensor that the value is for, or "" */
+    size_t size;
+} wb_hint;
 
 typedef struct wb_error {
     wb_status status;
     int os_errno;
     char message[1024]; /* valid UTF-8, with control characters escaped */
+    wb_hint hint;
 } wb_error;
 
 /* Bytes with a length: names from files may hold anything, NUL included. */
@@ -245,6 +256,8 @@ typedef struct wb_open_options {
     wb_verify_mode verify;
     bool no_mmap; /* read the file into memory, so that outside changes cannot fault a reader */
     wb_run run;
+    const char *names;        /* "gguf" or "hf" for a lazily renamed model; see wb_write_options */
+    const char *architecture; /* likewise */
 } wb_open_options;
 
 /* A file (by its magic), any shard of a set, an index, or a Hugging Face folder. */
@@ -299,6 +312,7 @@ typedef enum wb_note_kind {
 typedef struct wb_note {
     wb_note_kind kind;
     const char *text;
+    wb_hint hint;
 } wb_note;
 
 /* What a write did with one tensor. */
@@ -348,6 +362,12 @@ typedef struct wb_write_options {
     bool discard_history; /* replace an HK file although its appendix would be lost */
     bool dry_run;         /* plan and report, but write nothing */
     wb_run run;
+
+    /* "gguf" for llama.cpp's names, row orders and metadata, "hf" for those of transformers, or
+     * "auto" for whichever the format's runtime reads. NULL is "keep". */
+    const char *names;
+    const char *pre_tokenizer; /* llama.cpp's name for how the tokenizer splits text, if unknown */
+    const char *architecture;  /* the path of a family's description, besides those built in */
 } wb_write_options;
 
 /* The format that a write to `path` would produce. */
@@ -378,6 +398,34 @@ WB_API WB_CHECKED wb_status wb_set_metadata(const char *path, const wb_update *u
                                             wb_error *err);
 /* Stores the SHA-256 of a whole HK file in its header. Each shard of a set gets its own. */
 WB_API WB_CHECKED wb_status wb_seal(const char *path, const wb_run *run, wb_error *err);
+
+/* ---- Options by name ------------------------------------------------------------------------ */
+
+/* For bindings: the fields of wb_write_options and wb_open_options that are plain values. */
+typedef enum wb_option_table { WB_WRITE_OPTIONS, WB_OPEN_OPTIONS } wb_option_table;
+
+typedef enum wb_option_type {
+    WB_OPTION_FLAG,
+    WB_OPTION_COUNT,
+    WB_OPTION_SIZE, /* a count of bytes, or text such as "5GB" or "512MiB" */
+    WB_OPTION_TEXT,
+    WB_OPTION_PATH
+} wb_option_type;
+
+typedef struct wb_option {
+    const char *name;
+    wb_option_type type;
+    const char *choices; /* the words that it may be, with spaces between; or NULL for any */
+    const char *formats; /* likewise, the formats that it applies to */
+    const char *help;
+} wb_option;
+
+WB_API const wb_option *wb_option_at(wb_option_table table, size_t index); /* NULL past the end */
+/* `options` is the struct of the option's table. Text is borrowed. */
+WB_API WB_CHECKED wb_status wb_option_set_number(const wb_option *option, void *options,
+                                                 uint64_t number, wb_error *err);
+WB_API WB_CHECKED wb_status wb_option_set_text(const wb_option *option, void *options,
+                                               const char *text, wb_error *err);
 
 /* ---- Checking and measuring ----------------------------------------------------------------- */
 

@@ -157,10 +157,11 @@ static wb_status check_default_parent(const wb_history *history, wb_error *err) 
     wb_payload_close(&payload);
     if (on_base)
         return WB_OK;
-    return wb_fail(err, WB_ERR_LINEAGE,
-                   "head is generation %u, which is not known to be a LoRA on the base: say what "
-                   "this adapter was trained on, with on=\"base\", on=\"head\" or a generation",
-                   head->generation);
+    return wb_fail_hint(
+        err, WB_ERR_LINEAGE, WB_HINT("on", "base"),
+        "head is generation %u, which is not known to be a LoRA on the base: say what "
+        "this adapter was trained on (the base, head or a generation), as in",
+        head->generation);
 }
 
 /* Without stored checksums a fingerprint costs a pass over the base, so an adapter takes the last

@@ -20,21 +20,40 @@ void wb_report_free(wb_report *report) {
     free(report);
 }
 
-void wb_report_add(wb_report *report, wb_note_kind kind, const char *format, ...) {
+void wb_report_add_note(wb_report *report, wb_note note) {
     if (!report)
         return;
-    char raw[8192], shown[sizeof raw];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(raw, sizeof raw, format, args);
-    va_end(args);
-    wb_text_printable(wb_cstr(raw), shown, sizeof shown);
-    /* A path has to stay one that can be opened. */
-    wb_note note = {kind,
-                    wb_arena_copy(&report->arena, wb_cstr(kind == WB_NOTE_OUTPUT ? raw : shown))};
+    note.text = wb_arena_copy(&report->arena, wb_cstr(note.text));
     report->failed |= !note.text;
     if (note.text)
         wb_buffer_put(&report->notes, &note, sizeof note);
+}
+
+static void add(wb_report *report, wb_note note, const char *format, va_list args) {
+    char raw[8192], shown[sizeof raw + 1 + WB_HINT_TEXT];
+    vsnprintf(raw, sizeof raw, format, args);
+    wb_text_printable(wb_cstr(raw), shown, sizeof raw);
+    if (note.hint.option) {
+        size_t size = strlen(shown);
+        shown[size] = ' ';
+        wb_hint_spell(&note.hint, shown + size + 1);
+    }
+    note.text = note.kind == WB_NOTE_OUTPUT ? raw : shown; /* a path must still open */
+    wb_report_add_note(report, note);
+}
+
+void wb_report_add(wb_report *report, wb_note_kind kind, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    add(report, (wb_note){.kind = kind}, format, args);
+    va_end(args);
+}
+
+void wb_report_hint(wb_report *report, wb_note_kind kind, wb_hint hint, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    add(report, (wb_note){.kind = kind, .hint = hint}, format, args);
+    va_end(args);
 }
 
 void wb_report_add_row(wb_report *report, wb_report_row row) {
@@ -46,7 +65,7 @@ void wb_report_add_row(wb_report *report, wb_report_row row) {
 wb_status wb_report_absorb(wb_report *report, wb_status status, const wb_error *err) {
     if (status != WB_ERR_FORMAT && status != WB_ERR_CHECKSUM && status != WB_ERR_LINEAGE)
         return status;
-    wb_report_add(report, WB_NOTE_PROBLEM, "%s", err->message);
+    wb_report_add_note(report, (wb_note){WB_NOTE_PROBLEM, err->message, err->hint});
     return WB_OK;
 }
 

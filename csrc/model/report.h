@@ -15,6 +15,11 @@ struct wb_report {
 WB_CHECKED wb_status wb_report_new(wb_report **out, wb_error *err);
 /* Escapes control characters. Does nothing to a NULL report. */
 void wb_report_add(wb_report *report, wb_note_kind kind, const char *format, ...) WB_PRINTF(3, 4);
+/* The same, ending in an option as wb_error_hint does. */
+void wb_report_hint(wb_report *report, wb_note_kind kind, wb_hint hint, const char *format, ...)
+    WB_PRINTF(4, 5);
+/* Copies a note that is finished, with its hint. */
+void wb_report_add_note(wb_report *report, wb_note note);
 void wb_report_add_row(wb_report *report, wb_report_row row);
 /* Turns a format, checksum or lineage error into a problem and WB_OK; passes on any other. */
 WB_CHECKED wb_status wb_report_absorb(wb_report *report, wb_status status, const wb_error *err);

@@ -54,15 +54,14 @@ wb_status wb_output_format(const char *path, const char *format, const char **ou
                        "an extension), which transformers reads",
                        path);
     else if (!format && wb_str_ends_with(wb_cstr(path), ".index.json"))
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "%s: that is the name of an index: leave .index.json out, and pass "
-                       "max_shard_size for a set",
-                       path);
+        return wb_fail_hint(
+            err, WB_ERR_ARGUMENT, WB_HINT("max_shard_size", NULL),
+            "%s: that is the name of an index: leave .index.json out, and for a set pass", path);
     else
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "%s: unknown %s '%s': use hk, p64, gguf or safetensors, or a folder "
-                       "(a name without an extension, or format=\"folder\")",
-                       path, format ? "format" : "extension", name);
+        return wb_fail_hint(err, WB_ERR_ARGUMENT, WB_HINT("format", "folder"),
+                            "%s: unknown %s '%s': use hk, p64, gguf or safetensors. For a folder, "
+                            "use a name without an extension, or pass",
+                            path, format ? "format" : "extension", name);
     return WB_OK;
 }
 

@@ -210,9 +210,14 @@ wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size, bool 
     void *start = mmap(NULL, lead + size, private_copy ? PROT_READ | PROT_WRITE : PROT_READ,
                        private_copy ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED, file->fd,
                        (off_t)(offset - lead));
-    if (start == MAP_FAILED)
-        return wb_fail_os(err, errno, "%s: cannot map the file (mmap=False reads it instead)",
-                          file->path);
+    if (start == MAP_FAILED) {
+        int cause = errno;
+        wb_error_set(err, WB_ERR_IO, "%s: cannot map the file (%s): to read it instead, pass",
+                     file->path, strerror(cause));
+        wb_error_hint(err, WB_HINT("mmap", "false"));
+        err->os_errno = cause;
+        return WB_ERR_IO;
+    }
     *out = (wb_mapping){start, lead + size, (char *)start + lead};
     return WB_OK;
 }

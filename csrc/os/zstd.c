@@ -29,7 +29,8 @@ wb_status wb_zstd_load(wb_zstd *out, wb_error *err) {
         bind(handle, "ZSTD_isError", (void *)&out->is_error) &&
         bind(handle, "ZSTD_getErrorName", (void *)&out->error_name))
         return WB_OK;
-    return wb_fail(err, WB_ERR_UNSUPPORTED,
-                   "compressed deltas need libzstd.so.1, which is not installed: install libzstd1 "
-                   "(Debian, Ubuntu) or libzstd (Fedora), or append with compress=False");
+    return wb_fail_hint(
+        err, WB_ERR_UNSUPPORTED, WB_HINT("compress", "false"),
+        "compressed deltas need libzstd.so.1, which is not installed: install libzstd1 "
+        "(Debian, Ubuntu) or libzstd (Fedora), or append with");
 }

@@ -142,10 +142,9 @@ static wb_status add_weights(wb_output *output, const wb_model *model, const cha
     wb_shard set = describe_set(model, output->options->max_shard_size);
     wb_shard_name name = wb_shard_name_parse(path);
     if (name.count > 1)
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "%s: that is the name of one shard: leave the numbers out, and pass "
-                       "max_shard_size for a set",
-                       path);
+        return wb_fail_hint(
+            err, WB_ERR_ARGUMENT, WB_HINT("max_shard_size", NULL),
+            "%s: that is the name of one shard: leave the numbers out, and for a set pass", path);
     if (set.count > 1)
         return add_shards(output, model, name, set, err);
     return wb_output_add(output, (wb_output_file){path, (wb_model *)model, set, {0}}, err);
@@ -194,12 +193,13 @@ static wb_status check_folder(wb_output *output, const char *path, wb_error *err
     if (!wb_path_exists(path))
         return add_folder(output, path, err);
     WB_TRY(wb_folder_list(&output->arena, path, &listing, err));
-    if (listing.count && !output->options->overwrite)
-        return wb_fail_os(err, EEXIST,
-                          "%s: the folder is not empty, and replacing the model in it needs "
-                          "overwrite=True",
-                          path);
-    return WB_OK;
+    if (!listing.count || output->options->overwrite)
+        return WB_OK;
+    wb_error_set(err, WB_ERR_IO, "%s: the folder is not empty: to replace the model in it, pass",
+                 path);
+    wb_error_hint(err, WB_HINT("overwrite", "true"));
+    err->os_errno = EEXIST;
+    return WB_ERR_IO;
 }
 
 static wb_status add_side_files(wb_output *output, const wb_model *model, const char *folder,

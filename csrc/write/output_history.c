@@ -93,10 +93,10 @@ static wb_status inspect_source(wb_output *output, const wb_model *planned, cons
     if (output->format == &wb_format_hk && same_tensors(planned, wb_model_origin(planned)))
         output->history = file;
     else
-        wb_report_add(output->report, WB_NOTE_LOSS,
-                      "%s has generations in its history, which stay behind: these are its base "
-                      "tensors, and at=\"head\" or merge gives the fine-tuned ones",
-                      part->path);
+        wb_report_hint(output->report, WB_NOTE_LOSS, WB_HINT("at", "head"),
+                       "%s has generations in its history, which stay behind: these are its base "
+                       "tensors: for the fine-tuned ones, merge or pass",
+                       part->path);
     return WB_OK;
 }
 
@@ -129,10 +129,10 @@ static wb_status check_replaceable(wb_output *output, const wb_file *old, wb_err
     WB_TRY(wb_hk_check_editable(old, &state, &output->options->run, err));
     if (!has_history(&state) || old == output->history || output->options->discard_history)
         return WB_OK;
-    return wb_fail(
-        err, WB_ERR_LINEAGE,
+    return wb_fail_hint(
+        err, WB_ERR_LINEAGE, WB_HINT("discard_history", "true"),
         "%s: replacing it would lose the history in its appendix: write to another path, "
-        "or pass discard_history=True",
+        "or pass",
         old->path);
 }
 

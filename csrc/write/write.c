@@ -1,32 +1,9 @@
 /* Every save, conversion and merge: plan the tensors, list the files, measure them, write them. */
-#include "base/bytes.h"
+#include "model/options.h"
 #include "open/formats.h"
 #include "os/path.h"
 #include "write/output.h"
 #include "write/plan.h"
-
-/* An option that the format would ignore is more likely a mistake than a wish. */
-static wb_status check_options(const wb_format *format, const wb_write_options *options,
-                               wb_error *err) {
-    bool hk = format == &wb_format_hk, p64 = format == &wb_format_p64;
-    const struct {
-        const char *name;
-        bool misplaced;
-    } all[] = {
-        {"alignment", options->alignment && !hk && format != &wb_format_gguf},
-        {"seal", options->seal && !hk},
-        {"page_size", options->page_size && !p64},
-        {"revision", options->revision && !p64},
-        {"ffn", options->ffn && !p64},
-        {"layout", options->layout && !p64},
-        {"max_shard_size", options->max_shard_size && !format->shards},
-    };
-    for (size_t i = 0; i < WB_COUNT(all); i++)
-        if (all[i].misplaced)
-            return wb_fail(err, WB_ERR_ARGUMENT, "the option %s does not apply to %s", all[i].name,
-                           format->name);
-    return WB_OK;
-}
 
 static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
     const wb_format *from = origin && origin->format ? wb_format_named(origin->format) : NULL;
@@ -51,7 +28,7 @@ static wb_status write_model(wb_output *output, const wb_model *model, const cha
     WB_TRY(wb_output_format(path, output->options->format, &name, err));
     bool folder = !wb_format_named(name);
     output->format = folder ? &wb_format_safetensors : wb_format_named(name);
-    WB_TRY(check_options(output->format, output->options, err));
+    WB_TRY(wb_options_check(WB_WRITE_OPTIONS, output->options, output->format->name, err));
     WB_TRY(wb_path_for_writing(&output->arena, path, &path, err));
     wb_model *planned;
     WB_TRY(wb_plan_tensors(model, output->format, output->options, output->report, &planned, err));

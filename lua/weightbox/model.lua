@@ -8,7 +8,7 @@ local model = {}
 
 local Model = { __name = "weightbox.Model" }
 
-local open_options = arguments.options "at verify mmap"
+local open_options = arguments.options("at " .. core.OPEN_OPTIONS)
 
 function Model:__index(key)
   if key == "fingerprint" then

@@ -7,8 +7,7 @@ local tensor = require "weightbox.tensor"
 
 local writing = {}
 
-writing.OPTIONS = "encoding format max_shard_size alignment seal page_size revision ffn layout "
-  .. "residual prune overwrite discard_history dry_run"
+writing.OPTIONS = "encoding " .. core.WRITE_OPTIONS
 
 local save_options = arguments.options(writing.OPTIONS .. " files")
 local convert_options = arguments.options(writing.OPTIONS .. " at")

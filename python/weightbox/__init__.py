@@ -7,6 +7,7 @@ from ._encodings import ENCODINGS, Encoding
 from .checking import diff, verify
 from .errors import (
     ChecksumError,
+    DataError,
     Error,
     FormatError,
     LineageError,
@@ -29,6 +30,7 @@ __version__ = _core.VERSION
 __all__ = [
     "ENCODINGS",
     "ChecksumError",
+    "DataError",
     "Diff",
     "Encoding",
     "Error",

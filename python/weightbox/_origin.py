@@ -22,21 +22,20 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The arguments that open the same model again."""
+class Arguments:
+    """What opens the same model again."""
 
     path: str
-    verify: bool | None
-    mmap: bool
+    options: tuple[tuple[str, Any], ...]
     at: Any = None
 
 
 class Origin:
     """An opened model, shared by the Model and by each of its Tensors."""
 
-    def __init__(self, handle: _core.ModelHandle, recipe: Recipe) -> None:
+    def __init__(self, handle: _core.ModelHandle, arguments: Arguments) -> None:
         self.handle = handle
-        self.recipe = recipe
+        self.arguments = arguments
 
     @cached_property
     def identity(self) -> str:
@@ -47,28 +46,30 @@ class Origin:
 
     def token(self) -> tuple[Any, ...]:
         """Equal, in any process, for models that hold the same values and check them alike."""
-        at = self.recipe.at
+        at = self.arguments.at
         generation = at.id if isinstance(at, Record) else None
-        return (self.recipe.path, self.recipe.verify, self.identity, generation)
+        return (self.arguments.path, self.arguments.options, self.identity, generation)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recipe = self.recipe
-        if isinstance(recipe.at, Record):  # an adapter's details grow with the model
-            recipe = replace(recipe, at=replace(recipe.at, metrics={}, _details=""))
-        return (_reopen, (recipe, self.identity))
+        arguments = self.arguments
+        if isinstance(arguments.at, Record):  # an adapter's details grow with the model
+            arguments = replace(arguments, at=replace(arguments.at, metrics={}, _details=""))
+        return (_reopen, (arguments, self.identity))
 
 
-def open_origin(path: PathLike, at: Any, verify: bool | None, mmap: bool) -> Origin:
+def open_origin(path: PathLike, at: Any, options: dict[str, Any]) -> Origin:
+    """`options` are as the core takes them."""
     path = local_path(path)
     if at is None:
-        handle = _core.model_open(path_bytes(path), (verify, mmap), quiet())
+        handle = _core.model_open(path_bytes(path), options, quiet())
     else:
-        handle, found = _core.lineage_checkout(
-            path_bytes(path), ref_fields(at), (verify, mmap), quiet()
-        )
+        handle, found = _core.lineage_checkout(path_bytes(path), ref_fields(at), options, quiet())
         # Names and numbers can come to mean another record, and head moves.
         at = Record._from_core(os.fsdecode(path), found[0]) if found else "base"
-    return Origin(handle, Recipe(os.fsdecode(_core.model_info(handle)[1] or b""), verify, mmap, at))
+    return Origin(
+        handle,
+        Arguments(os.fsdecode(_core.model_info(handle)[1] or b""), tuple(options.items()), at),
+    )
 
 
 def _stamp(path: str) -> tuple[tuple[int, ...], ...]:
@@ -86,16 +87,16 @@ def _stamp(path: str) -> tuple[tuple[int, ...], ...]:
     return tuple(found)
 
 
-def _reopen(recipe: Recipe, identity: str) -> Origin:
-    return _open_once(recipe, identity, _stamp(recipe.path))
+def _reopen(arguments: Arguments, identity: str) -> Origin:
+    return _open_once(arguments, identity, _stamp(arguments.path))
 
 
 # A worker gets its tensors one task at a time, and nothing else keeps the model between tasks.
 @lru_cache(maxsize=4)
-def _open_once(recipe: Recipe, identity: str, stamp: object) -> Origin:
-    origin = open_origin(recipe.path, recipe.at, recipe.verify, recipe.mmap)
+def _open_once(arguments: Arguments, identity: str, stamp: object) -> Origin:
+    origin = open_origin(arguments.path, arguments.at, dict(arguments.options))
     if origin.identity != identity:
         raise Error(
-            f"{recipe.path}: the file has been replaced since it was pickled: open it again"
+            f"{arguments.path}: the file has been replaced since it was pickled: open it again"
         )
     return origin

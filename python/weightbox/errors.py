@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
+from typing import NamedTuple
 
 
 class Error(Exception):
@@ -16,6 +17,10 @@ class FormatError(Error):
 
 class ChecksumError(FormatError):
     """Stored bytes do not match their checksum."""
+
+
+class DataError(Error, ValueError):
+    """A sound file holds values that the call cannot take, such as NaN."""
 
 
 class UnsupportedError(Error):
@@ -41,6 +46,45 @@ class MissingNameError(KeyError):
         return str(self.args[0])
 
 
+class Hint(NamedTuple):
+    """An option that a message advises; or, with `is_call`, a function to use instead."""
+
+    option: str
+    value: bool | int | str | None = None
+    tensor: str = ""
+    """The one tensor that the value is for."""
+    is_call: bool = False
+
+    def __str__(self) -> str:
+        if self.is_call:
+            return self.option
+        value = f'"{self.value}"' if isinstance(self.value, str) else self.value
+        if self.tensor:
+            return f"{self.option}={{'{self.tensor}': {value}}}"
+        return f"{self.option}={'' if value is None else value}"
+
+
+class Advice(str):
+    """A message that ends with a hint, which the command line spells in its own way."""
+
+    lead: str
+    hint: Hint
+
+
+def advise(lead: str, hint: Hint) -> Advice:
+    """A message for an exception or a warning: `lead`, a space and the hint."""
+    advice = Advice(f"{lead} {hint}")
+    advice.lead, advice.hint = lead, hint
+    return advice
+
+
+def advice_from_core(lead: str, option: str, value: str | None, tensor: str) -> Advice:
+    """The extension module calls this."""
+    flags: dict[str | None, bool] = {"true": True, "false": False}
+    typed = int(value) if value and value.isdigit() else flags.get(value, value)
+    return advise(lead.removesuffix(" "), Hint(option, typed, tensor))
+
+
 _BY_STATUS: dict[int, Callable[[str], BaseException]] = {
     1: FormatError,
     2: ChecksumError,
@@ -49,6 +93,7 @@ _BY_STATUS: dict[int, Callable[[str], BaseException]] = {
     6: MemoryError,
     7: ValueError,
     8: MissingNameError,
+    10: DataError,
 }
 
 
@@ -65,7 +110,7 @@ def warn(message: str, category: type[Warning]) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "weightbox":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(category(message), stacklevel=level)
 
 
 def warn_loss(message: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _core
+from . import _core, _options
 from ._origin import Origin, open_origin
 from ._running import quiet, watched
 from ._shown import Shown
@@ -190,5 +190,6 @@ def open(path: PathLike, at: Any = None, verify: bool | None = None, mmap: bool 
     checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With
     `mmap=False` the file is read into memory, and so cannot be truncated under its readers.
     """
-    origin = open_origin(path, at, None if verify is None else bool(verify), mmap)
+    options = {"verify": verify, "mmap": bool(mmap)}
+    origin = open_origin(path, at, _options.for_core(_options.OPEN, options))
     return Model(origin.handle, origin)

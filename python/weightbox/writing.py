@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from . import _core, architectures
+from . import _core, _options, architectures
 from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
 from .errors import warn_loss
@@ -21,50 +19,6 @@ if TYPE_CHECKING:
     from ._text import PathLike
 
 EncodingRule: TypeAlias = "str | Mapping[Any, str | None] | Callable[[Tensor], str | None] | None"
-
-
-class WriteOptions(TypedDict, total=False):
-    """The keyword options of every write."""
-
-    format: str | None
-    max_shard_size: int | str | None
-    alignment: int | None
-    seal: bool
-    page_size: int | None
-    revision: int | None
-    ffn: str | None
-    layout: str | None
-    residual: bool
-    prune: bool
-    overwrite: bool
-    discard_history: bool
-    threads: int | None
-    progress: Progress
-
-
-def _byte_count(size: int | str) -> int:
-    if not isinstance(size, str):
-        return size
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?\s*", size.upper())
-    if not match:
-        raise ValueError(f"max_shard_size is bytes, or a size like '5GB' or '512MiB', not {size!r}")
-    power = "KMGT".index(match[2]) + 1 if match[2] else 0
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def _core_options(options: WriteOptions) -> dict[str, Any]:
-    if unknown := options.keys() - WriteOptions.__annotations__.keys():
-        known = ", ".join(WriteOptions.__annotations__)
-        raise TypeError(f"unknown option {min(unknown)!r}: the options are {known}")
-    given: dict[str, Any] = {
-        k: v for k, v in options.items() if v is not None and k not in ("threads", "progress")
-    }
-    if "max_shard_size" in given:
-        given["max_shard_size"] = _byte_count(given["max_shard_size"])
-    for name in ("max_shard_size", "alignment", "page_size"):
-        if given.get(name) == 0:  # which the core would take for its default
-            raise ValueError(f"{name} must be positive")
-    return given
 
 
 def _encoding_options(model: Model, encoding: EncodingRule) -> dict[str, Any]:
@@ -81,12 +35,13 @@ def _encoding_options(model: Model, encoding: EncodingRule) -> dict[str, Any]:
 
 
 def _write(
-    model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: WriteOptions
+    model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: Mapping[str, Any]
 ) -> Report:
-    given = _core_options(options) | _encoding_options(model, encoding)
+    given = _options.for_core(_options.WRITE, {**options, "dry_run": dry_run})
+    given |= _encoding_options(model, encoding)
     with watched("write", options.get("threads"), options.get("progress")) as run:
         report = Report._from_core(
-            _core.write(model._handle, path_bytes(path), run, dry_run=dry_run, **given), dry_run
+            _core.write(model._handle, path_bytes(path), given, run), dry_run
         )
     if not dry_run:
         for loss in report.losses:
@@ -138,7 +93,7 @@ def save(
     encoding: EncodingRule = None,
     files: Mapping[str, bytes] | None = None,
     dry_run: bool = False,
-    **options: Unpack[WriteOptions],
+    **options: Any,
 ) -> Report:
     """Writes NumPy arrays, torch tensors or Tensors, atomically, in the format of the extension.
 
@@ -162,7 +117,7 @@ class Writer:
         metadata: Mapping[str, Any] | None = None,
         *,
         encoding: EncodingRule = None,
-        **options: Unpack[WriteOptions],
+        **options: Any,
     ) -> None:
         self._encoding, self._options = encoding, options
         self._model = assemble({}, metadata)
@@ -220,7 +175,7 @@ def convert(
     dry_run: bool = False,
     *,
     pre_tokenizer: str | None = None,
-    **options: Unpack[WriteOptions],
+    **options: Any,
 ) -> Report:
     """Streams a model into the format of `dst`'s extension, or else a Hugging Face folder.
 

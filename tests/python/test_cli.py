@@ -134,10 +134,10 @@ def test_a_missing_or_foreign_file_is_refused_by_name(run, ask, name, content):
         ("convert m.hk o.hk --encoding =f16", "GLOB=E"),
         ("convert m.hk o.hk --encoding f16 --encoding f32", "twice"),
         ("convert m.hk o.onnx", "--format folder"),
-        ("convert m.hk o.hk --max-shard-size huge", "--max-shard-size is"),
+        ("convert m.hk o.hk --max-shard-size huge", "as in --max-shard-size 5GB"),
         ("convert m.hk o.hk --threads 0", "positive"),
-        ("convert m.hk o.gguf --seal", "--seal does not apply"),
-        ("convert m.hk o.gguf --page-size 4096", "--page-size does not apply"),
+        ("convert m.hk o.gguf --seal", "does not apply to gguf: leave out --seal"),
+        ("convert m.hk o.gguf --page-size 4096", "does not apply to gguf: leave out --page-size"),
         ("append m.hk ''", "SOURCE is empty"),
         ("append m.hk m.hk --metric loss", "loss=0.5"),
         ("append m.hk m.hk --metric a=1 --metric a=2", "twice"),
@@ -279,9 +279,7 @@ def test_a_damaged_file_is_salvaged_only_on_request(run):
     wb.save("m.p64", small_model())
     damage("m.p64", small_model()[LAYER])
     assert "--no-verify" in run("convert m.p64 o.hk", status=1).err
-    assert (
-        "convert it with --no-verify" in run("meta m.p64 a.block_count 1 --type u32", status=1).err
-    )
+    assert "with convert --no-verify" in run("meta m.p64 a.block_count 1 --type u32", status=1).err
     run("convert m.p64 o.hk --no-verify --no-mmap", "--encoding", f"{LAYER}=skip")
     assert wb.diff("m.hk", "o.hk")["embed.weight"].status == "equal"
 

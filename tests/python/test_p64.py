@@ -262,7 +262,7 @@ def test_revision_1_announces_that_it_has_no_extension_record(moe, path, tmp_pat
     convert(moe, tmp_path / "second.p64", revision=2)
     for source in (moe, tmp_path / "second.p64"):
         _, losses = convert(source, path)
-        assert "revision=2 writes one" in losses
+        assert "to write one, pass revision=2" in losses
         assert "llama.expert_count" in losses
 
 

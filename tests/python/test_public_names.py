@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 
 import weightbox as wb
+from weightbox import _options
 from weightbox.cli import COMMANDS
-from weightbox.writing import WriteOptions
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,7 +54,7 @@ def python_names():
         )
         if inspect.isfunction(thing) or made_by_users:
             yield from parameters(name, thing)
-    yield from (f"write option {name}" for name in WriteOptions.__annotations__)
+    yield from (f"write option {name}" for name in [*_options.WRITE, *_options.RUN])
     yield from (f"encoding {name}" for name in wb.ENCODINGS)
 
 
@@ -84,7 +84,8 @@ def current_names():
 
 
 def test_no_name_is_lost_and_none_is_added_by_accident():
-    lines = (ROOT / "tests/fixtures/public-names.txt").read_text().splitlines()
+    lists = (ROOT / "tests/fixtures").glob("public-names*.txt")
+    lines = [line for path in lists for line in path.read_text().splitlines()]
     promised = {line for line in lines if not line.startswith("lua ")}
     assert sorted(promised - current_names()) == [], "lost"
     assert sorted(current_names() - promised) == [], "new"

@@ -142,9 +142,10 @@ static wb_status check_metadata(const writer *w, wb_error *err) {
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "llama.cpp rejects a GGUF with an empty metadata key");
     if (wb_model_has_unpermuted_rows(w->model))
-        return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "hk.rope_style is neox, and llama.cpp would take the rows of q and k in the "
-                       "wrong order: convert with names=\"gguf\" from Python or the command line");
+        return wb_fail_hint(
+            err, WB_ERR_UNSUPPORTED, WB_HINT("names", "gguf"),
+            "hk.rope_style is neox, and llama.cpp would take the rows of q and k in the "
+            "wrong order: convert with");
     return WB_OK;
 }
 

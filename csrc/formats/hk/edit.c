@@ -105,10 +105,10 @@ wb_status wb_hk_check_seal(const wb_file *file, const wb_hk_state *state, const 
     wb_hk_header_pack(&expected, bytes);
     if (memcmp(bytes, state->header, sizeof bytes) == 0)
         return WB_OK;
-    return wb_fail(
-        err, WB_ERR_CHECKSUM,
+    return wb_fail_hint(
+        err, WB_ERR_CHECKSUM, WB_HINT("verify", "false"),
         "%s: its seal does not match: it is damaged, or a tool from before HK 2.0 edited "
-        "it. If you trust it, open it with verify=False and save it again",
+        "it. If you trust it, read it and write it again, with",
         file->path);
 }
 

@@ -140,20 +140,20 @@ static bool checksums_match(const wb_hk_file *file) {
                                                 wb_hk_table_check(table.data, file->entries, count);
 }
 
-#define WAY_OUT "If you trust the tensors, open the file with verify=False and save it again"
+#define WAY_OUT "If you trust the tensors, read them and write them again, with"
 
 wb_status wb_hk_check_own_keys(const wb_model *model, wb_error *err) {
     const wb_hk_file *file = model->native;
     if (file->damaged_key.data)
-        return wb_fail(err, WB_ERR_FORMAT,
-                       "metadata key '%.*s' is damaged, or another tool rewrote it. " WAY_OUT,
-                       WB_SHOW(file->damaged_key));
+        return wb_fail_hint(err, WB_ERR_FORMAT, WB_HINT("verify", "false"),
+                            "metadata key '%.*s' is damaged, or another tool rewrote it. " WAY_OUT,
+                            WB_SHOW(file->damaged_key));
     if (file->checksums.data && !file->has_checksums)
-        return wb_fail(err, WB_ERR_CHECKSUM,
-                       "the checksums in " WB_HK_CHECKSUM_KEY
-                       " do not match the table of contents: one "
-                       "of the two is damaged, or another tool changed the tensors and kept the "
-                       "key. " WAY_OUT);
+        return wb_fail_hint(
+            err, WB_ERR_CHECKSUM, WB_HINT("verify", "false"),
+            "the checksums in " WB_HK_CHECKSUM_KEY " do not match the table of contents: one "
+            "of the two is damaged, or another tool changed the tensors and kept the "
+            "key. " WAY_OUT);
     return WB_OK;
 }
 

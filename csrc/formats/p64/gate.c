@@ -63,11 +63,11 @@ static wb_status prepare(wb_source *source, const wb_pass *pass, wb_error *err) 
     if (verdict == INTACT)
         return WB_OK;
     const blob *damaged = &self->blobs[verdict - FIRST_DAMAGED];
-    return wb_fail(err, WB_ERR_CHECKSUM,
-                   "the blob of '%.*s' at offset %u does not match its CRC-32C checksum, and P64 "
-                   "trusts no tensor of a damaged file: fetch or convert it again, or open it with "
-                   "verify=False to salvage the rest",
-                   WB_SHOW(damaged->name), (unsigned)damaged->offset);
+    return wb_fail_hint(
+        err, WB_ERR_CHECKSUM, WB_HINT("verify", "false"),
+        "the blob of '%.*s' at offset %u does not match its CRC-32C checksum, and P64 "
+        "trusts no tensor of a damaged file: fetch or convert it again, or salvage the rest with",
+        WB_SHOW(damaged->name), (unsigned)damaged->offset);
 }
 
 static void destroy(wb_source *source) {

@@ -47,19 +47,18 @@ static wb_status note_metadata(const wb_p64_plan *plan, wb_report *report, wb_er
             list_name(&lost, key);
     }
     if (wb_model_has_unpermuted_rows(model))
-        wb_report_add(report, WB_NOTE_LOSS,
-                      "hk.rope_style is neox, which P64 cannot record, so its readers will take "
-                      "the rows of q and k in the wrong order: convert with names=\"gguf\" from "
-                      "Python or the command line");
+        wb_report_hint(report, WB_NOTE_LOSS, WB_HINT("names", "gguf"),
+                       "hk.rope_style is neox, which P64 cannot record, so its readers will take "
+                       "the rows of q and k in the wrong order: convert with");
     return note_list(&lost, "P64 has no place for these metadata keys", report, err);
 }
 
 static void note_extension(const wb_p64_plan *plan, wb_report *report) {
     wb_p64_hparams stated = wb_p64_stated_hparams(plan->model);
     if (plan->settings.revision == 1 && wb_p64_needs_extension(&stated))
-        wb_report_add(report, WB_NOTE_LOSS,
-                      "the model's expert, state-space or per-layer embedding settings need an "
-                      "extension record, which the P64 specification lacks: revision=2 writes one");
+        wb_report_hint(report, WB_NOTE_LOSS, WB_HINT("revision", "2"),
+                       "the model's expert, state-space or per-layer embedding settings need an "
+                       "extension record, which the P64 specification lacks: to write one, pass");
 }
 
 /* Asks the reader's own search which of the names it would find again. */
@@ -77,7 +76,7 @@ static wb_status note_hashed_names(const wb_p64_plan *plan, wb_report *report, w
             list_name(&lost, plan->entries[i].name);
     wb_arena_free(&arena);
     WB_TRY(status);
-    return note_list(&lost, "revision=2 keeps only the hashes of these tensor names", report, err);
+    return note_list(&lost, "revision 2 keeps only the hashes of these tensor names", report, err);
 }
 
 static void note_idle_option(const wb_p64_plan *plan, const char *option, const wb_encoding *chosen,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import UnsupportedError
+from ..errors import Hint, UnsupportedError, advise
 from ..model import open as open_model
 from . import peft_keys
 from .peft_config import CONFIG_FILE, Config
@@ -88,7 +88,10 @@ def from_path(path: Path, config: Any) -> Adapter:
     if settings is None:
         raise FileNotFoundError(
             errno.ENOENT,
-            f"{folder}: it has no {CONFIG_FILE}, which holds the adapter's scale: pass config=",
+            advise(
+                f"{folder}: it has no {CONFIG_FILE}, which holds the adapter's scale: pass",
+                Hint("config"),
+            ),
         )
     return Adapter(str(weights), settings, tensors, folder)
 

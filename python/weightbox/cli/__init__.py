@@ -13,9 +13,9 @@ from .. import __version__, isa
 from ..errors import Error
 from . import append, history, meta, reading, writing
 from .command import Command, Outcome, Parser, UsageError
+from .messages import describe, in_shell_terms
 from .screen import Screen
 from .strict_json import dumps
-from .wording import describe, in_shell_terms
 
 COMMANDS: dict[str, Command] = {
     command.name: command
@@ -112,7 +112,7 @@ class _Call:
         return COMMANDS[word]
 
     def _keep_warning(self, message: Warning | str, *details: Any, **more: Any) -> None:
-        self.warnings[str(message)] = None
+        self.warnings[describe(message) if isinstance(message, Warning) else message] = None
 
     def _reworded(self, text: str) -> str:
         return in_shell_terms(text, self.parser.flags() if self.parser else ())

@@ -33,9 +33,9 @@ from .command import (
     ref,
 )
 from .history import generation_name, head_number
+from .messages import describe
 from .screen import Block, Fields, Table
 from .strict_json import figure
-from .wording import describe
 
 
 def _add_select(parser: Parser) -> None:

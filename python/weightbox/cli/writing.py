@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from .._options import WRITE, Option
 from ..display.figures import counted
 from ..display.text import human_bytes
+from ..errors import DataError
 from ..results import Report, TensorReport
-from ..writing import EncodingRule, WriteOptions, convert, seal
+from ..writing import EncodingRule, convert, seal
 from .command import (
     MODEL_HELP,
     Arguments,
@@ -26,29 +28,27 @@ from .command import (
     open_model,
     positive,
 )
+from .messages import flag_of
 from .screen import Block, Table
 from .values import by_name
 
-_FORMATS = ("hk", "p64", "gguf", "safetensors", "folder")
+_PLACEHOLDERS = {"count": "N", "size": "SIZE", "text": "NAME", "path": "FILE"}
 
 
 def remarks_of(report: Report) -> dict[str, list[str]]:
     return {"fallbacks": report.fallbacks, "losses": report.losses, "notes": report.notes}
 
 
-def _add_format_options(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
-    add("--alignment", type=positive, metavar="BYTES", help="HK, GGUF: the tensors' alignment")
-    add("--seal", action="store_true", help="HK: store the SHA-256 of the whole file")
-    add("--residual", action="store_true", help="HK: keep a residual beside dq tensors")
-    add("--prune", action="store_true", help="HK: zero what a 2:4 encoding cannot hold")
-    add("--page-size", type=positive, metavar="BYTES", help="P64: the page size")
-    help = "P64: 1 follows the specification, 2 its makers' tools"
-    add("--revision", type=positive, metavar="N", help=help)
-    add("--ffn", metavar="E", help="P64: ternary or q4_0, for the feed-forward projections")
-    add("--layout", metavar="L", help="P64: q4_k_soa, to store q4_k as separate arrays")
-    help = "GGUF: llama.cpp's name for the tokenizer's way of splitting text, if it is unknown"
-    add("--pre-tokenizer", metavar="NAME", help=help)
+def _add_option(group: argparse._ActionsContainer, option: Option) -> None:
+    flag = flag_of(option.name)
+    help = f"{', '.join(option.formats.split())}: {option.help}" if option.formats else option.help
+    if option.type == "flag":
+        group.add_argument(flag, action="store_true", help=help)
+    elif option.choices:
+        group.add_argument(flag, choices=option.choices.split(), help=help)
+    else:
+        kind = positive if option.type == "count" else str
+        group.add_argument(flag, type=kind, metavar=_PLACEHOLDERS[option.type], help=help)
 
 
 def _add_write_options(parser: Parser, at: str | None) -> None:
@@ -64,15 +64,13 @@ def _add_write_options(parser: Parser, at: str | None) -> None:
     add_at(parser, at)
     help = "the tensors' names (default: gguf for a GGUF, hf for a folder, else keep)"
     add("--names", choices=("keep", "gguf", "hf"), help=help)
-    help = f"{', '.join(_FORMATS)} (default: by DST's extension)"
-    add("--format", type=str.lower, choices=_FORMATS, metavar="FORMAT", help=help)
-    add("--max-shard-size", metavar="SIZE", help="split into shards, such as 5GB or 512MiB")
-    parser.flag("--dry-run", "show what would be written, tensor by tensor, and write nothing")
-    parser.flag("--overwrite", "write into a folder that is not empty")
-    parser.flag("--discard-history", "replace an HK file although its history would be lost")
+    help = "llama.cpp's name for the tokenizer's way of splitting text, if it is unknown"
+    add("--pre-tokenizer", metavar="NAME", help=help)
+    single = parser.add_argument_group("options of single formats")
+    for option in WRITE.values():
+        _add_option(single if option.formats else parser, option)
     add_threads(parser)
     add_open_options(parser)
-    _add_format_options(parser.add_argument_group("options of single formats"))
 
 
 def _configure_convert(parser: Parser) -> None:
@@ -140,15 +138,17 @@ def _report_blocks(report: Report, dst: str) -> Iterator[Block]:
 
 def _write(arguments: Arguments) -> Outcome:
     given = vars(arguments)
-    options: Any = {name: given[name] for name in WriteOptions.__annotations__ if name in given}
+    options: Any = {name: given[name] for name in [*WRITE, "threads"]}
     if arguments.pre_tokenizer is not None:
         options["pre_tokenizer"] = arguments.pre_tokenizer
     encoding = _encoding_rule(arguments.encoding)
     write = partial(convert, open_model(arguments, arguments.file, arguments.at), arguments.dst)
     try:
-        report = write(encoding, names=arguments.names, dry_run=arguments.dry_run, **options)
+        report = write(encoding, names=arguments.names, **options)
+    except DataError:
+        raise
     except ValueError as error:  # what is wrong with a file has another type
-        raise UsageError(str(error)) from None
+        raise UsageError(*error.args) from None
     data = {
         "dry_run": report.dry_run,
         "paths": report.paths,
