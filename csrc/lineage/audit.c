@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "lineage/shared.h"
 
 typedef struct audit {
     const wb_history *history;
     wb_report *report;
     wb_finding *findings;
+    wb_buffer intact; /* of wb_loan: those that have been checked */
 } audit;
 
 static void report_problem(const audit *self, size_t index, wb_error *problem) {
@@ -69,6 +71,37 @@ static void find_parent(const audit *self, size_t index, const wb_manifest *mani
     report_problem(self, index, err);
 }
 
+static bool is_known_intact(const audit *self, const wb_loan *loan) {
+    const wb_loan *known = (const wb_loan *)self->intact.data;
+    for (size_t i = self->intact.size / sizeof *known; i--;)
+        if (known[i].generation == loan->generation && strcmp(known[i].sha256, loan->sha256) == 0)
+            return true;
+    return false;
+}
+
+/* Damage elsewhere in a holder does not spoil the value that it lends. */
+static wb_status check_loan(audit *self, size_t index, const wb_loan *loan, wb_error *err) {
+    wb_finding *found = &self->findings[index];
+    found->borrows = true;
+    if (is_known_intact(self, loan))
+        return WB_OK;
+    wb_status status =
+        wb_shared_check(self->history, &self->history->appendix.frames[index], loan, err);
+    if (status == WB_ERR_IO || status == WB_ERR_MEMORY)
+        return status;
+    if (!status) {
+        wb_buffer_put(&self->intact, loan, sizeof *loan);
+        return wb_buffer_check(&self->intact, err);
+    }
+    found->stranded = true;
+    wb_error_set(
+        err, WB_ERR_LINEAGE,
+        "a file or a metadata value that it shares with generation %u is missing or damaged",
+        loan->generation);
+    report_problem(self, index, err);
+    return WB_OK;
+}
+
 /* A mismatch of the whole payload's CRC says more than whatever reading its manifest ran into. */
 static wb_status open_checked(const audit *self, size_t index, wb_payload *payload, wb_error *err) {
     const wb_history *history = self->history;
@@ -89,7 +122,7 @@ static wb_status open_checked(const audit *self, size_t index, wb_payload *paylo
     return WB_OK;
 }
 
-static wb_status audit_record(const audit *self, size_t index, wb_payload *payload, wb_error *err) {
+static wb_status audit_record(audit *self, size_t index, wb_payload *payload, wb_error *err) {
     wb_finding *found = &self->findings[index];
     found->parent = WB_ABSENT;
     WB_TRY(open_checked(self, index, payload, err));
@@ -99,6 +132,8 @@ static wb_status audit_record(const audit *self, size_t index, wb_payload *paylo
         memcpy(found->base, manifest->base, sizeof found->base);
         if (manifest->parent)
             find_parent(self, index, manifest, err);
+        for (size_t i = 0; i < manifest->loan_count && !found->stranded; i++)
+            WB_TRY(check_loan(self, index, &manifest->loans[i], err));
     }
     return check_link(self, index, manifest, err);
 }
@@ -106,12 +141,13 @@ static wb_status audit_record(const audit *self, size_t index, wb_payload *paylo
 wb_status wb_history_audit(const wb_history *history, wb_report *report, wb_finding **out,
                            wb_error *err) {
     *out = calloc(history->appendix.count + 1, sizeof **out);
-    audit self = {history, report, *out};
+    audit self = {.history = history, .report = report, .findings = *out};
     wb_status status = *out ? WB_OK : wb_fail_memory(err);
     for (size_t i = 0; i < history->appendix.count && !status; i++) {
         wb_payload payload = {0};
         status = audit_record(&self, i, &payload, err);
         wb_payload_close(&payload);
     }
+    wb_buffer_free(&self.intact);
     return status;
 }

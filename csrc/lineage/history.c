@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "lineage/shared.h"
 #include "os/parallel.h"
 #include "os/path.h"
 
@@ -277,6 +278,7 @@ static wb_status apply_record(const wb_history *history, const ancestor *record,
             "it was made for a base with the fingerprint %.12s, and this one's is %.12s: "
             "the base tensors are damaged or were replaced",
             manifest->base, history->fingerprint);
+    WB_TRY(wb_shared_borrow(history, record->frame, &record->payload, err));
     WB_TRY(wb_steps_parse(record->payload.document, manifest->operations, &out->steps, err));
     for (size_t i = 0; i < manifest->operations->count; i++) {
         WB_TRY(wb_run_tick(history->run, i, manifest->operations->count, err));

@@ -40,12 +40,16 @@ wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const do
                    .transposed = transposed};
 }
 
-typedef struct operand_name {
-    char text[40];
-} operand_name;
+wb_operand_name wb_name_shared(const char *sha256) {
+    wb_operand_name name;
+    snprintf(name.text, sizeof name.text, "shared.%.*s", WB_DIGEST_HEX - 1, sha256);
+    return name;
+}
 
-static operand_name name_operand(size_t position, const char *role) {
-    operand_name name;
+static wb_operand_name name_operand(const wb_step *step, size_t position, const char *role) {
+    wb_operand_name name;
+    if (step->sha256[0])
+        return wb_name_shared(step->sha256);
     snprintf(name.text, sizeof name.text, "%zu.%s", position, role);
     return name;
 }
@@ -105,27 +109,30 @@ static void put_step(wb_buffer *out, const wb_step *step) {
     if (fields & VALUE && op->value)
         wb_buffer_printf(out, ",\"type\":\"%s\"%s", wb_type_name(op->value->type),
                          op->value->untyped ? ",\"untyped\":true" : "");
+    if (step->sha256[0])
+        put_text(out, "sha256", wb_cstr(step->sha256));
     wb_buffer_put(out, "}", 1);
 }
 
 /* Always a twin, so that its checksum may be filled in. */
-static wb_status add_operand(wb_model *operands, size_t position, const char *role,
-                             const wb_tensor *tensor, wb_error *err) {
+static wb_status add_operand(wb_model *operands, const wb_step *step, size_t position,
+                             const char *role, const wb_tensor *tensor, wb_error *err) {
     if (!role || !tensor)
         return WB_OK;
     wb_tensor *twin;
-    WB_TRY(wb_tensor_rename(tensor, wb_cstr(name_operand(position, role).text), &twin, err));
+    WB_TRY(wb_tensor_rename(tensor, wb_cstr(name_operand(step, position, role).text), &twin, err));
     return wb_model_adopt(operands, twin, err);
 }
 
 wb_status wb_steps_put(wb_buffer *out, const wb_step *steps, size_t count, wb_model *operands,
-                       wb_error *err) {
+                       wb_model *shared, wb_error *err) {
     wb_buffer_put(out, "[", 1);
     for (size_t i = 0; i < count; i++) {
         const wb_op *op = &steps[i].op;
+        wb_model *into = steps[i].sha256[0] ? shared : operands;
         put_step(out, &steps[i]);
-        WB_TRY(add_operand(operands, i, layouts[op->kind].a, op->a, err));
-        WB_TRY(add_operand(operands, i, layouts[op->kind].b, op->b, err));
+        WB_TRY(add_operand(into, &steps[i], i, layouts[op->kind].a, op->a, err));
+        WB_TRY(add_operand(into, &steps[i], i, layouts[op->kind].b, op->b, err));
     }
     wb_buffer_put(out, "]", 1);
     return wb_buffer_check(out, err);
@@ -142,17 +149,29 @@ static void put_metric(wb_buffer *out, wb_metric metric) {
                                                             : "-inf"));
 }
 
+static void put_loans(wb_buffer *out, const wb_manifest *manifest) {
+    wb_buffer_put_str(out, wb_cstr(",\"borrowed\":["));
+    for (size_t i = 0; i < manifest->loan_count; i++) {
+        wb_json_put_comma(out);
+        wb_buffer_printf(out, "{\"sha256\":\"%s\",\"generation\":%u}", manifest->loans[i].sha256,
+                         manifest->loans[i].generation);
+    }
+    wb_buffer_put(out, "]", 1);
+}
+
 void wb_manifest_put(wb_buffer *out, const wb_manifest *manifest) {
     wb_buffer_printf(out,
-                     "{\"version\":%d,\"previous\":\"%s\",\"id\":\"%s\",\"base\":\"%s\","
+                     "{\"version\":%u,\"previous\":\"%s\",\"id\":\"%s\",\"base\":\"%s\","
                      "\"parent\":{\"generation\":%u,\"id\":\"%s\"},\"header_crc32c\":%u,"
                      "\"metrics\":{",
-                     WB_MANIFEST_VERSION, manifest->previous, manifest->id, manifest->base,
+                     manifest->version, manifest->previous, manifest->id, manifest->base,
                      manifest->parent, manifest->parent_id, manifest->header_crc);
     for (size_t i = 0; i < manifest->metric_count; i++)
         put_metric(out, manifest->metrics[i]);
     wb_buffer_put_str(out, wb_cstr("},\"operations\":"));
     wb_buffer_put_str(out, manifest->operations_text);
+    if (manifest->loan_count)
+        put_loans(out, manifest);
     if (manifest->details.size)
         put_text(out, "details", manifest->details);
     wb_buffer_put(out, "}", 1);
@@ -214,12 +233,31 @@ static double get_metric(reader *in, const wb_json *value) {
     return number;
 }
 
+static wb_status get_loans(reader *in, wb_arena *arena, const wb_json *list, wb_manifest *out,
+                           wb_error *err) {
+    require(in, wb_json_is(list, WB_JSON_ARRAY), "borrowed");
+    wb_loan *loan = wb_arena_alloc(arena, list->count + 1, sizeof *loan);
+    if (!loan)
+        return wb_fail_memory(err);
+    out->loans = loan;
+    out->loan_count = list->count;
+    WB_JSON_EACH(entry, list) {
+        get_digest(in, entry, "sha256", loan->sha256);
+        loan->generation = get_u32(in, entry, "generation");
+        loan++;
+    }
+    return WB_OK;
+}
+
 wb_status wb_manifest_parse(wb_model *document, wb_str text, wb_manifest *out, wb_error *err) {
     reader in = {0};
     const wb_json *root;
     WB_TRY(wb_json_parse(text, &document->arena, &root, err));
     const wb_json *parent = wb_json_get(root, "parent"), *metrics = wb_json_get(root, "metrics");
     *out = (wb_manifest){.operations = wb_json_get(root, "operations")};
+    out->version = get_u32(&in, root, "version");
+    if (wb_json_get(root, "borrowed"))
+        WB_TRY(get_loans(&in, &document->arena, wb_json_get(root, "borrowed"), out, err));
     get_digest(&in, root, "previous", out->previous);
     get_digest(&in, root, "id", out->id);
     get_digest(&in, root, "base", out->base);
@@ -242,11 +280,12 @@ wb_status wb_manifest_parse(wb_model *document, wb_str text, wb_manifest *out, w
     return finish(&in, err);
 }
 
-static const wb_tensor *get_operand(reader *in, const wb_model *document, size_t position,
-                                    const char *role) {
+static const wb_tensor *get_operand(reader *in, const wb_model *document, const wb_step *step,
+                                    size_t position, const char *role) {
     if (!role)
         return NULL;
-    const wb_tensor *found = wb_model_find(document, wb_cstr(name_operand(position, role).text));
+    wb_operand_name name = name_operand(step, position, role);
+    const wb_tensor *found = wb_model_find(document, wb_cstr(name.text));
     require(in, found != NULL, role);
     return found;
 }
@@ -313,8 +352,10 @@ static wb_status parse_step(wb_model *document, const wb_json *entry, size_t pos
     op->target = get_text(&in, entry, "target");
     if (layout->fields & VALUE && !wb_json_get(entry, "type"))
         return finish(&in, err);
-    op->a = get_operand(&in, document, position, layout->a);
-    op->b = get_operand(&in, document, position, layout->b);
+    if (layout->fields & VALUE && wb_json_get(entry, "sha256"))
+        get_digest(&in, entry, "sha256", out->sha256);
+    op->a = get_operand(&in, document, out, position, layout->a);
+    op->b = get_operand(&in, document, out, position, layout->b);
     if (layout->fields & SCALE)
         require(&in, wb_json_to_double(wb_json_get(entry, "scale"), &op->scale), "scale");
     if (layout->fields & TRANSPOSED)

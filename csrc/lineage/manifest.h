@@ -5,7 +5,8 @@
 #include "base/json.h"
 #include "model/model.h"
 
-enum { WB_MANIFEST_VERSION = 1 };
+/* A payload has the oldest version that can express it. */
+enum { WB_VERSION_PLAIN = 1, WB_VERSION_SHARED = 2, WB_NEWEST_VERSION = WB_VERSION_SHARED };
 
 /* An operation as it is stored. The operands are the payload's tensors: a delta's are its chunks
  * and their index, and a value's is its bytes. */
@@ -17,23 +18,40 @@ typedef struct wb_step {
     bool has_against;
     uint32_t against_generation;
     wb_str against;
+    char sha256[WB_DIGEST_HEX]; /* of a shared value; otherwise empty */
 } wb_step;
 
+/* A shared value whose bytes lie in an earlier record. */
+typedef struct wb_loan {
+    char sha256[WB_DIGEST_HEX];
+    uint32_t generation;
+} wb_loan;
+
+typedef struct wb_operand_name {
+    char text[sizeof "shared." + WB_DIGEST_HEX];
+} wb_operand_name;
+
+wb_operand_name wb_name_shared(const char *sha256);
+
 typedef struct wb_manifest {
+    uint32_t version;
     char previous[WB_DIGEST_HEX]; /* the digest of the record before it in the file */
     char id[WB_DIGEST_HEX], parent_id[WB_DIGEST_HEX];
     char base[WB_DIGEST_HEX]; /* the fingerprint, which is also the base's id */
     uint32_t parent, header_crc;
     const wb_metric *metrics;
     size_t metric_count;
+    const wb_loan *loans;
+    size_t loan_count;
     wb_str details;
     wb_str operations_text;
     const wb_json *operations; /* when read */
 } wb_manifest;
 
-/* Writes the steps as JSON, and adds their operands to `operands` under their stored names. */
+/* Writes the steps as JSON, and adds their operands under their stored names: to `shared` if they
+ * are shared values, and otherwise to `operands`. */
 WB_CHECKED wb_status wb_steps_put(wb_buffer *out, const wb_step *steps, size_t count,
-                                  wb_model *operands, wb_error *err);
+                                  wb_model *operands, wb_model *shared, wb_error *err);
 /* `previous` and `id` come first, where they can be found and patched without parsing. */
 void wb_manifest_put(wb_buffer *out, const wb_manifest *manifest);
 /* The bytes that stand for a value in a payload. */

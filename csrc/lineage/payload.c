@@ -7,9 +7,10 @@
 #include "formats/safetensors/safetensors.h"
 
 #define MANIFEST_KEY "weightbox.lineage"
-/* What follows the document's length in every version, and then in this one. */
+#define CHECKSUMS "checksums"
+/* What follows the document's length in every version, and then in those that are known. */
 #define OPENING "{\"__metadata__\":{\"" MANIFEST_KEY "\":\"{\\\"version\\\":"
-#define BEFORE_PREVIOUS OPENING "1,\\\"previous\\\":\\\""
+#define AFTER_VERSION ",\\\"previous\\\":\\\""
 #define BEFORE_ID "\\\",\\\"id\\\":\\\""
 
 enum {
@@ -17,7 +18,7 @@ enum {
     DIGITS = WB_DIGEST_HEX - 1,
     OPENING_AT = sizeof(uint64_t),
     VERSION_AT = OPENING_AT + sizeof OPENING - 1,
-    PREVIOUS_AT = OPENING_AT + sizeof BEFORE_PREVIOUS - 1,
+    PREVIOUS_AT = VERSION_AT + 1 + sizeof AFTER_VERSION - 1,
     ID_AT = PREVIOUS_AT + DIGITS + sizeof BEFORE_ID - 1,
     FIXED_PART = ID_AT + DIGITS,
 };
@@ -196,14 +197,20 @@ static wb_status read_manifest(const wb_source *bytes, const wb_frame *frame, wb
     return WB_OK;
 }
 
+static bool has_known_version(const char *start) {
+    int version = start[VERSION_AT] - '0';
+    return version >= WB_VERSION_PLAIN && version <= WB_NEWEST_VERSION &&
+           wb_str_starts_with(wb_cstr(start + VERSION_AT + 1), AFTER_VERSION);
+}
+
 static wb_status open_recognised(const wb_source *held, const wb_frame *frame, const char *start,
                                  wb_payload *out, wb_error *err) {
-    if (memcmp(start + OPENING_AT, BEFORE_PREVIOUS, PREVIOUS_AT - OPENING_AT) != 0)
+    if (!has_known_version(start))
         return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "its payload has version %.*s, and only version %d is known: upgrade "
+                       "its payload has version %.*s, and the newest known is %d: upgrade "
                        "weightbox",
                        (int)strspn(start + VERSION_AT, "0123456789"), start + VERSION_AT,
-                       WB_MANIFEST_VERSION);
+                       WB_NEWEST_VERSION);
     wb_source *bytes = record_source_new(held, frame, start + ID_AT);
     wb_status status = bytes ? read_manifest(bytes, frame, out, err) : wb_fail_memory(err);
     wb_source_release(bytes);
@@ -270,32 +277,44 @@ wb_status wb_payload_relink(const wb_file *file, wb_frame *frame,
 }
 
 typedef struct draft {
-    wb_model *operands, *document; /* the second also has the manifest and the checksums */
+    wb_model *operands, *shared;
+    wb_model *document; /* both of those, the manifest and the checksums */
     wb_buffer operations, manifest, head;
     wb_placement *placements;
 } draft;
 
-static wb_status compose(draft *self, wb_manifest *manifest, wb_error *err) {
-    manifest->operations_text = wb_buffer_str(&self->operations);
-    memset(manifest->id, '0', DIGITS);
+static void free_draft(draft *self) {
+    wb_model_release(self->document);
+    wb_model_release(self->operands);
+    wb_model_release(self->shared);
+    wb_buffer_free(&self->operations);
+    wb_buffer_free(&self->manifest);
+    wb_buffer_free(&self->head);
+}
+
+static wb_status start_document(draft *self, const wb_manifest *manifest, wb_error *err) {
     wb_manifest_put(&self->manifest, manifest);
     WB_TRY(wb_buffer_check(&self->manifest, err));
     WB_TRY(wb_model_new(NULL, &self->document, err));
-    WB_TRY(wb_model_link(self->document, WB_METADATA, wb_cstr(MANIFEST_KEY),
-                         wb_value_from_text(WB_TYPE_STRING, wb_buffer_str(&self->manifest)), err));
+    return wb_model_link(self->document, WB_METADATA, wb_cstr(MANIFEST_KEY),
+                         wb_value_from_text(WB_TYPE_STRING, wb_buffer_str(&self->manifest)), err);
+}
+
+static wb_status add_operands(draft *self, const wb_model *from, wb_error *err) {
     const wb_tensor *operand;
-    for (size_t i = 0; (operand = wb_model_tensor(self->operands, i)); i++)
-        WB_TRY(wb_model_add(self->document, operand->name, operand, err));
+    for (size_t i = 0; (operand = wb_model_tensor(from, i)); i++)
+        if (!wb_str_is(operand->name, CHECKSUMS))
+            WB_TRY(wb_model_add(self->document, operand->name, operand, err));
     return WB_OK;
 }
 
 /* The table comes last because it has the narrowest type and is added last. Its size is written in
  * the header that it covers, so the two grow until they agree. */
 static wb_status lay_out(draft *self, uint64_t *size, wb_error *err) {
-    size_t last = wb_model_count(self->operands);
+    size_t last = wb_model_count(self->document);
     wb_form form = {.encoding = WB_ENCODING(WB_UINT8), .ndim = 1};
     wb_tensor *table;
-    WB_TRY(wb_tensor_of_source(wb_cstr("checksums"), &form, wb_source_of_memory((wb_memory){0}),
+    WB_TRY(wb_tensor_of_source(wb_cstr(CHECKSUMS), &form, wb_source_of_memory((wb_memory){0}),
                                &table, err));
     WB_TRY(wb_model_adopt(self->document, table, err));
     self->placements = wb_arena_alloc(&self->document->arena, last + 1, sizeof *self->placements);
@@ -313,6 +332,7 @@ static wb_status lay_out(draft *self, uint64_t *size, wb_error *err) {
     }
 }
 
+/* Shared values count by their hashes alone, so an id does not depend on who holds them. */
 static wb_status compute_id(const draft *self, wb_manifest *manifest, wb_error *err) {
     for (size_t i = 0; i < wb_model_count(self->operands); i++) {
         wb_tensor *operand = (wb_tensor *)wb_model_tensor(self->operands, i);
@@ -332,34 +352,67 @@ static wb_status compute_id(const draft *self, wb_manifest *manifest, wb_error *
     return WB_OK;
 }
 
-static wb_status write_draft(draft *self, const wb_file *file, wb_frame *frame,
-                             wb_manifest *manifest, const wb_run *run, wb_error *err) {
-    size_t count = wb_model_count(self->operands);
-    manifest->header_crc = header_crc(*frame);
-    WB_TRY(compose(self, manifest, err));
+static wb_status write_operands(draft *self, const wb_file *file, wb_frame *frame,
+                                const wb_run *run, wb_error *err) {
+    size_t count = wb_model_count(self->document);
     WB_TRY(lay_out(self, &frame->size, err));
     for (size_t i = 0; i < count; i++)
         self->placements[i].offsets[WB_STREAM_DATA] += wb_frame_payload(frame);
-    WB_TRY(wb_stream_tensors(self->placements, count, file, run, err));
-    WB_TRY(compute_id(self, manifest, err));
-    memcpy(self->head.data + ID_AT, manifest->id, DIGITS);
+    return wb_stream_tensors(self->placements, count, file, run, err);
+}
+
+static wb_status write_head(const draft *self, const wb_file *file, wb_frame *frame,
+                            const wb_run *run, wb_error *err) {
     WB_TRY(wb_file_write(file, wb_frame_payload(frame), self->head.data, self->head.size, err));
     return write_checksums(file, frame, run, err);
+}
+
+static wb_status draft_steps(draft *self, const wb_frame *frame, wb_manifest *manifest,
+                             const wb_step *steps, size_t count, wb_error *err) {
+    WB_TRY(wb_model_new(NULL, &self->operands, err));
+    WB_TRY(wb_model_new(NULL, &self->shared, err));
+    WB_TRY(wb_steps_put(&self->operations, steps, count, self->operands, self->shared, err));
+    bool shares = wb_model_count(self->shared) || manifest->loan_count;
+    manifest->version = shares ? WB_VERSION_SHARED : WB_VERSION_PLAIN;
+    manifest->header_crc = header_crc(*frame);
+    manifest->operations_text = wb_buffer_str(&self->operations);
+    memset(manifest->id, '0', DIGITS);
+    WB_TRY(start_document(self, manifest, err));
+    WB_TRY(add_operands(self, self->operands, err));
+    return add_operands(self, self->shared, err);
+}
+
+static wb_status write_new(draft *self, const wb_file *file, wb_frame *frame, wb_manifest *manifest,
+                           const wb_run *run, wb_error *err) {
+    WB_TRY(write_operands(self, file, frame, run, err));
+    WB_TRY(compute_id(self, manifest, err));
+    memcpy(self->head.data + ID_AT, manifest->id, DIGITS);
+    return write_head(self, file, frame, run, err);
 }
 
 wb_status wb_payload_write(const wb_file *file, wb_frame *frame, wb_manifest *manifest,
                            const wb_step *steps, size_t count, const wb_run *run, wb_error *err) {
     draft self = {0};
-    wb_status status = wb_model_new(NULL, &self.operands, err);
+    wb_status status = draft_steps(&self, frame, manifest, steps, count, err);
     if (!status)
-        status = wb_steps_put(&self.operations, steps, count, self.operands, err);
-    if (!status)
-        status = write_draft(&self, file, frame, manifest, run, err);
+        status = write_new(&self, file, frame, manifest, run, err);
     manifest->operations_text = (wb_str){0};
-    wb_model_release(self.document);
-    wb_model_release(self.operands);
-    wb_buffer_free(&self.operations);
-    wb_buffer_free(&self.manifest);
-    wb_buffer_free(&self.head);
+    free_draft(&self);
+    return status;
+}
+
+static wb_status write_again(draft *self, const wb_file *file, wb_frame *frame,
+                             const wb_payload *payload, const wb_run *run, wb_error *err) {
+    WB_TRY(start_document(self, &payload->manifest, err));
+    WB_TRY(add_operands(self, payload->document, err));
+    WB_TRY(write_operands(self, file, frame, run, err));
+    return write_head(self, file, frame, run, err);
+}
+
+wb_status wb_payload_rewrite(const wb_file *file, wb_frame *frame, const wb_payload *payload,
+                             const wb_run *run, wb_error *err) {
+    draft self = {0};
+    wb_status status = write_again(&self, file, frame, payload, run, err);
+    free_draft(&self);
     return status;
 }

@@ -29,6 +29,11 @@ void wb_payload_close(wb_payload *payload);
 WB_CHECKED wb_status wb_payload_write(const wb_file *file, wb_frame *frame, wb_manifest *manifest,
                                       const wb_step *steps, size_t count, const wb_run *run,
                                       wb_error *err);
+/* Writes an opened payload again, with the same id. Its manifest may have other loans by now, and
+ * its document more shared values. */
+WB_CHECKED wb_status wb_payload_rewrite(const wb_file *file, wb_frame *frame,
+                                        const wb_payload *payload, const wb_run *run,
+                                        wb_error *err);
 /* Gives an intact payload another predecessor, and fresh checksums. */
 WB_CHECKED wb_status wb_payload_relink(const wb_file *file, wb_frame *frame,
                                        const uint8_t previous[WB_SHA256_SIZE], const wb_run *run,

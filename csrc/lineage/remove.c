@@ -5,6 +5,7 @@
 
 #include "lineage/audit.h"
 #include "lineage/edit.h"
+#include "lineage/shared.h"
 #include "os/stage.h"
 
 typedef struct removal {
@@ -14,6 +15,7 @@ typedef struct removal {
     wb_stage stage;
     uint64_t size; /* of the staged file, so far */
     wb_arena arena;
+    wb_index moved; /* the generation that took over each shared value, by its hash */
 } removal;
 
 static wb_status put_piece(void *context, wb_str piece, wb_error *err) {
@@ -36,6 +38,69 @@ static wb_status copy_record(removal *self, const wb_history *history, const wb_
     return WB_OK;
 }
 
+/* ---- Moving shared values ------------------------------------------------------------------- */
+
+/* A value whose holder goes passes to the first survivor that borrows it. `*generation` becomes
+ * whichever holds the value in the new file. */
+static wb_status follow_loan(removal *self, const wb_history *history, const wb_frame *frame,
+                             const wb_payload *payload, const wb_loan *loan, uint32_t *generation,
+                             wb_error *err) {
+    const wb_frame *holder;
+    wb_tensor *value;
+    size_t heir = loan->generation;
+    WB_TRY(wb_shared_find(history, frame, loan, &value, &holder, err));
+    wb_status status = WB_OK;
+    if (self->findings[holder - history->appendix.frames].marked) {
+        const char *key = wb_arena_copy(&self->arena, wb_cstr(loan->sha256));
+        status = key ? wb_index_add(&self->moved, wb_cstr(key), frame->generation, &heir, err)
+                     : wb_fail_memory(err);
+    }
+    if (!status && heir == WB_ABSENT) {
+        heir = frame->generation;
+        status = wb_model_add(payload->document, value->name, value, err);
+    }
+    wb_tensor_release(value);
+    *generation = (uint32_t)heir;
+    return status;
+}
+
+/* Makes an opened payload what it must be in the new file, and says whether that differs. */
+static wb_status follow_loans(removal *self, const wb_history *history, const wb_frame *frame,
+                              wb_payload *payload, bool *changed, wb_error *err) {
+    wb_manifest *manifest = &payload->manifest;
+    wb_loan *kept = wb_arena_alloc(&self->arena, manifest->loan_count, sizeof *kept);
+    size_t count = 0;
+    if (!kept)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < manifest->loan_count; i++) {
+        const wb_loan *loan = &manifest->loans[i];
+        kept[count] = *loan;
+        WB_TRY(follow_loan(self, history, frame, payload, loan, &kept[count].generation, err));
+        *changed |= kept[count].generation != loan->generation;
+        if (kept[count].generation != frame->generation)
+            count++;
+    }
+    manifest->loans = kept;
+    manifest->loan_count = count;
+    return WB_OK;
+}
+
+/* Writes a survivor anew at `moved`, if a record that goes holds one of its values. */
+static wb_status rewrite_borrower(removal *self, const wb_history *history, const wb_frame *frame,
+                                  wb_frame *moved, bool *rewritten, wb_error *err) {
+    wb_payload payload;
+    WB_TRY(wb_payload_open(history->holder, frame, &payload, err));
+    wb_status status = follow_loans(self, history, frame, &payload, rewritten, err);
+    if (!status && *rewritten) {
+        status = wb_payload_rewrite(self->stage.file, moved, &payload, history->run, err);
+        self->size = wb_frame_end(moved);
+    }
+    wb_payload_close(&payload);
+    if (!status && *rewritten)
+        status = wb_file_write(self->stage.file, moved->offset, &moved->kind, 1, err);
+    return status;
+}
+
 /* ---- Rewriting the file --------------------------------------------------------------------- */
 
 /* Copies a survivor. `last` is the sums of the record before it in the new file, and becomes its
@@ -44,19 +109,25 @@ static wb_status keep_record(removal *self, const wb_history *history, size_t in
                              wb_sums *last, wb_error *err) {
     const wb_finding *found = &self->findings[index];
     const wb_sums old = index ? found[-1].sums : (wb_sums){0};
-    wb_frame frame = history->appendix.frames[index];
-    uint64_t offset = self->size;
-    WB_TRY(copy_record(self, history, &frame, err));
+    const wb_frame *original = &history->appendix.frames[index];
+    wb_frame frame = *original;
+    frame.offset = self->size;
+    bool rewritten = false;
+    if (found->borrows && !found->damaged && !found->stranded)
+        WB_TRY(rewrite_borrower(self, history, original, &frame, &rewritten, err));
+    if (!rewritten)
+        WB_TRY(copy_record(self, history, original, err));
     bool ours = found->id[0] != 0;
     bool stale = ours ? memcmp(old.digest, last->digest, sizeof old.digest) != 0
                       : memcmp(old.link, last->link, sizeof old.link) != 0;
-    if (!stale || !sound || found->damaged || found->too_new) {
+    bool relinks = stale && sound && !found->damaged && !found->too_new;
+    if (!relinks && !rewritten) {
         *last = found->sums;
         return WB_OK;
     }
-    frame.offset = offset;
-    memcpy(frame.link, last->link, sizeof frame.link);
-    if (ours)
+    if (relinks)
+        memcpy(frame.link, last->link, sizeof frame.link);
+    if (relinks && ours)
         WB_TRY(wb_payload_relink(self->stage.file, &frame, last->digest, history->run, err));
     WB_TRY(wb_frame_write(self->stage.file, &frame, err));
     return wb_frame_sum(self->stage.file, &frame, history->run, last, err);
@@ -89,6 +160,7 @@ static wb_status run_removal(const char *path, removal *self, bool repair, wb_ed
                              const wb_run *run, wb_report **report, wb_error *err) {
     wb_status status = wb_edit(path, repair, editor, self, run, report, err);
     wb_stage_end(&self->stage);
+    wb_index_free(&self->moved);
     wb_arena_free(&self->arena);
     free(self->findings);
     return status;
@@ -167,7 +239,7 @@ static void mark_damaged(const removal *self, const wb_history *history, wb_repo
         if (found->marked)
             wb_report_add(report, WB_NOTE_INFO, "%s: took out generation %u ('%.*s'), which %s",
                           history->file->path, frames[i].generation, WB_SHOW(frames[i].name),
-                          found->damaged ? "is damaged" : "applies on a damaged or missing one");
+                          found->damaged ? "is damaged" : "needs a damaged or missing one");
     }
 }
 

@@ -189,12 +189,12 @@ def test_a_record_that_was_swapped_for_a_valid_one_breaks_the_chain_for_good(pat
 
 
 def test_an_unknown_version_is_listed_kept_and_refused(path, lin):
-    forge(path, b'version\\":1', b'version\\":2')
+    forge(path, b'version\\":1', b'version\\":9')
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert generations(lin) == [1, 2, 3, 4]
-    assert "version 2" in str(caught[0].message)
-    refused(lin, wb.UnsupportedError, "version 2", lin.checkout)
+    assert "version 9" in str(caught[0].message)
+    refused(lin, wb.UnsupportedError, "version 9", lin.checkout)
     refused(lin, wb.UnsupportedError, "upgrade", lambda: lin.drop(1))
     assert not lin.verify() and lin.repair().paths == []
 
