@@ -5,28 +5,12 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "model/op_kinds.h"
 #include "model/value.h"
 
-enum { SCALE = 1, TRANSPOSED = 2, FORM = 4, CODING = 8, SOURCE = 16, VALUE = 32 };
-
-static const struct op_layout {
-    const char *name, *a, *b; /* the operands are stored as "<position>.<a>" and "<position>.<b>" */
-    unsigned fields;
-} layouts[] = {
-    [WB_OP_LOW_RANK] = {"low_rank", "a", "b", SCALE | TRANSPOSED},
-    [WB_OP_RESCALE] = {"rescale", "magnitude", NULL, TRANSPOSED},
-    [WB_OP_ADD] = {"add", "values", NULL, SCALE},
-    [WB_OP_ROWS] = {"rows", "values", "rows", 0},
-    [WB_OP_REPLACE] = {"replace", "values", NULL, FORM},
-    [WB_OP_DELTA] = {"delta", "chunks", "index", FORM | CODING},
-    [WB_OP_COPY] = {"copy", NULL, NULL, SOURCE},
-    [WB_OP_REMOVE] = {"remove", NULL, NULL, 0},
-    [WB_OP_METADATA] = {"metadata", "value", NULL, VALUE},
-    [WB_OP_FILE] = {"file", "value", NULL, VALUE},
-};
-
 const char *wb_op_name(wb_op_kind kind) {
-    return (size_t)kind < WB_COUNT(layouts) ? layouts[kind].name : NULL;
+    const wb_op_traits *traits = wb_op_traits_of(kind);
+    return traits ? traits->name : NULL;
 }
 
 wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const double *alpha,
@@ -90,23 +74,23 @@ static void put_coding(wb_buffer *out, const wb_step *step) {
 
 static void put_step(wb_buffer *out, const wb_step *step) {
     const wb_op *op = &step->op;
-    unsigned fields = layouts[op->kind].fields;
+    unsigned fields = wb_op_traits_of(op->kind)->fields;
     wb_json_put_comma(out);
-    wb_buffer_printf(out, "{\"op\":\"%s\"", layouts[op->kind].name);
+    wb_buffer_printf(out, "{\"op\":\"%s\"", wb_op_traits_of(op->kind)->name);
     put_text(out, "target", op->target);
-    if (fields & SCALE) {
+    if (fields & WB_OP_HAS_SCALE) {
         wb_json_put_key(out, wb_cstr("scale"));
         wb_json_put_double(out, op->scale);
     }
-    if (fields & TRANSPOSED)
+    if (fields & WB_OP_HAS_TRANSPOSED)
         wb_buffer_printf(out, ",\"transposed\":%s", op->transposed ? "true" : "false");
-    if (fields & FORM)
+    if (fields & WB_OP_HAS_FORM)
         put_form(out, &step->form);
-    if (fields & CODING)
+    if (fields & WB_OP_HAS_CODING)
         put_coding(out, step);
-    if (fields & SOURCE)
+    if (fields & WB_OP_HAS_SOURCE)
         put_text(out, "source", op->source);
-    if (fields & VALUE && op->value)
+    if (fields & WB_OP_HAS_VALUE && op->value)
         wb_buffer_printf(out, ",\"type\":\"%s\"%s", wb_type_name(op->value->type),
                          op->value->untyped ? ",\"untyped\":true" : "");
     if (step->sha256[0])
@@ -131,8 +115,8 @@ wb_status wb_steps_put(wb_buffer *out, const wb_step *steps, size_t count, wb_mo
         const wb_op *op = &steps[i].op;
         wb_model *into = steps[i].sha256[0] ? shared : operands;
         put_step(out, &steps[i]);
-        WB_TRY(add_operand(into, &steps[i], i, layouts[op->kind].a, op->a, err));
-        WB_TRY(add_operand(into, &steps[i], i, layouts[op->kind].b, op->b, err));
+        WB_TRY(add_operand(into, &steps[i], i, wb_op_traits_of(op->kind)->a, op->a, err));
+        WB_TRY(add_operand(into, &steps[i], i, wb_op_traits_of(op->kind)->b, op->b, err));
     }
     wb_buffer_put(out, "]", 1);
     return wb_buffer_check(out, err);
@@ -348,25 +332,25 @@ static wb_status parse_step(wb_model *document, const wb_json *entry, size_t pos
     if (!wb_op_name(op->kind))
         return wb_fail(err, WB_ERR_UNSUPPORTED, "unknown operation '%.*s': upgrade weightbox",
                        WB_SHOW(name));
-    const struct op_layout *layout = &layouts[op->kind];
+    const wb_op_traits *traits = wb_op_traits_of(op->kind);
     op->target = get_text(&in, entry, "target");
-    if (layout->fields & VALUE && !wb_json_get(entry, "type"))
+    if (traits->fields & WB_OP_HAS_VALUE && !wb_json_get(entry, "type"))
         return finish(&in, err);
-    if (layout->fields & VALUE && wb_json_get(entry, "sha256"))
+    if (traits->fields & WB_OP_HAS_VALUE && wb_json_get(entry, "sha256"))
         get_digest(&in, entry, "sha256", out->sha256);
-    op->a = get_operand(&in, document, out, position, layout->a);
-    op->b = get_operand(&in, document, out, position, layout->b);
-    if (layout->fields & SCALE)
+    op->a = get_operand(&in, document, out, position, traits->a);
+    op->b = get_operand(&in, document, out, position, traits->b);
+    if (traits->fields & WB_OP_HAS_SCALE)
         require(&in, wb_json_to_double(wb_json_get(entry, "scale"), &op->scale), "scale");
-    if (layout->fields & TRANSPOSED)
+    if (traits->fields & WB_OP_HAS_TRANSPOSED)
         op->transposed = get_bool(&in, entry, "transposed");
-    if (layout->fields & FORM)
+    if (traits->fields & WB_OP_HAS_FORM)
         get_form(&in, entry, &out->form);
-    if (layout->fields & CODING)
+    if (traits->fields & WB_OP_HAS_CODING)
         get_coding(&in, entry, out);
-    if (layout->fields & SOURCE)
+    if (traits->fields & WB_OP_HAS_SOURCE)
         op->source = get_text(&in, entry, "source");
-    return layout->fields & VALUE ? get_value(&in, document, entry, op, err) : finish(&in, err);
+    return traits->fields & WB_OP_HAS_VALUE ? get_value(&in, document, entry, op, err) : finish(&in, err);
 }
 
 wb_status wb_steps_parse(wb_model *document, const wb_json *operations, wb_step **out,

@@ -1,6 +1,7 @@
 #include "lineage/shared.h"
 
 #include "base/text.h"
+#include "model/op_kinds.h"
 
 enum {
     SMALLEST_SHARED = 1024,
@@ -122,7 +123,7 @@ static wb_status borrow_through(const wb_history *history, const wb_frame *frame
 static wb_status name_values(wb_step *steps, size_t count, wb_index *seen, wb_error *err) {
     for (size_t i = 0, earlier; i < count; i++) {
         wb_step *step = &steps[i];
-        bool is_value = step->op.kind == WB_OP_METADATA || step->op.kind == WB_OP_FILE;
+        bool is_value = wb_op_effect_of(step->op.kind) == WB_EFFECT_ENTRY;
         if (!is_value || !step->op.a || wb_tensor_nbytes(step->op.a) < SMALLEST_SHARED)
             continue;
         WB_TRY(hash_bytes(step->op.a, step->sha256, err));
