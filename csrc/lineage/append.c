@@ -3,6 +3,7 @@
 #include "lineage/edit.h"
 #include "lineage/log.h"
 #include "lineage/recipe.h"
+#include "lineage/shared.h"
 #include "os/clock.h"
 
 typedef struct request {
@@ -18,6 +19,7 @@ typedef struct request {
     wb_manifest manifest;
     wb_replay parent;
     wb_recipe recipe;
+    wb_buffer loans; /* of wb_loan */
     wb_log *log;
 } request;
 
@@ -200,6 +202,15 @@ static wb_status replay_parent(request *self, wb_error *err) {
 
 /* ---- The payload ---------------------------------------------------------------------------- */
 
+static wb_status share_values(request *self, wb_error *err) {
+    const wb_buffer *steps = &self->recipe.steps;
+    WB_TRY(wb_shared_plan(self->history, (wb_step *)steps->data, steps->size / sizeof(wb_step),
+                          &self->loans, err));
+    self->manifest.loans = (const wb_loan *)self->loans.data;
+    self->manifest.loan_count = self->loans.size / sizeof(wb_loan);
+    return WB_OK;
+}
+
 static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
     WB_TRY(replay_parent(self, err));
     self->recipe = (wb_recipe){.state = &self->parent.state,
@@ -211,7 +222,9 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
                                .report = report};
     for (size_t i = 0; i < self->op_count; i++)
         WB_TRY(wb_recipe_add(&self->recipe, &self->ops[i], err));
-    return self->model ? wb_recipe_add_model(&self->recipe, self->model, err) : WB_OK;
+    if (self->model)
+        WB_TRY(wb_recipe_add_model(&self->recipe, self->model, err));
+    return share_values(self, err);
 }
 
 static wb_status write_steps(void *context, wb_frame *frame, wb_error *err) {
@@ -260,6 +273,7 @@ static wb_status append(const char *path, request *self, const wb_append_options
         status = wb_edit(path, false, append_locked, self, &self->options.run, report, err);
     wb_replay_free(&self->parent);
     wb_recipe_free(&self->recipe);
+    wb_buffer_free(&self->loans);
     return wb_log_finish(self->log, status, out);
 }
 

@@ -20,6 +20,7 @@ import weightbox as wb
 
 sys.path.append(str(Path(__file__).parent.parent / "python"))
 import hk_builder
+import test_lineage_shared
 from histories import BLOCK, link_to, records_of
 from hk_builder import crc32c
 from test_lineage_fixture import BASE, BF16, FIXTURE, assert_generation
@@ -55,6 +56,13 @@ def fingerprint(arrays):
     return digest.hexdigest()
 
 
+def id_of(text, operands):
+    start = text.index('"operations":') + len('"operations":')
+    operations = text[start : json.JSONDecoder().raw_decode(text, start)[1]]
+    joined = json.loads(text)["parent"]["id"] + fingerprint(operands) + operations
+    return hashlib.sha256(joined.encode()).hexdigest()
+
+
 @pytest.mark.parametrize("record", GENERATIONS.values(), ids=GENERATIONS)
 def test_every_hash_is_as_specified(record):
     text, operands = manifest_text(record), operands_of(record)
@@ -76,10 +84,7 @@ def test_every_hash_is_as_specified(record):
         previous = hashlib.sha256(inactive + link_to(before)).hexdigest()
     assert (manifest["previous"], manifest["base"]) == (previous, fingerprint(BASE))
 
-    start = text.index('"operations":') + len('"operations":')
-    operations = text[start : json.JSONDecoder().raw_decode(text, start)[1]]
-    joined = manifest["parent"]["id"] + fingerprint(operands) + operations
-    assert manifest["id"] == hashlib.sha256(joined.encode()).hexdigest()
+    assert manifest["id"] == id_of(text, operands)
 
 
 def decode_delta(op, chunks, index, against):
@@ -155,6 +160,22 @@ def replay(generation):
 def test_the_specification_is_enough_to_check_out(generation):
     tensors, _ = replay(generation)
     assert_generation({k: v.astype(dtype) for k, (v, dtype) in tensors.items()}, generation)
+
+
+def test_the_specification_is_enough_to_find_shared_values():
+    records = {r.generation: r for r in records_of(test_lineage_shared.FIXTURE.read_bytes())}
+    files = []
+    for generation, record in records.items():
+        text, operands = manifest_text(record), operands_of(record)
+        manifest = json.loads(text)
+        holders = {loan["sha256"]: loan["generation"] for loan in manifest.get("borrowed", ())}
+        (digest,) = (op["sha256"] for op in manifest["operations"] if op["op"] == "file")
+        value = operands_of(records[holders.get(digest, generation)])[f"shared.{digest}"]
+        assert hashlib.sha256(value).hexdigest() == digest and manifest["version"] == 2
+        files.append(value.tobytes())
+        own = {name: operands[name] for name in operands if name[0].isdigit()}
+        assert manifest["id"] == id_of(text, own)
+    assert tuple(files) == test_lineage_shared.DATAS
 
 
 def test_hknt_reads_our_history_before_and_after_a_drop(tmp_path):
