@@ -79,6 +79,23 @@ def opening_many_tensors(folder: Path) -> None:
     )
 
 
+def opening_a_state_dict(folder: Path) -> None:
+    import torch
+
+    path = folder / "pytorch_model.bin"
+    matrix = torch.rand(1024, 2048).bfloat16()
+    torch.save({f"layers.{i}.weight": matrix.clone() for i in range(GIB // matrix.nbytes)}, path)
+    readers = {
+        "weightbox": lambda: wb.open(path),
+        "torch.load": lambda: torch.load(path, weights_only=True),
+        "torch.load, mmap=True": lambda: torch.load(path, weights_only=True, mmap=True),
+    }
+    times = race(*readers.values())
+    rows = [(name, 1e3 * time, time / times[0]) for name, time in zip(readers, times, strict=True)]
+    table("Opening a state dict of 1 GiB in 256 tensors", ("reader", "ms", "times ours"), rows)
+    target("opening, against torch.load", times[1] / times[0], at_least=100)
+
+
 def make_model(path: Path, size: int) -> None:
     """Random bf16 matrices of 32 MiB."""
     bits = np.random.default_rng(0).integers(0x3000, 0x3F00, (4096, 4096), np.uint16)
@@ -172,6 +189,12 @@ def memory(folder: Path) -> None:
 
 
 def main() -> None:
-    for benchmark in (opening_a_vocabulary, opening_many_tensors, converting, memory):
+    for benchmark in (
+        opening_a_vocabulary,
+        opening_many_tensors,
+        opening_a_state_dict,
+        converting,
+        memory,
+    ):
         with scratch() as folder:
             benchmark(folder)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "lineage/self_play.h"
 
 struct wb_log {
     wb_arena arena;
@@ -210,9 +211,20 @@ wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run
 
 /* ---- Checkouts and operations --------------------------------------------------------------- */
 
+static wb_status log_self_play(const wb_history *history, const wb_frame *frame, wb_log *log,
+                               wb_error *err) {
+    char id[WB_DIGEST_HEX];
+    WB_TRY(wb_foreign_id(history, frame, id, err));
+    return wb_log_add(log, frame, NULL, id, frame == wb_history_head(history), err);
+}
+
 static wb_status replay_ref(wb_history *history, wb_ref ref, wb_log *log, wb_error *err) {
     const wb_frame *frame;
     WB_TRY(wb_history_resolve_weights(history, ref, &frame, err));
+    if (frame)
+        WB_TRY(wb_replay_self_play(history, frame, &log->replay, err));
+    if (log->replay.steps)
+        return log_self_play(history, frame, log, err);
     WB_TRY(wb_history_replay(history, frame, &log->replay, err));
     const wb_manifest *manifest = &log->replay.payload.manifest;
     bool head = frame == wb_history_head(history);
@@ -246,7 +258,7 @@ static wb_status list_operations(wb_log *log, wb_error *err) {
     wb_record *record = (wb_record *)wb_log_record(log, 0);
     if (!record)
         return WB_OK;
-    size_t count = log->replay.payload.manifest.operations->count;
+    size_t count = record->foreign ? 1 : log->replay.payload.manifest.operations->count;
     wb_op *ops = wb_arena_alloc(&log->arena, count + 1, sizeof *ops);
     if (!ops)
         return wb_fail_memory(err);

@@ -7,6 +7,7 @@ compute. The seeds are small and hold one feature each, which is what a fuzzer m
 import contextlib
 import importlib.util
 import json
+import pickle
 import struct
 import sys
 import tempfile
@@ -20,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 import gguf_builder as gguf
 import hk_builder as hk
 import p64_builder as p64
+import pytorch_builder as pt
 from models import weights
 
 BLIND = 0x5A
@@ -193,6 +195,31 @@ def lineage_seeds(wb):
     for kind in "code_eval", "lora_adapter":
         lineage.append_record(kind, b"opaque", name=kind, target="w")
     yield Path("tuned.hk").read_bytes()
+    Path("tuned.hk").write_bytes(written(wb, "hk", {"m.weight": weights(2, 2)}))
+    self_play = {"rank": 1, "scaling": 2.0, "A": weights(1, 2), "B": weights(2, 1)}
+    wb.Lineage("tuned.hk").append_record("lora_adapter", pt.checkpoint(self_play), target="m")
+    yield Path("tuned.hk").read_bytes()
+
+
+def checkpoint_contents():
+    storage = weights(24)
+    yield {"w": weights(2, 3), "half": weights(2).astype("f2"), "wide": np.arange(2, dtype="u2")}
+    yield [pt.View(storage, 1, (2, 3, 2), (1, 2, 9)), pt.View(storage, 0, (4, 2), (0, 1))]
+    yield {"p": pt.call("torch._utils._rebuild_parameter", weights(1), True, {})}
+    yield {"w": weights(1), "args": pt.call("a.B", weights(1)), 1: METADATA, (): b"\xff"}
+
+
+def pytorch_seeds(wb):
+    for index, contents in enumerate(checkpoint_contents()):
+        yield (data := pt.checkpoint(contents, zip64=index % 2))
+        yield data[: data.index(b"archive/version") - 70]
+
+
+def pickle_seeds(wb):
+    for contents in checkpoint_contents():
+        yield pt.entries(contents)["data.pkl"]
+    for protocol in 2, 4:
+        yield pickle.dumps([METADATA, METADATA, {1}, 2**63, None, Path("x"), b"a"], protocol)
 
 
 def folder_seeds(wb):
@@ -216,8 +243,8 @@ def main(library, folder):
     wb, folder = import_blind(library), Path(folder).resolve()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        formats = safetensors_seeds, gguf_seeds, hk_seeds, p64_seeds
-        for make in json_seeds, *formats, lineage_seeds, folder_seeds:
+        formats = safetensors_seeds, gguf_seeds, hk_seeds, p64_seeds, pytorch_seeds
+        for make in json_seeds, pickle_seeds, *formats, lineage_seeds, folder_seeds:
             target = folder / make.__name__.removesuffix("_seeds")
             target.mkdir(parents=True, exist_ok=True)
             for number, data in enumerate(make(wb)):

@@ -282,3 +282,42 @@ def test_writing_and_editing_are_refused_and_the_advice_works(path, tmp_path):
     wb.convert(path, tmp_path / "m.hk")
     wb.set_metadata(tmp_path / "m.hk", {"k": "v"})
     assert wb.verify(tmp_path / "m.hk", source=path).ok
+
+
+def with_lora_record(tmp_path, saved, target="fc"):
+    wb.save(tmp_path / "m.hk", {"fc.weight": weights(5, 4)})
+    lineage = wb.Lineage(tmp_path / "m.hk")
+    lineage.append_record("lora_adapter", checkpoint(saved), target=target)
+    return lineage
+
+
+SELF_PLAY = {"rank": 2, "scaling": 4.0, "A": weights(2, 4, seed=1), "B": weights(5, 2, seed=2)}
+
+
+def test_a_self_play_record_of_hknt_applies_and_can_be_made_a_generation(tmp_path):
+    lineage = with_lora_record(tmp_path, SELF_PLAY)
+    wanted = weights(5, 4) + 4 * SELF_PLAY["B"] @ SELF_PLAY["A"]
+    tuned = lineage.checkout()
+    assert np.allclose(tuned["fc.weight"], wanted, atol=1e-6)
+    assert np.allclose(pickle.loads(pickle.dumps(tuned))["fc.weight"], wanted, atol=1e-6)
+    lineage.append(lineage.head.operations(), on="base")
+    assert [record.foreign for record in lineage.log()] == [True, False]
+    assert np.allclose(lineage.checkout()["fc.weight"], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"fc.lora_A": SELF_PLAY["A"], "fc.lora_B": SELF_PLAY["B"]},
+        SELF_PLAY | {"magnitude": weights(5)},
+        SELF_PLAY | {"scaling": float("nan")},
+    ],
+)
+def test_a_record_of_any_other_layout_stays_opaque(tmp_path, saved):
+    with pytest.raises(wb.LineageError, match="opaque bytes"):
+        with_lora_record(tmp_path, saved).checkout()
+
+
+def test_a_self_play_record_for_another_model_is_refused(tmp_path):
+    with pytest.raises(wb.FormatError, match=r"no tensor is named 'other\.weight'"):
+        with_lora_record(tmp_path, SELF_PLAY, "other").checkout()
