@@ -266,14 +266,11 @@ def test_the_way_out_for_pissa_works(tmp_path):
     assert_close(logits(merged(lineage, tmp_path / "merged", type(model))), wanted)
 
 
-def test_the_way_out_for_a_pickle_works(tmp_path):
+def test_a_pickled_adapter(tmp_path):
     model, lineage = start(tmp_path, "llama")
     live = adapted(model, target_modules=QV)
     live.save_pretrained(tmp_path / "old", safe_serialization=False)
-    with pytest.raises(wb.UnsupportedError, match="weights_only=True"):
-        lineage.append_lora(tmp_path / "old")
-    tensors = torch.load(tmp_path / "old" / "adapter_model.bin", weights_only=True)
-    lineage.append_lora(tensors, config=tmp_path / "old")
+    lineage.append_lora(tmp_path / "old")
     assert_close(logits(merged(lineage, tmp_path / "merged", type(model))), logits(live))
 
 

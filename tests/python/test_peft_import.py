@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import pytorch_builder
 import weightbox as wb
 from models import weights
 from peft_folders import (
@@ -299,6 +300,18 @@ def test_ways_to_name_an_adapter(tmp_path):
     assert_exports(lineage, path)
 
 
+def test_a_pickled_adapter(tmp_path):
+    base, lineage = llama(tmp_path)
+    keys, product = pair(UP, 12, 8)
+    path = adapter(tmp_path, keys)
+    (path / "adapter_model.safetensors").unlink()
+    state = {f"base_model.model.{key}": value for key, value in keys.items()}
+    (path / "adapter_model.bin").write_bytes(pytorch_builder.checkpoint(state))
+    for source in (path, path / "adapter_model.bin"):
+        lineage.append_lora(source)
+        assert_changes(lineage, base, {f"{UP}.weight": base[f"{UP}.weight"] + 3 * product})
+
+
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_config_as_windows_saves_it(encoding, newline, tmp_path):
@@ -446,6 +459,9 @@ REFUSED = [
             "peft_type": [7],
             "rank_pattern": [[2], {"q": "2"}, {"(": 2}, {"q{99999999999}": 2}],
             "modules_to_save": ["lm_head"],
+            "lora_dropout": [float("nan"), float("-inf")],
+            "eva_config": [{"rho": float("inf")}, {"\ud800": 1}, json.loads("[" * 99 + "]" * 99)],
+            "revision": ["\udc00"],
             "trainable_token_indices": [[-1], {"x": 3}],
         }.items()
         for value in values
@@ -480,8 +496,6 @@ def test_sources_that_are_refused(tmp_path):
     refused(FileNotFoundError, "not a PEFT adapter", tmp_path / "other")
     (tmp_path / "other" / config.name).write_bytes(config.read_bytes())
     refused(ValueError, r"several adapters \(adapter, other\)", tmp_path)
-    (tmp_path / "other" / "adapter_model.bin").write_bytes(b"PK\3\4")
-    refused(wb.UnsupportedError, "pickle.*weights_only", tmp_path / "other")
     for text, problem in (("{", "not valid JSON"), ("[]", "JSON object"), ("{}", "no peft_type")):
         config.write_text(text)
         refused(wb.FormatError, problem)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from ..errors import UnsupportedError, warn_loss
+from ..errors import Hint, UnsupportedError, advise, warn_loss
 from ..operations import Change, LowRank
 from ..tensor import as_tensor
 from . import llama_cpp, peft_export, peft_import, peft_keys, peft_source
@@ -81,10 +81,13 @@ def to_change(
 def export(lineage: Lineage, record: Record, dst: PathLike, **options: Any) -> None:
     """Writes a generation as an adapter for its parent."""
     origin = f"{lineage.path}: generation {record.generation}"
-    if record.foreign or record.kind != "lora_adapter":
-        kind = "opaque bytes" if record.foreign else f"a {record.kind}"
-        way_out = "Record.data() gives them" if record.foreign else "merge writes it as a model"
-        raise UnsupportedError(f"{origin} is {kind}, not a LoRA: {way_out}")
+    if record.foreign:
+        problem = f"{origin} is opaque bytes, not a LoRA: get them with"
+        raise UnsupportedError(advise(problem, Hint("Record.data()", is_call=True)))
+    if record.kind != "lora_adapter":
+        raise UnsupportedError(
+            f"{origin} is a {record.kind}, not a LoRA: merge writes it as a model"
+        )
     parent = lineage.checkout(record.parent or "base")
     if Path(dst).suffix.lower() == ".gguf":
         llama_cpp.write(origin, record.operations(), parent, dst, **options)

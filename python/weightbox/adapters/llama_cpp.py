@@ -11,11 +11,12 @@ from .. import _core
 from ..architectures import Location, runtime_places
 from ..architectures.fields import Fields
 from ..architectures.table import EMBEDDING, HEAD
-from ..errors import FormatError, MissingNameError, UnsupportedError
+from ..errors import FormatError, MissingNameError, UnsupportedError, advise
 from ..model import Model, open
 from ..operations import Change, LowRank, Operation
 from ..tensor import Tensor, as_tensor
 from ..writing import save
+from .peft_config import APPEND_DELTA
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -49,7 +50,10 @@ def _read_alpha(adapter: Model, architecture: str) -> float:
     metadata = Fields(adapter.metadata, adapter.path)
     if metadata.values.get("general.type") != "adapter":
         raise UnsupportedError(
-            f"{adapter.path} is not a llama.cpp adapter: to append a whole model, use append_delta"
+            advise(
+                f"{adapter.path} is not a llama.cpp adapter: a whole model goes in with",
+                APPEND_DELTA,
+            )
         )
     if (kind := metadata.get("adapter.type", str)) != "lora":
         raise UnsupportedError(f"{adapter.path}: its adapter.type is {kind!r}, not 'lora'")

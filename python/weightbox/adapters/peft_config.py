@@ -6,22 +6,29 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._configs import parse_object
-from ..errors import FormatError, UnsupportedError
+from ..errors import Advice, FormatError, Hint, UnsupportedError, advise
+from .patterns import Patterns
 
 CONFIG_FILE = "adapter_config.json"
-MERGE_IN_PEFT = "merge it with PEFT's merge_and_unload(), and append that model with append_delta"
+APPEND_DELTA = Hint("append_delta", is_call=True)
+MERGE_IN_PEFT = advise(
+    "merge it with PEFT's merge_and_unload(), and append that model with", APPEND_DELTA
+)
+_DEEPEST = 32
 
 _KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica", "nora")
-_CONVERT = (
+_CONVERT = advise(
     "save it with save_pretrained(..., path_initial_model_for_weight_conversion=...), "
-    f"which makes it a plain LoRA, or {MERGE_IN_PEFT}"
+    f"which makes it a plain LoRA, or {MERGE_IN_PEFT.lead}",
+    APPEND_DELTA,
 )
 _CHANGE_THE_BASE = {
     "pissa": ("PiSSA", _CONVERT),
@@ -31,7 +38,7 @@ _CHANGE_THE_BASE = {
     "lora_ga": ("LoRA-GA", _CONVERT),
     "loftq": ("LoftQ", MERGE_IN_PEFT),
 }
-_NO_MERGE = "keep it as opaque bytes with append_record"
+_NO_MERGE = advise("keep it as opaque bytes with", Hint("append_record", is_call=True))
 _OTHER_FORMULAS = {
     "alora_invocation_tokens": ("aLoRA, which acts only after certain tokens", _NO_MERGE),
     "arrow_config": ("Arrow, which picks adapters for each token", _NO_MERGE),
@@ -103,14 +110,27 @@ def _plain(value: object) -> object:
     raise TypeError(f"config: a value of type {type(value).__name__} cannot be stored as JSON")
 
 
-@lru_cache(maxsize=4096)  # EVA writes one for each module, which overflows the cache of `re`
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:.*\.)?(?:{text})")
+def unsupported(problem: str, way_out: Advice) -> UnsupportedError:
+    return UnsupportedError(advise(f"{problem}: {way_out.lead}", way_out.hint))
 
 
-def ends_with(path: str, name: str) -> bool:
-    """Whether `name` is the whole of a dotted path, or its last components."""
-    return f".{path}".endswith(f".{name}")
+def _faults(value: object, path: tuple[object, ...] = ()) -> Iterator[str]:
+    """What Python's JSON allows and a record's does not, each with the key that has it."""
+    key = ".".join(map(str, path[:3]))
+    if len(path) > _DEEPEST:
+        yield f"{key!r} is nested more than {_DEEPEST} deep"
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield f"{key!r} must be a finite number, not {json.dumps(value)}"
+    elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        yield f"{key!r} holds half of a UTF-16 pair, which is no character"
+    elif isinstance(value, dict | list):
+        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _faults(inner, (*path, inner))
+            yield from _faults(item, (*path, inner))
+
+
+def _endings(text: str) -> Iterator[str]:
+    return (text[start:] for start in range(len(text) + 1))
 
 
 class Config:
@@ -120,6 +140,8 @@ class Config:
         self.fields, self.origin = fields, origin
         self._check_method()
         self._check_types()
+        self._ranks = self._index("rank_pattern")
+        self._alphas = self._index("alpha_pattern")
         self._check_variant()
 
     @classmethod
@@ -146,9 +168,10 @@ class Config:
     def _check_method(self) -> None:
         method = self.get("peft_type", "LORA")
         if isinstance(method, str) and method.upper() != "LORA":
-            raise UnsupportedError(
+            raise unsupported(
                 f"{self.origin}: peft_type is {method!r}, and only LoRA can be appended as an "
-                f"adapter: {MERGE_IN_PEFT}, or {_NO_MERGE}"
+                "adapter",
+                advise(f"keep it as an opaque record, or {MERGE_IN_PEFT.lead}", APPEND_DELTA),
             )
 
     def _check_types(self) -> None:
@@ -159,54 +182,83 @@ class Config:
                 raise FormatError(
                     f"{self.origin}: {field} must be {wanted}, not {json.dumps(value):.80}"
                 )
-        for field in ("rank_pattern", "alpha_pattern"):
-            for text in self.get(field, ()):
-                try:
-                    _pattern(text)
-                except (re.error, OverflowError, RecursionError) as error:
-                    raise FormatError(
-                        f"{self.origin}: {text!r} in {field} is no regular expression: {error}"
-                    ) from None
+        if fault := next(_faults(self.fields), None):
+            raise FormatError(f"{self.origin}: {fault}")
+
+    def _index(self, field: str) -> Patterns:
+        patterns = Patterns()
+        for text, value in self.get(field, {}).items():
+            try:
+                patterns.add(text, value)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise FormatError(
+                    f"{self.origin}: {text!r} in {field} is no regular expression: {error}"
+                ) from None
+        return patterns
 
     def _check_variant(self) -> None:
         for field, (variant, way_out) in _OTHER_FORMULAS.items():
             if self.get(field):
-                raise UnsupportedError(f"{self.origin}: {field} selects {variant}: {way_out}")
+                raise unsupported(f"{self.origin}: {field} selects {variant}", way_out)
         start = self.get("init_lora_weights", True)
         if isinstance(start, bool) or start.lower() in _KEEP_THE_BASE:
             return
         variant, way_out = _CHANGE_THE_BASE.get(
             start.lower().partition("_niter_")[0], ("an unknown start", MERGE_IN_PEFT)
         )
-        raise UnsupportedError(
+        raise unsupported(
             f"{self.origin}: init_lora_weights is {start!r} ({variant}), so its factors may belong "
-            f"to a base that PEFT altered: {way_out}"
+            "to a base that PEFT altered",
+            way_out,
         )
 
-    def matches(self, field: str, module: str) -> list[Any]:
-        """The values of the patterns in `field` that match a module. PEFT takes the first."""
-        patterns = self.get(field, {})
-        return [patterns[text] for text in patterns if _pattern(text).fullmatch(module)]
+    def alphas(self, module: str) -> list[float]:
+        """The values of the patterns that match a module. PEFT takes the first."""
+        return self._alphas.values(module)
 
     def rank(self, module: str) -> int:
-        return int([*self.matches("rank_pattern", module), self.get("r", 8)][0])
+        return int([*self._ranks.values(module), self.get("r", 8)][0])
 
     def _divisor(self, module: str) -> float:
         return math.sqrt(self.rank(module)) if self.get("use_rslora") else self.rank(module)
 
     def scale(self, module: str) -> float:
-        alpha = [*self.matches("alpha_pattern", module), self.get("lora_alpha", 8)][0]
+        alpha = [*self.alphas(module), self.get("lora_alpha", 8)][0]
         return float(alpha) / self._divisor(module)
 
-    def pin_scale(self, module: str, scale: float) -> None:
-        """Makes `scale` the module's, with a pattern of its own if it is not already."""
-        if not math.isclose(scale, self.scale(module), rel_tol=1e-12):
-            own = {f"^{re.escape(module)}": scale * self._divisor(module)}
-            self.fields["alpha_pattern"] = own | self.get("alpha_pattern", {}) | own
+    def with_scales(self, scales: Mapping[str, float]) -> Config:
+        """The same, but each module whose scale is another gets a pattern of its own."""
+        own = {
+            f"^{re.escape(module)}": float(scale) * self._divisor(module)
+            for module, scale in scales.items()
+            if not math.isclose(scale, self.scale(module), rel_tol=1e-12)
+        }
+        patterns = own | self.get("alpha_pattern", {}) | own
+        return Config(self.fields | {"alpha_pattern": patterns}, self.origin) if own else self
+
+    @cached_property
+    def _saved_modules(self) -> set[str]:
+        return set(self.get("modules_to_save", ()))
 
     def saves(self, tensor: str) -> bool:
         """Whether a tensor lies in a module that PEFT copied, to train the copy whole."""
-        return any(f"{name}." in tensor for name in self.get("modules_to_save", ()))
+        modules = (tensor[: dot.start()] for dot in re.finditer(r"\.", tensor))
+        saved = self._saved_modules
+        return bool(saved) and any(not saved.isdisjoint(_endings(module)) for module in modules)
+
+    @cached_property
+    def _parameters_by_module(self) -> dict[str, set[str]]:
+        parameters = defaultdict(set)
+        for target in self.get("target_parameters", ()):
+            module, _, parameter = target.rpartition(".")
+            parameters[module].add(parameter)
+        return parameters
+
+    def parameters(self, module: str) -> set[str]:
+        """The names that target_parameters gives to a module, which need not have them all."""
+        parts = module.split(".")
+        endings = (".".join(parts[start:]) for start in range(len(parts) + 1))
+        return {name for ending in endings for name in self._parameters_by_module.get(ending, ())}
 
     def token_rows(self, module: str) -> list[int] | None:
         """The ids of a module's trainable tokens."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..operations import LowRank
-from .peft_config import ends_with
 from .peft_source import Adapter
 from .targets import Base
 
@@ -41,10 +40,8 @@ def parameters_of(adapter: Adapter, base: Base, module: str, depths: list[int]) 
         return [name for layer in layers if (name := getattr(layer, "parameter_name", None))]
     names = {
         name
-        for target in adapter.config.get("target_parameters", ())
-        for name in [target.rpartition(".")[2]]
-        if ends_with(path := f"{module}.{name}", target)
-        and (base.find(path) or base.expert_parts(path, 1))
+        for name in adapter.config.parameters(module)
+        if base.find(path := f"{module}.{name}") or base.expert_parts(path, 1)
     }
     if names and (
         depths != list(range(len(names))) or (len(names) > 1 and names - set(_DEFINITION_ORDER))

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import UnsupportedError, warn_loss
+from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..model import Model
 from ..operations import Add, Change, LowRank, ReplaceRows, Rescale
 from ..tensor import Tensor
 from . import peft_experts, peft_keys
 from .heads import LOGITS_BIAS
-from .peft_config import MERGE_IN_PEFT
+from .peft_config import APPEND_DELTA, MERGE_IN_PEFT, unsupported
 from .peft_keys import Key, Role
 from .peft_source import Adapter
 from .plan import Edit, Plan
@@ -48,8 +48,8 @@ class _Import:
         self.recipes: dict[str, dict[str, Any]] = {}
         self.warnings: dict[str, str] = {}
 
-    def refuse(self, problem: str) -> ValueError:
-        return ValueError(f"{self.origin}: {problem}")
+    def refuse(self, problem: str) -> DataError:
+        return DataError(f"{self.origin}: {problem}")
 
     # Sorting the keys
 
@@ -76,8 +76,8 @@ class _Import:
             )
         for name, key in keys.items():
             if key.role == "unknown":
-                raise UnsupportedError(
-                    f"{self.origin}: {name!r} is not a key of PEFT's plain LoRA: {MERGE_IN_PEFT}"
+                raise unsupported(
+                    f"{self.origin}: {name!r} is not a key of PEFT's plain LoRA", MERGE_IN_PEFT
                 )
             if key.role != "idle":
                 entry = _Entry(key, tensor_of(self.adapter.tensors[name], name))
@@ -85,12 +85,13 @@ class _Import:
                     self._add_whole(entry)
                 else:
                     self._add_factor(name, entry)
-        if not self.layers and not self.tokens:
+        if not keys:
             raise self.refuse(
-                "it has no LoRA factors: whole tensors go in with append_delta"
-                if keys
-                else "it is empty: under FSDP or DeepSpeed, gather the parameters before saving"
+                "it is empty: under FSDP or DeepSpeed, gather the parameters before saving"
             )
+        if not self.layers and not self.tokens:
+            problem = f"{self.origin}: it has no LoRA factors: whole tensors go in with"
+            raise DataError(advise(problem, APPEND_DELTA))
 
     def add_resized(self) -> None:
         """A live model's frozen embedding and head, if tokens were added after loading it."""
@@ -199,7 +200,7 @@ class _Import:
                 f"the factors of {path!r} have the shapes {list(a.shape)} and {list(b.shape)}, but "
                 f"the config gives it the rank {rank}: check that they are from the same run"
             )
-        if self.adapter.folder and len(set(self.config.matches("alpha_pattern", path))) > 1:
+        if self.adapter.folder and len(set(self.config.alphas(path))) > 1:
             self.warnings["patterns"] = (
                 f"several keys of alpha_pattern match {path!r}, and PEFT sorts them on saving, so "
                 "training may have used another: the live model knows which"
@@ -217,12 +218,13 @@ class _Import:
         known = self.base.is_conv1d(edit.place.name, self.config.get("fan_in_fan_out", False))
         known = self.transpose if known is None else known
         if known is None:
-            raise UnsupportedError(
+            problem = (
                 f"{self.origin}: {edit.place.name!r} is square, and nothing in "
                 f"{self.base.model.path} says whether it is stored [out, in] or [in, out]: pass "
-                "transpose=False for nn.Linear, or transpose=True for Conv1D, or the live model if "
-                "it is not quantized"
+                "the live model if it is not quantized, or turn the option off for nn.Linear and "
+                "on for Conv1D, as in"
             )
+            raise UnsupportedError(advise(problem, Hint("transpose", True)))
         return known
 
     def check_fit(self, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
@@ -249,9 +251,10 @@ class _Import:
         a, b = self.factors(module, layer)
         name = f"{module}.{parameter or 'weight'}"
         if not parameter and self.base.find(f"{module}.in_proj_weight"):
-            raise UnsupportedError(
+            raise unsupported(
                 f"{self.origin}: {module!r} is an nn.MultiheadAttention, whose update differs "
-                f"between PEFT's versions: {MERGE_IN_PEFT}"
+                "between PEFT's versions",
+                MERGE_IN_PEFT,
             )
         edit, outputs, inputs = self.plan.edit(name), len(b.tensor), a.tensor.shape[1:]
         scale = self.scale(name if parameter else module, a.tensor, b.tensor)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import Hint, UnsupportedError, advise
+from ..errors import DataError, Hint, UnsupportedError, advise
 from ..model import open as open_model
 from . import peft_keys
-from .peft_config import CONFIG_FILE, Config
+from .peft_config import APPEND_DELTA, CONFIG_FILE, Config
 from .values import is_packed
 
 WEIGHTS_FILE, PICKLE_FILE = "adapter_model.safetensors", "adapter_model.bin"
@@ -58,12 +58,15 @@ def _adapter_folder(path: Path) -> Path:
     inner = sorted(found.parent for found in path.glob(f"*/{CONFIG_FILE}"))
     if len(inner) > 1:
         names = ", ".join(folder.name for folder in inner)
-        raise ValueError(f"{path}: it holds several adapters ({names}): pass the folder of one")
+        raise DataError(f"{path}: it holds several adapters ({names}): pass the folder of one")
     if not inner:
         raise FileNotFoundError(
             errno.ENOENT,
-            f"{path}: it has no {CONFIG_FILE}, so it is not a PEFT adapter: "
-            "a whole model goes in with append_delta",
+            advise(
+                f"{path}: it has no {CONFIG_FILE}, so it is not a PEFT adapter: "
+                "a whole model goes in with",
+                APPEND_DELTA,
+            ),
         )
     return inner[0]
 
@@ -75,12 +78,6 @@ def from_path(path: Path, config: Any) -> Adapter:
     folder = weights.parent
     if path.is_dir() and not weights.exists() and (folder / PICKLE_FILE).exists():
         weights = folder / PICKLE_FILE
-    if weights.name == PICKLE_FILE and weights.exists():
-        raise UnsupportedError(
-            f"{weights}: a pickle can run code, so it is not read: pass "
-            f"torch.load(path, weights_only=True) as the adapter with config={str(folder)!r}, "
-            "or save it again with safe_serialization=True"
-        )
     # The config comes first, so that another method is refused by name whatever its files.
     has_config = config is not None or (folder / CONFIG_FILE).exists()
     settings = Config.of(folder if config is None else config) if has_config else None
@@ -159,11 +156,12 @@ def from_live(wrapped: Any) -> Adapter:
         parsed = peft_keys.parse(key)
         if value.requires_grad and parsed.role == "whole" and parsed.adapter is None:
             tensors.setdefault(parsed.saved, value)
-    layers = {}
+    layers, in_force = {}, {}
     for path, layer in model.named_modules():
         if isinstance(scales := getattr(layer, "scaling", None), dict) and name in scales:
             module = peft_keys.without_wrappers(peft_keys.unwrapped(f"{path}.")[:-1])
             layers[module, path.count(".base_layer")] = layer
-            config.pin_scale(parameter_path(module, layer), scales[name])
+            in_force[parameter_path(module, layer)] = scales[name]
+    config = config.with_scales(in_force)
     network = model.get_base_model() if hasattr(model, "get_base_model") else model
     return Adapter("the live model", config, tensors, None, unwrap(network), layers)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..architectures import Location
 from ..architectures.provenance import same_values
-from ..errors import UnsupportedError
+from ..errors import DataError, UnsupportedError
 from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
 from ..tensor import Tensor
 from .heads import LOGITS_BIAS, is_alias_of_shared, is_embedding
@@ -94,7 +94,7 @@ class Plan:
         edit = self.edit(name, may_be_new=is_private)
         values = tensor_of(edit.place.from_hf(values))
         if edit.values and not same_values(edit.values, values):
-            raise ValueError(
+            raise DataError(
                 f"{self._origin}: {name!r} and another key hold different values for "
                 f"{edit.place.name!r}: keep one of them"
             )
@@ -181,7 +181,7 @@ class Plan:
         for head in filter(self.base.is_head, self.base.model):
             rows = (self.edits[head].start if head in self.edits else self.base.model[head]).shape
             if rows[0] != size:
-                raise ValueError(
+                raise DataError(
                     f"{self._origin}: the embedding has {size} rows, but {head!r} is left with "
                     f"{rows[0]}: add the head to modules_to_save, or pass the live model"
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..errors import UnsupportedError, warn_loss
+from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
 from .plan import Plan
@@ -23,10 +23,11 @@ def refuse_adapter(weights: Model, parent: Model) -> None:
         if name not in parent and (
             peft_keys.parse(name).role in _FIRST_FACTORS or name.endswith(".lora_a")
         ):
-            raise ValueError(
-                f"{weights.path or 'the weights'}: {name!r} is an adapter's factor: use "
-                "append_lora, or say with whole=True or whole=False that it is meant as a weight"
+            problem = (
+                f"{weights.path or 'the weights'}: {name!r} is an adapter's factor: say with "
+                "whole=True or whole=False that it is meant as a weight, or use"
             )
+            raise DataError(advise(problem, Hint("append_lora", is_call=True)))
 
 
 def _is_respelled(base: Base, name: str) -> bool:

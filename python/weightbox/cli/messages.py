@@ -11,6 +11,7 @@ from ..errors import Advice, Hint
 _COMMANDS = {
     "append_delta": "--delta",
     "append_lora": "append, without --delta",
+    "append_record": "--record",
     "Record.data()": "show --output",
     "verify": "convert --no-verify",
 }
