@@ -2,7 +2,7 @@
 #ifndef WB_ARCH_TOKENIZER_TOKENIZER_H
 #define WB_ARCH_TOKENIZER_TOKENIZER_H
 
-#include "base/json.h"
+#include "arch/fields.h"
 
 typedef struct wb_tokenizer_request {
     const wb_model *from;
@@ -13,7 +13,8 @@ typedef struct wb_tokenizer_request {
     wb_report *report;
 } wb_tokenizer_request;
 
-/* Sets the keys from the files. Keys that `from` has too are later edits, and win. */
+/* Sets the keys from the files, general.sampling.* too. Keys that `from` has are later edits, and
+ * win. `to` should have its general.name, by which llama.cpp knows one tokenizer. */
 WB_CHECKED wb_status wb_tokenizer_to_keys(const wb_tokenizer_request *request, wb_model *to,
                                           wb_error *err);
 /* For a model that has its keys already: names its pre-tokenizer as llama.cpp does. */
@@ -23,6 +24,12 @@ WB_CHECKED wb_status wb_tokenizer_refresh_keys(const wb_tokenizer_request *reque
  * generation_config.json, which may be edited. Stored files stay while they agree with the keys. */
 WB_CHECKED wb_status wb_tokenizer_to_files(const wb_tokenizer_request *request, wb_model *to,
                                            wb_error *err);
+/* The same for a model with Hugging Face's names, whose keys are edits of its files. Both take the
+ * keys that they have spent out of `to`. */
+WB_CHECKED wb_status wb_tokenizer_update_files(const wb_tokenizer_request *request, wb_model *to,
+                                               wb_error *err);
+/* Checks the "tokenizer" object of a family's description. */
+void wb_tokenizer_check_options(wb_fields options);
 /* Whether the keys take over the content of this file. */
 bool wb_is_tokenizer_file(wb_str name);
 
