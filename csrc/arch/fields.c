@@ -76,18 +76,28 @@ wb_fields wb_fields_of_json(wb_reading *reading, const wb_json *object, const ch
     return fields;
 }
 
-wb_fields wb_fields_parse(wb_reading *reading, wb_str text, const char *where) {
+static wb_fields parse(wb_reading *reading, wb_str text, const char *where,
+                       const wb_json_stream *stream) {
     const wb_json *root = NULL;
     wb_error cause;
-    if (wb_json_load(text, &reading->arena, &root, &cause))
+    if (wb_json_load_streaming(text, stream, &reading->arena, &root, &cause))
         wb_reading_fail(reading, cause.status, "%s: %s", or_empty(where), cause.message);
     return wb_fields_of_json(reading, root, where);
 }
 
+wb_fields wb_fields_parse(wb_reading *reading, wb_str text, const char *where) {
+    return parse(reading, text, where, NULL);
+}
+
 wb_fields wb_fields_of_file(wb_reading *reading, const wb_model *model, const char *name) {
+    return wb_fields_of_stream(reading, model, name, NULL);
+}
+
+wb_fields wb_fields_of_stream(wb_reading *reading, const wb_model *model, const char *name,
+                              const wb_json_stream *stream) {
     const wb_value *file = wb_model_lookup(model, WB_FILES, wb_cstr(name));
     const char *where = wb_arena_printf(&reading->arena, "%s: %s", wb_model_label(model), name);
-    return file ? wb_fields_parse(reading, file->data, where)
+    return file ? parse(reading, file->data, where, stream)
                 : wb_fields_of_json(reading, NULL, where);
 }
 

@@ -36,6 +36,9 @@ wb_fields wb_fields_of_json(wb_reading *reading, const wb_json *object, const ch
 wb_fields wb_fields_parse(wb_reading *reading, wb_str text, const char *where);
 /* One of the model's WB_FILES, which is empty if there is no such file. */
 wb_fields wb_fields_of_file(wb_reading *reading, const wb_model *model, const char *name);
+/* The same for a file with long lists, whose items go to the stream instead. */
+wb_fields wb_fields_of_stream(wb_reading *reading, const wb_model *model, const char *name,
+                              const wb_json_stream *stream);
 wb_fields wb_fields_of_metadata(wb_reading *reading, const wb_model *model);
 /* An inner object, which is empty if it is missing. */
 wb_fields wb_fields_part(wb_fields fields, const char *key);

@@ -35,6 +35,20 @@ WB_CHECKED wb_status wb_json_parse(wb_str text, wb_arena *arena, const wb_json *
 /* Cleans a file, and reads it as Python does, which wrote it: NaN and Infinity are numbers, a
  * repeated key takes its last value, and half a surrogate pair becomes bytes that are not UTF-8. */
 WB_CHECKED wb_status wb_json_load(wb_str text, wb_arena *arena, const wb_json **out, wb_error *err);
+
+/* Takes the children of some long containers one at a time, so that they never make a tree. */
+typedef struct wb_json_stream {
+    const char *within;  /* the root's member that holds the containers, or NULL for the root */
+    const char *keys[2]; /* of the containers; the rest are NULL */
+    /* `child` lasts for the call, and its texts as long as the tree. `which` is an index of `keys`.
+     */
+    void (*take)(void *user, size_t which, const wb_json *child);
+    void *user;
+} wb_json_stream;
+
+/* Like wb_json_load, but those containers are empty in the tree. `stream` may be NULL. */
+WB_CHECKED wb_status wb_json_load_streaming(wb_str text, const wb_json_stream *stream,
+                                            wb_arena *arena, const wb_json **out, wb_error *err);
 /* Undoes what an editor may do to a text file: a byte-order mark, UTF-16 or 32, CRLF line ends. */
 WB_CHECKED wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err);
 

@@ -12,6 +12,11 @@ typedef struct parser {
     wb_arena *arena;
     wb_error *err;
     bool lenient;
+
+    const wb_json_stream *stream;
+    wb_str path[2]; /* the keys that lead from the root to the value being parsed */
+    wb_json *spare; /* nodes for the child that is being streamed */
+    size_t spare_count;
 } parser;
 
 static wb_status parse_value(parser *p, int depth, wb_json **out);
@@ -45,8 +50,10 @@ static bool accept_digits(parser *p) {
 }
 
 static void skip_space(parser *p) {
-    for (int c = peek(p); c == ' ' || c == '\n' || c == '\r' || c == '\t'; c = peek(p))
-        p->at++;
+    const char *next = p->text.data + p->at, *end = p->text.data + p->text.size;
+    while (next < end && (*next == ' ' || *next == '\n' || *next == '\r' || *next == '\t'))
+        next++;
+    p->at = (size_t)(next - p->text.data);
 }
 
 static bool accept_number(parser *p) {
@@ -127,14 +134,32 @@ static wb_status walk_string(parser *p, char *decoded, size_t *size) {
     return WB_OK;
 }
 
+/* Passes the characters that stand for themselves, which is nearly always all of a string. */
+static void skip_plain(parser *p) {
+    const uint8_t *bytes = (const uint8_t *)p->text.data;
+    size_t at = p->at, step = 1;
+    uint32_t code_point;
+    while (step && at < p->text.size) {
+        uint8_t c = bytes[at];
+        if (c < 0x80)
+            step = c >= 0x20 && c != '"' && c != '\\';
+        else
+            step = wb_utf8_next(wb_str_after(p->text, at), &code_point);
+        at += step;
+    }
+    p->at = at;
+}
+
 static wb_status parse_string(parser *p, wb_str *out) {
     if (!accept(p, '"'))
         return refuse(p, "expected a string in double quotes");
     size_t start = p->at;
-    WB_TRY(walk_string(p, NULL, &out->size));
-    out->data = p->text.data + start;
-    if (out->size == p->at - 1 - start) /* every escape is longer than what it stands for */
+    skip_plain(p);
+    *out = (wb_str){p->text.data + start, p->at - start};
+    if (accept(p, '"'))
         return WB_OK;
+    p->at = start;
+    WB_TRY(walk_string(p, NULL, &out->size));
     char *decoded = wb_arena_alloc(p->arena, out->size, 1);
     if (!decoded)
         return wb_fail_memory(p->err);
@@ -192,32 +217,81 @@ static wb_status check_keys(const parser *p, wb_json *object) {
     return status;
 }
 
+/* Which of the stream's containers is the one at this depth, or WB_ABSENT. */
+static size_t streamed_as(const parser *p, int depth) {
+    const wb_json_stream *stream = p->stream;
+    if (!stream || depth != (stream->within ? 3 : 2) ||
+        (stream->within && !wb_str_is(p->path[0], stream->within)))
+        return WB_ABSENT;
+    for (size_t i = 0; i < WB_COUNT(stream->keys) && stream->keys[i]; i++)
+        if (wb_str_is(p->path[depth - 2], stream->keys[i]))
+            return i;
+    return WB_ABSENT;
+}
+
+static wb_status parse_child(parser *p, int depth, bool has_key, wb_json **out) {
+    wb_str key = {"", 0};
+    if (has_key) {
+        skip_space(p);
+        WB_TRY(parse_string(p, &key));
+        skip_space(p);
+        if (!accept(p, ':'))
+            return refuse(p, "expected ':'");
+    }
+    if (depth <= (int)WB_COUNT(p->path))
+        p->path[depth - 1] = key;
+    WB_TRY(parse_value(p, depth + 1, out));
+    (*out)->key = key;
+    skip_space(p);
+    return WB_OK;
+}
+
+static wb_status stream_children(parser *p, int depth, bool have_keys, size_t which) {
+    wb_json nodes[4], *child;
+    wb_status status;
+    do {
+        p->spare = nodes;
+        p->spare_count = WB_COUNT(nodes);
+        status = parse_child(p, depth, have_keys, &child);
+        if (!status)
+            p->stream->take(p->stream->user, which, child);
+    } while (!status && accept(p, ','));
+    p->spare = NULL;
+    p->spare_count = 0;
+    return status;
+}
+
+static wb_status link_children(parser *p, int depth, wb_json *parent) {
+    wb_json **link = &parent->first;
+    do {
+        WB_TRY(parse_child(p, depth, parent->type == WB_JSON_OBJECT, link));
+        parent->last = *link;
+        link = &(*link)->next;
+        parent->count++;
+    } while (accept(p, ','));
+    return WB_OK;
+}
+
 static wb_status parse_children(parser *p, int depth, wb_json *parent) {
     bool object = parent->type == WB_JSON_OBJECT;
     int closer = object ? '}' : ']';
     skip_space(p);
     if (accept(p, closer))
         return WB_OK;
-    wb_json **link = &parent->first;
-    do {
-        wb_str key = {"", 0};
-        if (object) {
-            skip_space(p);
-            WB_TRY(parse_string(p, &key));
-            skip_space(p);
-            if (!accept(p, ':'))
-                return refuse(p, "expected ':'");
-        }
-        WB_TRY(parse_value(p, depth + 1, link));
-        (*link)->key = key;
-        parent->last = *link;
-        link = &(*link)->next;
-        parent->count++;
-        skip_space(p);
-    } while (accept(p, ','));
+    size_t which = streamed_as(p, depth);
+    WB_TRY(which == WB_ABSENT ? link_children(p, depth, parent)
+                              : stream_children(p, depth, object, which));
     if (!accept(p, closer))
         return refuse(p, object ? "expected ',' or '}'" : "expected ',' or ']'");
     return object ? check_keys(p, parent) : WB_OK;
+}
+
+static wb_json *new_node(parser *p) {
+    if (!p->spare_count)
+        return wb_arena_alloc(p->arena, 1, sizeof(wb_json));
+    wb_json *node = &p->spare[--p->spare_count];
+    *node = (wb_json){0};
+    return node;
 }
 
 static wb_status parse_value(parser *p, int depth, wb_json **out) {
@@ -225,7 +299,7 @@ static wb_status parse_value(parser *p, int depth, wb_json **out) {
         return refuse(p, "nested more than 64 deep");
     if (++p->values > WB_JSON_MAX_VALUES)
         return refuse(p, "more than 16,777,216 values");
-    wb_json *value = *out = wb_arena_alloc(p->arena, 1, sizeof *value);
+    wb_json *value = *out = new_node(p);
     if (!value)
         return wb_fail_memory(p->err);
     skip_space(p);
@@ -266,8 +340,14 @@ wb_status wb_json_parse(wb_str text, wb_arena *arena, const wb_json **out, wb_er
 }
 
 wb_status wb_json_load(wb_str text, wb_arena *arena, const wb_json **out, wb_error *err) {
+    return wb_json_load_streaming(text, NULL, arena, out, err);
+}
+
+wb_status wb_json_load_streaming(wb_str text, const wb_json_stream *stream, wb_arena *arena,
+                                 const wb_json **out, wb_error *err) {
     WB_TRY(wb_json_clean(&text, arena, err));
-    return parse((parser){.text = text, .arena = arena, .err = err, .lenient = true}, out);
+    return parse(
+        (parser){.text = text, .arena = arena, .err = err, .lenient = true, .stream = stream}, out);
 }
 
 /* JSON starts with ASCII or a byte-order mark, so its first bytes tell. NULL means UTF-8. */

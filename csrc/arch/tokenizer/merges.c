@@ -64,7 +64,9 @@ static void visit_cuts(const wb_vocabulary *vocabulary, wb_str text, wb_merge_vi
     size_t starts[LONGEST_TOKEN + 1], count = find_characters(text, starts);
     for (size_t i = 1; i < count; i++) {
         wb_str left = {text.data, starts[i]}, right = wb_str_after(text, starts[i]);
-        if (is_normal(vocabulary, left) && is_normal(vocabulary, right))
+        bool left_is_longer = left.size > right.size; /* and so less likely to be a token */
+        if (is_normal(vocabulary, left_is_longer ? left : right) &&
+            is_normal(vocabulary, left_is_longer ? right : left))
             visit(user, left, right);
     }
 }

@@ -46,15 +46,17 @@ void wb_list_merge(wb_tokenizer_reader *reader, const wb_json *merge) {
     reader->vocabulary.merges.count++;
 }
 
+static void take(void *reader, size_t which, const wb_json *child) {
+    if (which == 0)
+        wb_list_json_token(reader, child);
+    else
+        wb_list_merge(reader, child);
+}
+
 void wb_load_tokenizer_json(wb_tokenizer_reader *reader) {
-    reader->json = wb_fields_of_file(reader->reading, reader->request->from, "tokenizer.json");
-    reader->where = reader->json.where;
-    wb_fields model = wb_fields_part(reader->json, "model");
-    const wb_json *vocab = wb_field(model, "vocab"), *merges = wb_field(model, "merges");
-    for (const wb_json *entry = vocab ? vocab->first : NULL; entry; entry = entry->next)
-        wb_list_json_token(reader, entry);
-    for (const wb_json *merge = merges ? merges->first : NULL; merge; merge = merge->next)
-        wb_list_merge(reader, merge);
+    wb_json_stream stream = {"model", {"vocab", "merges"}, take, reader};
+    reader->json =
+        wb_fields_of_stream(reader->reading, reader->request->from, "tokenizer.json", &stream);
 }
 
 /* ---- Stages --------------------------------------------------------------------------------- */

@@ -23,6 +23,7 @@ void wb_reader_open(wb_tokenizer_reader *reader) {
     reader->config = request->config ? wb_fields_of_json(reading, request->config, where)
                                      : wb_stored_config(reading, from);
     reader->family = wb_fields_of_json(reading, request->options, "the family's 'tokenizer'");
+    reader->json = wb_fields_of_json(reading, NULL, "");
     reader->generation = wb_fields_of_file(reading, from, WB_GENERATION_FILE);
     reader->settings = wb_fields_of_file(reading, from, WB_SETTINGS_FILE);
 }
@@ -228,7 +229,9 @@ static const wb_value *turn_to(wb_tokenizer_reader *reader, const char *name) {
 
 static bool read_best_file(wb_tokenizer_reader *reader) {
     const wb_value *model;
-    wb_load_tokenizer_json(reader);
+    reader->where = wb_model_label(reader->request->from);
+    if (turn_to(reader, "tokenizer.json"))
+        wb_load_tokenizer_json(reader);
     if (wb_json_derives_from_sentencepiece(reader) &&
         (model = turn_to(reader, "tokenizer.model"))) {
         reader->listed.size = reader->merges.size = reader->vocabulary.merges.count = 0;

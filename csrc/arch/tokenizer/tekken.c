@@ -69,22 +69,38 @@ static void list_specials(wb_tokenizer_reader *reader, wb_fields file, wb_fields
     }
 }
 
+typedef struct strings {
+    wb_tokenizer_reader *reader;
+    wb_buffer list, bytes; /* of wb_str, and one of them decoded */
+} strings;
+
+static void take_string(void *user, size_t which, const wb_json *entry) {
+    (void)which;
+    strings *found = user;
+    const wb_json *text = wb_json_get(entry, "token_bytes");
+    if (wb_json_is(text, WB_JSON_STRING))
+        wb_buffer_put(&found->list, &text->text, sizeof(wb_str));
+    else
+        wb_reading_fail(found->reader->reading, WB_ERR_FORMAT,
+                        "%s: each entry of 'vocab' must have a string 'token_bytes'",
+                        found->reader->where);
+}
+
 /* The file lists more strings than the model uses. */
-static void list_strings(wb_tokenizer_reader *reader, wb_fields file, size_t size) {
-    const wb_json *vocab = wb_field_list(file, "vocab", WB_JSON_OBJECT);
-    wb_fields entry = wb_fields_item(file, "vocab", vocab->first);
-    wb_buffer bytes = {0};
-    while (entry.json && wb_listed_count(reader) < size && wb_reading_ok(reader->reading)) {
-        bytes.size = 0;
-        if (!wb_base64_decode(&bytes, wb_field_text(entry, "token_bytes", NULL)))
-            wb_field_wrong(entry, "token_bytes", "base64");
+static void list_strings(strings *found, size_t size) {
+    wb_tokenizer_reader *reader = found->reader;
+    const wb_str *texts = (const wb_str *)found->list.data;
+    for (size_t i = 0; i < found->list.size / sizeof *texts && wb_listed_count(reader) < size;
+         i++) {
         size_t id = wb_listed_count(reader);
-        wb_str text = spell_bytes(reader->reading, wb_buffer_str(&bytes));
+        found->bytes.size = 0;
+        if (!wb_base64_decode(&found->bytes, texts[i]))
+            wb_reading_fail(reader->reading, WB_ERR_FORMAT, "%s: the token '%.*s' is not base64",
+                            reader->where, WB_SHOW(texts[i]));
+        wb_str text = spell_bytes(reader->reading, wb_buffer_str(&found->bytes));
         wb_list_token(reader, id, (wb_token){text, -(float)id, WB_TOKEN_NORMAL});
-        entry.json = entry.json->next;
     }
-    reader->reading->arena.failed |= bytes.failed;
-    wb_buffer_free(&bytes);
+    reader->reading->arena.failed |= found->list.failed || found->bytes.failed;
 }
 
 static void keep_merge(void *user, wb_str left, wb_str right) {
@@ -94,14 +110,19 @@ static void keep_merge(void *user, wb_str left, wb_str right) {
 }
 
 void wb_read_tekken(wb_tokenizer_reader *reader) {
-    wb_fields file = wb_fields_of_file(reader->reading, reader->request->from, "tekken.json");
+    strings found = {.reader = reader};
+    wb_json_stream stream = {NULL, {"vocab"}, take_string, &found};
+    wb_fields file =
+        wb_fields_of_stream(reader->reading, reader->request->from, "tekken.json", &stream);
     wb_fields config = wb_fields_part(file, "config");
     reader->vocabulary.kind = WB_BYTE_LEVEL;
     reader->splitting.takes_whole = true;
     wb_splitting_add(&reader->splitting, wb_field_text(config, "pattern", NULL));
     wb_name_splitting(reader, wb_field(config, "pattern"));
     list_specials(reader, file, config);
-    list_strings(reader, file, wb_field_count(config, "default_vocab_size", WB_MAX_TOKENS));
+    list_strings(&found, wb_field_count(config, "default_vocab_size", WB_MAX_TOKENS));
+    wb_buffer_free(&found.list);
+    wb_buffer_free(&found.bytes);
     wb_place_tokens(reader);
     wb_derive_merges(reader->reading, &reader->vocabulary, keep_merge, reader);
 }
