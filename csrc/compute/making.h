@@ -14,10 +14,6 @@ typedef wb_status wb_view_maker(const wb_tensor *tensor, const void *how, wb_ten
 WB_CHECKED wb_status wb_view_apply(const wb_tensor *tensor, wb_view_maker *make, const void *how,
                                    wb_tensor **out, wb_error *err);
 
-/* The same bytes, and so the same checksum, under another name or shape. */
-WB_CHECKED wb_status wb_view_relabel(const wb_tensor *tensor, wb_str name, const wb_form *form,
-                                     wb_tensor **out, wb_error *err);
-
 /* The tensor in a plain form. Dense elements keep their type, and so do blocks if `keep_blocks`;
  * anything else becomes f32. */
 WB_CHECKED wb_status wb_view_input(const wb_tensor *tensor, bool keep_blocks, wb_tensor **out,

@@ -19,7 +19,7 @@ typedef struct mapped {
 static wb_status take_logs(float *values, size_t count, wb_error *err) {
     for (size_t i = 0; i < count; i++) {
         if (values[i] > 0)
-            return wb_fail(err, WB_ERR_FORMAT,
+            return wb_fail(err, WB_ERR_DATA,
                            "it should hold negated exponentials, but %g is positive", values[i]);
         values[i] = (float)log(-(double)values[i]);
     }

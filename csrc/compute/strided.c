@@ -303,7 +303,7 @@ static wb_status make_permuted(const wb_tensor *tensor, const void *how, wb_tens
     memcpy(permutation, how, sizeof permutation);
     const wb_tensor *original = skip_permutation(tensor, permutation);
     if (is_identity(permutation, ndim))
-        return wb_view_relabel(original, tensor->name, &original->form, out, err);
+        return wb_tensor_relabel(original, tensor->name, &original->form, out, err);
     wb_tensor *input;
     WB_TRY(wb_view_input(original, permutation[ndim - 1] == ndim - 1, &input, err));
 

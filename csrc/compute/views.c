@@ -18,21 +18,6 @@ wb_status wb_view_apply(const wb_tensor *tensor, wb_view_maker *make, const void
     return WB_OK;
 }
 
-wb_status wb_view_relabel(const wb_tensor *tensor, wb_str name, const wb_form *form,
-                          wb_tensor **out, wb_error *err) {
-    wb_source *streams[WB_STREAM_COUNT];
-    for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
-        streams[stream] = wb_source_retain(tensor->streams[stream]);
-    WB_TRY(wb_tensor_new(name, form, streams, out, err));
-    (*out)->has_crc = tensor->has_crc;
-    (*out)->always_check = tensor->always_check;
-    (*out)->crc = tensor->crc;
-    (*out)->has_source_offset = tensor->has_source_offset;
-    (*out)->source_offset = tensor->source_offset;
-    atomic_store(&(*out)->crc_verified, atomic_load(&tensor->crc_verified));
-    return WB_OK;
-}
-
 wb_status wb_view_input(const wb_tensor *tensor, bool keep_blocks, wb_tensor **out, wb_error *err) {
     const wb_encoding *own = tensor->form.encoding;
     bool dense = wb_encoding_is_dense(own);
@@ -51,16 +36,7 @@ wb_status wb_view_find_axis(const wb_form *form, int *axis, wb_error *err) {
     return WB_OK;
 }
 
-/* ---- Names and shapes ----------------------------------------------------------------------- */
-
-static wb_status make_renamed(const wb_tensor *tensor, const void *name, wb_tensor **out,
-                              wb_error *err) {
-    return wb_view_relabel(tensor, *(const wb_str *)name, &tensor->form, out, err);
-}
-
-wb_status wb_tensor_rename(const wb_tensor *tensor, wb_str name, wb_tensor **out, wb_error *err) {
-    return wb_view_apply(tensor, make_renamed, &name, out, err);
-}
+/* ---- Reshaping ------------------------------------------------------------------------------ */
 
 static wb_status make_reshaped(const wb_tensor *tensor, const void *shape, wb_tensor **out,
                                wb_error *err) {
@@ -68,7 +44,7 @@ static wb_status make_reshaped(const wb_tensor *tensor, const void *shape, wb_te
     wb_tensor *input;
     WB_TRY(wb_view_input(tensor, wb_form_is_plain(&form), &input, err));
     form.encoding = input->form.encoding;
-    wb_status status = wb_view_relabel(input, tensor->name, &form, out, err);
+    wb_status status = wb_tensor_relabel(input, tensor->name, &form, out, err);
     wb_tensor_release(input);
     return status;
 }

@@ -8,22 +8,6 @@
 #include "model/op_kinds.h"
 #include "model/value.h"
 
-const char *wb_op_name(wb_op_kind kind) {
-    const wb_op_traits *traits = wb_op_traits_of(kind);
-    return traits ? traits->name : NULL;
-}
-
-wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const double *alpha,
-                 bool transposed) {
-    uint64_t rank = a && a->form.ndim ? a->form.shape[0] : 0;
-    return (wb_op){.kind = WB_OP_LOW_RANK,
-                   .target = target,
-                   .a = a,
-                   .b = b,
-                   .scale = alpha && rank ? *alpha / (double)rank : 1,
-                   .transposed = transposed};
-}
-
 wb_operand_name wb_name_shared(const char *sha256) {
     wb_operand_name name;
     snprintf(name.text, sizeof name.text, "shared.%.*s", WB_DIGEST_HEX - 1, sha256);
@@ -350,7 +334,8 @@ static wb_status parse_step(wb_model *document, const wb_json *entry, size_t pos
         get_coding(&in, entry, out);
     if (traits->fields & WB_OP_HAS_SOURCE)
         op->source = get_text(&in, entry, "source");
-    return traits->fields & WB_OP_HAS_VALUE ? get_value(&in, document, entry, op, err) : finish(&in, err);
+    return traits->fields & WB_OP_HAS_VALUE ? get_value(&in, document, entry, op, err)
+                                            : finish(&in, err);
 }
 
 wb_status wb_steps_parse(wb_model *document, const wb_json *operations, wb_step **out,

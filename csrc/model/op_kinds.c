@@ -1,6 +1,7 @@
 #include "model/op_kinds.h"
 
 #include "base/bytes.h"
+#include "model/tensor.h"
 
 static const wb_op_traits kinds[] = {
     [WB_OP_LOW_RANK] = {"low_rank", WB_EFFECT_ARITHMETIC, 2, "a", "b",
@@ -19,4 +20,20 @@ static const wb_op_traits kinds[] = {
 
 const wb_op_traits *wb_op_traits_of(wb_op_kind kind) {
     return (size_t)kind < WB_COUNT(kinds) ? &kinds[kind] : NULL;
+}
+
+const char *wb_op_name(wb_op_kind kind) {
+    const wb_op_traits *traits = wb_op_traits_of(kind);
+    return traits ? traits->name : NULL;
+}
+
+wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const double *alpha,
+                 bool transposed) {
+    uint64_t rank = a && a->form.ndim ? a->form.shape[0] : 0;
+    return (wb_op){.kind = WB_OP_LOW_RANK,
+                   .target = target,
+                   .a = a,
+                   .b = b,
+                   .scale = alpha && rank ? *alpha / (double)rank : 1,
+                   .transposed = transposed};
 }

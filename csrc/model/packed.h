@@ -28,10 +28,4 @@ bool wb_packed_fits_bsr(wb_str bytes, const wb_form *form);
 /* How many groups have no scale stored, and so take 1. */
 uint64_t wb_packed_missing_scales(const wb_tensor *tensor);
 
-/* A lazy tensor in a WB_KIND_PACKED encoding, of any tensor whose values can be decoded. A bitmask
- * counts the values now, and 2:4 checks them now unless it may prune. */
-WB_CHECKED wb_status wb_packed_encode(const wb_tensor *tensor, const wb_encoding *encoding,
-                                      const wb_encode_options *options, wb_tensor **out,
-                                      wb_error *err);
-
 #endif

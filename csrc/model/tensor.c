@@ -129,6 +129,38 @@ wb_status wb_tensor_of_source(wb_str name, const wb_form *form, wb_source *data,
     return wb_tensor_new(name, form, (wb_source *[WB_STREAM_COUNT]){data}, out, err);
 }
 
+wb_status wb_tensor_relabel(const wb_tensor *tensor, wb_str name, const wb_form *form,
+                            wb_tensor **out, wb_error *err) {
+    wb_source *streams[WB_STREAM_COUNT];
+    for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
+        streams[stream] = wb_source_retain(tensor->streams[stream]);
+    WB_TRY(wb_tensor_new(name, form, streams, out, err));
+    (*out)->has_crc = tensor->has_crc;
+    (*out)->always_check = tensor->always_check;
+    (*out)->crc = tensor->crc;
+    (*out)->has_source_offset = tensor->has_source_offset;
+    (*out)->source_offset = tensor->source_offset;
+    atomic_store(&(*out)->crc_verified, atomic_load(&tensor->crc_verified));
+    return WB_OK;
+}
+
+static wb_status rename_companion(const wb_tensor *companion, wb_str name, wb_tensor **out,
+                                  wb_error *err) {
+    return companion ? wb_tensor_relabel(companion, name, &companion->form, out, err) : WB_OK;
+}
+
+wb_status wb_tensor_rename(const wb_tensor *tensor, wb_str name, wb_tensor **out, wb_error *err) {
+    wb_tensor *result;
+    WB_TRY(wb_tensor_relabel(tensor, name, &tensor->form, &result, err));
+    if (rename_companion(tensor->unrounded, name, &result->unrounded, err) ||
+        rename_companion(tensor->unadapted, name, &result->unadapted, err)) {
+        wb_tensor_release(result);
+        return err->status;
+    }
+    *out = result;
+    return WB_OK;
+}
+
 wb_status wb_form_set_shape(wb_form *form, int ndim, const uint64_t *shape, wb_error *err) {
     if (ndim < 0 || ndim > WB_MAX_RANK)
         return wb_fail(err, WB_ERR_UNSUPPORTED, "a tensor has at most %d axes, not %d: reshape it",
@@ -234,6 +266,8 @@ static const wb_file *file_behind(const wb_source *source) {
 
 wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err) {
     const wb_file *file = file_behind(tensor->streams[WB_STREAM_DATA]);
+    if (err->status == WB_ERR_DATA && !file) /* the values are the caller's own */
+        err->status = WB_ERR_ARGUMENT;
     bool named = strstr(err->message, "tensor '") != NULL;
     if (err->status == WB_ERR_CANCELLED || (file && strstr(err->message, file->path)))
         return err->status;

@@ -66,6 +66,10 @@ WB_CHECKED wb_status wb_tensor_new(wb_str name, const wb_form *form,
 WB_CHECKED wb_status wb_tensor_of_source(wb_str name, const wb_form *form, wb_source *data,
                                          wb_tensor **out, wb_error *err);
 
+/* The same bytes, and so the same checksum, under another name or shape, without companions. */
+WB_CHECKED wb_status wb_tensor_relabel(const wb_tensor *tensor, wb_str name, const wb_form *form,
+                                       wb_tensor **out, wb_error *err);
+
 /* The same shape, row-major in another encoding. */
 wb_form wb_form_as(const wb_form *form, const wb_encoding *encoding);
 /* These two give false on overflow; the second also without a fixed geometry. */
@@ -91,12 +95,11 @@ typedef struct wb_shape_text {
 
 wb_shape_text wb_form_shape_text(const wb_form *form); /* "[768, 2304]" */
 
-WB_CHECKED wb_status wb_encoding_require_encoder(const wb_encoding *encoding, wb_error *err);
-
 uint64_t wb_tensor_nbytes(const wb_tensor *tensor);
 /* Whether both read the very same stored bytes in the same form, as tied weights do. */
 bool wb_tensor_same_storage(const wb_tensor *a, const wb_tensor *b);
-/* Starts the message with the tensor's file and name, and returns the error's status. */
+/* Starts the message with the tensor's file and name, and returns the error's status.
+ * WB_ERR_DATA becomes WB_ERR_ARGUMENT for a tensor that derives from no file. */
 wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err);
 
 /* Must succeed before the streams are read. It is cheap the second time. */

@@ -252,7 +252,7 @@ static void test_maps(void) {
         CHECK(fabsf(y[i] + expf(x[i] + 1)) < 1e-6f && fabsf(z[i] - x[i] - 1) < 1e-6f);
     wb_tensor_release(back);
     CHECK_OK(wb_tensor_map(shifted, WB_MAP_LOG_OF_NEGATED, 0, &back, &err));
-    CHECK(wb_tensor_read(back, 0, 99, WB_ENCODING(WB_F32), z, NULL, &err) == WB_ERR_FORMAT);
+    CHECK(wb_tensor_read(back, 0, 99, WB_ENCODING(WB_F32), z, NULL, &err) == WB_ERR_ARGUMENT);
     wb_tensor *made[] = {input, shifted, raised, back};
     for (size_t i = 0; i < WB_COUNT(made); i++)
         wb_tensor_release(made[i]);

@@ -38,6 +38,20 @@ def test_no_layer_includes_one_above_or_beside_it():
             assert own == other or RANKS[other] < RANKS[own], f"{path} includes {header}"
 
 
+def test_no_layer_calls_one_above_it_through_the_public_header():
+    public = set(re.findall(r"\b(wb_\w+)\(", (ROOT / "csrc/include/weightbox.h").read_text()))
+    layers = [(path, text) for path, text in sources("csrc") if path.parts[0] != "include"]
+    homes = {
+        name: path.parts[0]
+        for path, text in layers
+        for name in public.intersection(re.findall(r"^(?!static)\w[^(\n]*\b(wb_\w+)\(", text, re.M))
+    }
+    assert homes["wb_tensor_encode"] == "compute"
+    for path, text in layers:
+        for name in homes.keys() & set(re.findall(r"\b(wb_\w+)\(", text)):
+            assert RANKS[homes[name]] <= RANKS[path.parts[0]], f"{path} calls {name}"
+
+
 def test_no_format_includes_another():
     for path, text in sources("csrc/formats"):
         for header in includes(text):

@@ -1,4 +1,4 @@
-/* What the files of this folder share. */
+/* What the files of this folder share with each other and with their encoders. */
 #ifndef WB_MODEL_PACKED_FORMS_H
 #define WB_MODEL_PACKED_FORMS_H
 
@@ -45,18 +45,5 @@ WB_CHECKED wb_status wb_packed_gather(const wb_tensor *tensor, uint64_t first, s
 /* A source computed from inputs[0]; NULL when memory runs out. */
 void *wb_packed_source(size_t struct_size, const wb_source_ops *ops, const wb_tensor *input,
                        uint64_t size, size_t unit);
-
-/* Shows `visit` each WB_PIECE values of a prepared tensor. One thread takes all the pieces of a
- * span, in order, so a result kept for each span does not depend on the threads. */
-enum { WB_SPAN = 64 * WB_PIECE };
-typedef wb_status wb_visit(void *context, uint64_t first, const float *values, size_t count,
-                           wb_error *err);
-WB_CHECKED wb_status wb_packed_scan(const wb_tensor *tensor, wb_visit *visit, void *context,
-                                    const wb_run *run, wb_error *err);
-
-typedef wb_status wb_packed_encoder(const wb_tensor *tensor, wb_form form,
-                                    const wb_encode_options *options, wb_tensor **out,
-                                    wb_error *err);
-wb_packed_encoder wb_packed_to_scaled, wb_packed_to_ternary, wb_packed_to_bitmask, wb_packed_to_2_4;
 
 #endif

@@ -1,9 +1,9 @@
-/* Packing as a bitmask or as 2:4, a range at a time. sparse.c describes the layouts. Both begin
- * with one 32-bit word of positions for every 32 elements, and go on with f32 values. */
+/* Packing as a bitmask or as 2:4, a range at a time. model/packed/sparse.c describes the layouts.
+ * Both begin with one 32-bit word of positions for every 32 elements, and go on with f32 values. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "model/packed/forms.h"
+#include "compute/packing/packing.h"
 
 typedef struct sparse_source {
     wb_source base;
@@ -35,7 +35,7 @@ static void pack_bitmask(const float *values, size_t count, packing *out) {
 }
 
 static wb_status fail_2_4(const wb_tensor *tensor, uint64_t first, wb_error *err) {
-    wb_error_set(err, WB_ERR_ARGUMENT,
+    wb_error_set(err, WB_ERR_DATA,
                  "elements %" PRIu64 " to %" PRIu64 " hold more than the two non-zero values that "
                  "sparse_2_4 can keep: ask for prune to keep the two largest, or use bitmask",
                  first, first + 3);

@@ -1,4 +1,5 @@
-/* Quantizing to dq4, dq8, dqt and ternary, a range at a time. scaled.c describes the layouts. */
+/* Quantizing to dq4, dq8, dqt and ternary, a range at a time. model/packed/scaled.c describes the
+ * layouts. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -6,7 +7,7 @@
 
 #include "codec/decode.h"
 #include "codec/levels.h"
-#include "model/packed/forms.h"
+#include "compute/packing/packing.h"
 
 static wb_status refuse_non_finite(const wb_tensor *tensor, uint64_t first, const float *values,
                                    size_t count, const char *encoding, wb_error *err) {
@@ -18,7 +19,7 @@ static wb_status refuse_non_finite(const wb_tensor *tensor, uint64_t first, cons
     size_t at = 0;
     while (at + 1 < count && isfinite(values[at]))
         at++;
-    wb_error_set(err, WB_ERR_ARGUMENT,
+    wb_error_set(err, WB_ERR_DATA,
                  "element %" PRIu64
                  " is %s, which %s cannot hold: keep this tensor in a float type",
                  first + at, isnan(values[at]) ? "NaN" : "infinite", encoding);
