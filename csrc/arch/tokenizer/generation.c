@@ -139,36 +139,54 @@ static void write_stops(wb_reading *reading, wb_model *to, const wb_json *list) 
     wb_put_json_file(reading, to, WB_GENERATION_FILE, generation);
 }
 
+/* Writes the wanted stops, followed by those in force now that are not among the dropped. */
+static void replace_stops(wb_reading *reading, wb_model *to, const wb_stops *wanted,
+                          const wb_stops *dropped) {
+    wb_arena *arena = &reading->arena;
+    const wb_json *old =
+        wb_field(wb_fields_of_file(reading, to, WB_GENERATION_FILE), STOPS_SETTING);
+    wb_json *list = wb_json_new(arena, WB_JSON_ARRAY);
+    old = old ? old : wb_field(wb_stored_config(reading, to), STOPS_SETTING);
+    for (size_t i = 0; i < wanted->count; i++)
+        wb_json_append(arena, list, wb_json_integer(arena, (int64_t)wanted->ids[i]));
+    for (const wb_json *item = first_id(old); item; item = next_id(old, item)) {
+        uint64_t id;
+        if (wb_json_to_u64(item, &id) && !has_stop(dropped, id) && !has_stop(wanted, id))
+            wb_json_append(arena, list, item);
+    }
+    if (wb_reading_ok(reading))
+        write_stops(reading, to, list);
+}
+
+void wb_put_stop_first(wb_reading *reading, wb_model *to, size_t id, bool only_config) {
+    wb_stops wanted = {.ids = {id}, .count = 1};
+    if (!only_config) {
+        replace_stops(reading, to, &wanted, &wanted);
+        return;
+    }
+    wb_json *config = wb_edit_file(reading, to, WB_CONFIG_FILE);
+    replace_in_config(&reading->arena, config, STOPS_SETTING,
+                      wb_json_integer(&reading->arena, (int64_t)id));
+    wb_put_json_file(reading, to, WB_CONFIG_FILE, config);
+}
+
 /* The configs are left alone if they would give these keys again. Otherwise the keys replace the
  * stops that they stood for, and the ones that never had a key stay. */
 void wb_stops_to_files(wb_reading *reading, const wb_model *keys, const wb_model *stated,
                        wb_model *to) {
-    wb_stops wanted = wb_stops_of_keys(keys), configured = {.ids = {wanted.ids[0]}, .count = 1};
-    wb_fields generation = wb_fields_of_file(reading, to, WB_GENERATION_FILE);
+    wb_stops wanted = wb_stops_of_keys(keys), found = {.ids = {wanted.ids[0]}, .count = 1};
+    size_t limit = wb_token_count(keys);
     if (!wanted.count)
         return;
     if (stated)
-        configured = wb_stops_of_keys(stated);
-    wb_add_configured(&configured, wb_stored_config(reading, to), STOPS_SETTING,
-                      wb_token_count(keys));
-    wb_add_configured(&configured, generation, STOPS_SETTING, wb_token_count(keys));
-    configured.count = wb_min(configured.count, wb_max(wanted.count, WB_STOP_KEYS));
-    if (configured.count == wanted.count &&
-        !memcmp(configured.ids, wanted.ids, wanted.count * sizeof(size_t)))
-        return;
-    wb_json *list = wb_json_new(&reading->arena, WB_JSON_ARRAY);
-    for (size_t i = 0; i < wanted.count; i++)
-        wb_json_append(&reading->arena, list,
-                       wb_json_integer(&reading->arena, (int64_t)wanted.ids[i]));
-    const wb_json *old =
-        wb_field(generation.json ? generation : wb_stored_config(reading, to), STOPS_SETTING);
-    for (const wb_json *item = first_id(old); item; item = next_id(old, item)) {
-        uint64_t id;
-        if (wb_json_to_u64(item, &id) && !has_stop(&configured, id) && !has_stop(&wanted, id))
-            wb_json_append(&reading->arena, list, item);
-    }
-    if (wb_reading_ok(reading))
-        write_stops(reading, to, list);
+        found = wb_stops_of_keys(stated);
+    wb_add_configured(&found, wb_stored_config(reading, to), STOPS_SETTING, limit);
+    wb_add_configured(&found, wb_fields_of_file(reading, to, WB_GENERATION_FILE), STOPS_SETTING,
+                      limit);
+    found.count = wb_min(found.count, wb_max(wanted.count, WB_STOP_KEYS));
+    if (found.count != wanted.count ||
+        memcmp(found.ids, wanted.ids, wanted.count * sizeof(size_t)) != 0)
+        replace_stops(reading, to, &wanted, &found);
 }
 
 /* ---- Sampling ------------------------------------------------------------------------------- */
@@ -230,8 +248,7 @@ void wb_sampling_to_keys(wb_fields generation, wb_model *keys, wb_report *report
         wb_put_key(reading, keys, SAMPLING "temp", wb_value_from_float(WB_TYPE_F32, 0));
 }
 
-/* A new generation_config.json hides the ids in config.json, so it starts with them. */
-static wb_json *edit_generation(wb_reading *reading, const wb_model *model) {
+wb_json *wb_edit_generation(wb_reading *reading, const wb_model *model) {
     static const char *const ids[] = {"bos_token_id", STOPS_SETTING, "pad_token_id"};
     wb_json *generation = wb_edit_file(reading, model, WB_GENERATION_FILE);
     wb_fields config = wb_stored_config(reading, model);
@@ -252,7 +269,7 @@ void wb_sampling_to_files(wb_reading *reading, const wb_model *keys, wb_model *t
         const char *key = defaults[i].key;
         if (!wb_key(keys, key) || wb_same_value(wb_key(keys, key), wb_key(stated, key)))
             continue;
-        generation = generation ? generation : edit_generation(reading, to);
+        generation = generation ? generation : wb_edit_generation(reading, to);
         if (defaults[i].needs_sampling)
             wb_json_set(arena, generation, "do_sample", wb_json_bool(arena, !is_greedy));
         if (is_greedy && strcmp(key, SAMPLING "temp") == 0)

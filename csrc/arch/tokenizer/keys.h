@@ -9,6 +9,7 @@
 #define WB_GGML "tokenizer.ggml."
 #define WB_TOKENS_KEY WB_GGML "tokens"
 #define WB_KIND_KEY WB_GGML "model"
+#define WB_NO_VOCABULARY "none"
 #define WB_HK_STOPS_KEY "tokenizer.hk.eog_ids"
 #define WB_PRE_KEY WB_GGML "pre"
 
@@ -34,15 +35,18 @@ static inline size_t wb_token_count(const wb_model *keys) {
     return tokens && tokens->type == WB_TYPE_ARRAY ? tokens->count : 0;
 }
 
-/* A new model with the keys that the files state, as far as they can be read: a vocabulary that
- * cannot be converted is left out, and `why` gets the cause. NULL after any other failure. */
-wb_model *wb_stated_keys(wb_reading *reading, const wb_tokenizer_request *request, wb_error *why);
+/* What a model's files state, as far as they can be read. */
+typedef struct wb_stated {
+    wb_model *keys;      /* for the caller to release */
+    wb_error why;        /* the vocabulary could not be converted, and has no keys */
+    size_t without_rows; /* added tokens that lie beyond the embedding */
+} wb_stated;
+
+bool wb_read_stated(wb_reading *reading, const wb_tokenizer_request *request, wb_stated *out);
 /* Whether `keys` has one that passes the test and that `stated` does not have alike. */
 bool wb_keys_differ(const wb_model *keys, const wb_model *stated, wb_name_test *test);
 /* Whether the embedding has changed size since the keys were set. The files are the newer then. */
 bool wb_keys_are_outgrown(const wb_tokenizer_request *request);
-/* Makes the files of `to` say what the keys of request->from do. */
-void wb_update_files(wb_reading *reading, const wb_tokenizer_request *request, wb_model *to);
 
 /* ---- The vocabulary ------------------------------------------------------------------------- */
 
@@ -109,11 +113,16 @@ void wb_stops_to_keys(wb_reading *reading, const wb_stops *stops, wb_model *keys
 /* `stated` is what the files of `to` said before, or NULL if it had no tokenizer. */
 void wb_stops_to_files(wb_reading *reading, const wb_model *keys, const wb_model *stated,
                        wb_model *to);
+/* Makes it the eos of config.json, and unless `only_config` the first of generation's stops. */
+void wb_put_stop_first(wb_reading *reading, wb_model *to, size_t id, bool only_config);
 /* Sets a token's id in each config of `to` that has the key. */
 void wb_replace_configured(wb_reading *reading, wb_model *to, const char *key, size_t id);
 
 wb_name_test wb_is_sampling_key;
 void wb_sampling_to_keys(wb_fields generation, wb_model *keys, wb_report *report);
+/* A copy of generation_config.json to edit. A new one starts with the ids of config.json, which
+ * it will hide. */
+wb_json *wb_edit_generation(wb_reading *reading, const wb_model *model);
 void wb_sampling_to_files(wb_reading *reading, const wb_model *keys, wb_model *to);
 
 #endif

@@ -103,13 +103,13 @@ static int compare_listed(const void *a, const void *b) {
 
 /* Added tokens may lie beyond the rows, since training never reached them. No other may. */
 static void leave_out(wb_tokenizer_reader *reader, wb_listed_token *beyond, size_t count) {
-    size_t ids = 0;
+
     qsort(beyond, count, sizeof *beyond, compare_listed);
     for (size_t i = 0; i < count; i++) {
         wb_token_type type = beyond[i].token.type;
         if (i + 1 < count && beyond[i + 1].id == beyond[i].id)
             continue;
-        ids++;
+        reader->without_rows++;
         if (type != WB_TOKEN_CONTROL && type != WB_TOKEN_USER_DEFINED)
             wb_reading_fail(reader->reading, WB_ERR_FORMAT,
                             "%s: the tokenizer has ids up to %" PRIu32
@@ -120,7 +120,7 @@ static void leave_out(wb_tokenizer_reader *reader, wb_listed_token *beyond, size
     }
     wb_report_add(reader->request->report, WB_NOTE_LOSS,
                   "%zu added tokens, such as '%.*s', have no row in the embedding and are left out",
-                  ids, WB_SHOW(beyond[0].token.text));
+                  reader->without_rows, WB_SHOW(beyond[0].token.text));
 }
 
 static void place_listed(wb_tokenizer_reader *reader) {

@@ -21,9 +21,10 @@ typedef struct wb_tokenizer_reader {
     wb_fields settings;         /* tokenizer_config.json */
     wb_fields config, generation, family;
 
-    const char *where; /* for messages: the file of the tokens */
-    wb_buffer listed;  /* of wb_listed_token */
-    wb_buffer merges;  /* packed as vocabulary.merges holds them */
+    const char *where;   /* for messages: the file of the tokens */
+    wb_buffer listed;    /* of wb_listed_token */
+    wb_buffer merges;    /* packed as vocabulary.merges holds them */
+    size_t without_rows; /* added tokens that were left out */
     wb_splitting splitting;
     wb_vocabulary vocabulary;
 } wb_tokenizer_reader;

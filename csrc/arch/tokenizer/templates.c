@@ -108,6 +108,8 @@ static void put_names(wb_reading *reading, wb_model *keys) {
 }
 
 void wb_templates_to_keys(wb_reading *reading, const wb_model *files, wb_model *keys) {
+    if (!wb_reading_ok(reading))
+        return;
     if (wb_has_file(files, DEFAULT_FILE))
         put_template(reading, keys, wb_cstr("default"),
                      wb_text_file(reading, files, wb_cstr(DEFAULT_FILE)));

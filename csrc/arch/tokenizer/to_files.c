@@ -175,28 +175,28 @@ static void follow_keys(wb_reading *reading, const wb_tokenizer_request *request
     follow_generation(reading, keys, stated, to);
 }
 
-void wb_update_files(wb_reading *reading, const wb_tokenizer_request *request, wb_model *to) {
+static void update_files(wb_reading *reading, const wb_tokenizer_request *request, wb_model *to) {
     size_t count = wb_token_count(request->from);
     wb_tokenizer_request files = {.from = to,
                                   .rows = count ? count : request->rows,
                                   .config = request->config,
                                   .options = request->options};
     wb_tokenizer_request edits = *request;
-    wb_error why;
+    wb_stated stated;
     if (!wb_has_entry_that(request->from, WB_METADATA, wb_is_tokenizer_key) ||
         wb_keys_are_outgrown(request))
         return;
-    wb_model *stated = wb_stated_keys(reading, &files, &why);
+    wb_read_stated(reading, &files, &stated);
     /* Without a list of tokens, the keys are a few edits, and the files state the rest. */
-    wb_model *edited = count ? NULL : wb_scratch_model(reading, stated);
+    wb_model *edited = count ? NULL : wb_scratch_model(reading, stated.keys);
     if (edited) {
         wb_copy_entries(reading, edited, request->from, WB_METADATA, wb_is_tokenizer_key);
         edits.from = edited;
     }
     if (wb_reading_ok(reading))
-        follow_keys(reading, &edits, stated, to);
+        follow_keys(reading, &edits, stated.keys, to);
     wb_model_release(edited);
-    wb_model_release(stated);
+    wb_model_release(stated.keys);
 }
 
 static void make_files(wb_reading *reading, const wb_tokenizer_request *request, wb_model *to) {
@@ -214,7 +214,7 @@ static void make_files(wb_reading *reading, const wb_tokenizer_request *request,
 wb_status wb_tokenizer_update_files(const wb_tokenizer_request *request, wb_model *to,
                                     wb_error *err) {
     wb_reading reading = {.err = err};
-    wb_update_files(&reading, request, to);
+    update_files(&reading, request, to);
     wb_remove_entries(&reading, to, WB_METADATA, wb_is_tokenizer_key);
     return wb_reading_end(&reading, WB_OK);
 }

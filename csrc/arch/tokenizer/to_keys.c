@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "model/report.h"
 
-#define NO_VOCABULARY "none"
-
 bool wb_is_tokenizer_key(wb_str name) {
     return wb_str_starts_with(name, WB_GGML) || wb_is_template_key(name) ||
            wb_is_sampling_key(name);
@@ -49,24 +47,21 @@ static void derive_rest(wb_reading *reading, const wb_tokenizer_request *request
                         request->report);
 }
 
-wb_model *wb_stated_keys(wb_reading *reading, const wb_tokenizer_request *request, wb_error *why) {
-    wb_model *keys = wb_scratch_model(reading, NULL);
-    wb_reading attempt = {.err = why};
+bool wb_read_stated(wb_reading *reading, const wb_tokenizer_request *request, wb_stated *out) {
+    wb_reading attempt = {.err = &out->why};
     wb_tokenizer_reader reader = {
         .reading = &attempt, .request = request, .accepts_any_splitting = true};
-    why->status = WB_OK;
-    if (!keys)
-        return NULL;
-    derive_vocabulary(&reader, request->from, keys);
+    *out = (wb_stated){.keys = wb_scratch_model(reading, NULL)};
+    if (!out->keys)
+        return false;
+    derive_vocabulary(&reader, request->from, out->keys);
+    out->without_rows = reader.without_rows;
     if (wb_reading_end(&attempt, WB_OK)) {
-        reading->arena.failed |= why->status == WB_ERR_MEMORY;
-        wb_remove_entries(reading, keys, WB_METADATA, wb_is_tokenizer_key);
+        reading->arena.failed |= out->why.status == WB_ERR_MEMORY;
+        wb_remove_entries(reading, out->keys, WB_METADATA, wb_is_tokenizer_key);
     }
-    derive_rest(reading, request, keys);
-    if (wb_reading_ok(reading))
-        return keys;
-    wb_model_release(keys);
-    return NULL;
+    derive_rest(reading, request, out->keys);
+    return wb_reading_ok(reading);
 }
 
 static wb_model *derive(wb_reading *reading, const wb_tokenizer_request *request,
@@ -75,7 +70,7 @@ static wb_model *derive(wb_reading *reading, const wb_tokenizer_request *request
     wb_tokenizer_reader reader = {.reading = reading, .request = request};
     if (keys && !derive_vocabulary(&reader, to, keys) && !wb_token_count(request->from)) {
         wb_put_key(reading, keys, WB_KIND_KEY,
-                   wb_value_from_text(WB_TYPE_STRING, wb_cstr(NO_VOCABULARY)));
+                   wb_value_from_text(WB_TYPE_STRING, wb_cstr(WB_NO_VOCABULARY)));
         wb_report_add(request->report, WB_NOTE_FALLBACK,
                       "the model has no tokenizer.json, or other file with a vocabulary: without a "
                       "tokenizer, llama.cpp takes only token ids");
@@ -115,7 +110,7 @@ wb_status wb_tokenizer_to_keys(const wb_tokenizer_request *request, wb_model *to
         named.pre_tokenizer = wb_arena_copy(&reading.arena, edited_name);
     wb_model *keys = derive(&reading, &named, to);
     hand_over(&reading, keys, to);
-    bool names_no_kind = wb_str_is(wb_model_text(from, WB_KIND_KEY), NO_VOCABULARY);
+    bool names_no_kind = wb_str_is(wb_model_text(from, WB_KIND_KEY), WB_NO_VOCABULARY);
     wb_copy_entries(&reading, to, from, WB_METADATA,
                     names_no_kind ? is_edit_of_settings : wb_is_tokenizer_key);
     if (request->pre_tokenizer && edited_name.size)

@@ -28,6 +28,12 @@ WB_CHECKED wb_status wb_tokenizer_to_files(const wb_tokenizer_request *request, 
  * keys that they have spent out of `to`. */
 WB_CHECKED wb_status wb_tokenizer_update_files(const wb_tokenizer_request *request, wb_model *to,
                                                wb_error *err);
+/* A model without tensors that has the metadata and files of `base`, with the tokenizer of `newer`
+ * laid over them. What `newer` does not mention stays. Either may have files or keys. `rows` is the
+ * embedding's from now on, or 0, and `report` may be NULL. */
+WB_CHECKED wb_status wb_model_with_tokenizer(const wb_model *base, const wb_model *newer,
+                                             uint64_t rows, wb_report *report, wb_model **out,
+                                             wb_error *err);
 /* Checks the "tokenizer" object of a family's description. */
 void wb_tokenizer_check_options(wb_fields options);
 /* Whether the keys take over the content of this file. */
