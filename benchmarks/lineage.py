@@ -1,15 +1,18 @@
 """What an append costs as the base and the history grow, and what a delta costs."""
 
+import json
 import mmap
 import os
 import statistics
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 import harness
 import weightbox as wb
+from weightbox.operations import LowRank, Rescale
 
 MIB = 1 << 20
 SIDE, TARGETS, RANK = 1024, 8, 64  # eight f32 pairs of this rank are 4 MiB
@@ -94,6 +97,49 @@ def chains(folder: Path) -> None:
     harness.target("reading generation 200 / generation 8", seconds[2] / seconds[1], at_most=2)
 
 
+def reordered_delta(folder: Path) -> None:
+    """GPT-2 stores its matrices [in, out], so a GGUF transposes each of them."""
+    shapes = {
+        "attn.c_attn": (768, 2304),
+        "attn.c_proj": (768, 768),
+        "mlp.c_fc": (768, 3072),
+        "mlp.c_proj": (3072, 768),
+    }
+    base = {
+        f"transformer.h.{layer}.{module}.weight": rng.standard_normal(shape, np.float32) * 0.02
+        for layer in range(6)
+        for module, shape in shapes.items()
+    }
+    config = {"model_type": "gpt2", "n_layer": 6, "n_embd": 768, "n_head": 12}
+    wb.save(folder / "gpt2.hk", base, files={"config.json": json.dumps(config).encode()})
+    lineage = wb.Lineage(folder / "gpt2.hk")
+    lineage.append_delta({name: w * np.float32(1.01) for name, w in base.items()}, progress=False)
+    outputs = ("merged.safetensors", "merged.gguf")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wb.LossWarning)  # the model is only its layers' matrices
+        seconds = harness.race(
+            *(lambda name=name: lineage.merge(folder / name, progress=False) for name in outputs)
+        )
+    harness.table(
+        f"Merging a delta of {sum(w.nbytes for w in base.values()) / MIB:.0f} MiB of GPT-2's layers",
+        ["into", "seconds"],
+        zip(("safetensors", "GGUF, transposed"), seconds, strict=True),
+    )
+    harness.target("delta into GGUF / into safetensors", seconds[1] / seconds[0], at_most=1.5)
+
+
+def stacked_doras(folder: Path) -> None:
+    """Along columns, each DoRA's norms depend on all the values that the one before it gave."""
+    wb.save(folder / "dora.hk", {"w": rng.standard_normal((SIDE, SIDE), np.float32)})
+    lineage = wb.Lineage(folder / "dora.hk")
+    a, b = rng.random((8, SIDE), np.float32), rng.random((SIDE, 8), np.float32)
+    dora = [LowRank("w", a, b, 1e-3, True), Rescale("w", np.ones(SIDE, np.float32), True)]
+    for _ in range(100):
+        lineage.append(dora, on="head")
+    seconds = harness.race(*(lambda n=n: lineage.checkout(n)["w"].numpy() for n in (10, 100)))
+    harness.target("reading 100 stacked DoRAs / 10", seconds[1] / seconds[0], at_most=15)
+
+
 def real_delta(folder: Path) -> None:
     from safetensors.numpy import load_file
 
@@ -121,6 +167,6 @@ def real_delta(folder: Path) -> None:
 
 
 def main() -> None:
-    for part in (appends, chains, real_delta):
+    for part in (appends, chains, reordered_delta, stacked_doras, real_delta):
         with harness.scratch() as folder:
             part(folder)
