@@ -120,8 +120,9 @@ def reordered_delta(folder: Path) -> None:
         seconds = harness.race(
             *(lambda name=name: lineage.merge(folder / name, progress=False) for name in outputs)
         )
+    size = sum(w.nbytes for w in base.values()) / MIB
     harness.table(
-        f"Merging a delta of {sum(w.nbytes for w in base.values()) / MIB:.0f} MiB of GPT-2's layers",
+        f"Merging a delta of {size:.0f} MiB of GPT-2's layers",
         ["into", "seconds"],
         zip(("safetensors", "GGUF, transposed"), seconds, strict=True),
     )

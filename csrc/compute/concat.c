@@ -2,6 +2,7 @@
  * row is all that shares its indices before that axis. */
 #include <stdlib.h>
 
+#include "compute/copying.h"
 #include "compute/encode.h"
 #include "compute/making.h"
 #include "compute/views.h"

@@ -27,8 +27,7 @@ WB_CHECKED wb_status wb_view_find_axis(const wb_form *form, int *axis, wb_error 
  * NULL when memory runs out. */
 wb_source *wb_source_for_runs(const wb_source *input, uint64_t run);
 
-/* Copies `count` items of `width` bytes, which are a stride apart on each side. */
-void wb_copy_strided(char *to, size_t to_stride, const char *from, size_t from_stride, size_t count,
-                     size_t width);
+/* The range where it already lies in memory, or else NULL. */
+const char *wb_source_peek(const wb_source *source, uint64_t offset, size_t size);
 
 #endif

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "compute/copying.h"
 #include "compute/making.h"
 #include "compute/views.h"
 
@@ -10,6 +11,7 @@ enum {
     TILE_BYTES = 16384, /* stays in L1 */
     WIDEST_TILED = 16,  /* longer runs use their cache lines well enough one by one */
     NEAR_STRIDE = 1024, /* runs this close cost less to read with their gaps than apart */
+    COLUMNS_AHEAD = 8,
     BAND_BYTES = 256 << 10,
 };
 
@@ -32,25 +34,6 @@ typedef struct strided {
 } strided;
 
 /* ---- Reading -------------------------------------------------------------------------------- */
-
-static inline void copy_items(char *to, size_t to_stride, const char *from, size_t from_stride,
-                              size_t count, size_t width) {
-    for (size_t i = 0; i < count; i++)
-        memcpy(to + i * to_stride, from + i * from_stride, width);
-}
-
-/* Constant widths turn the copies into plain moves. */
-void wb_copy_strided(char *to, size_t to_stride, const char *from, size_t from_stride, size_t count,
-                     size_t width) {
-    if (width == 1)
-        copy_items(to, to_stride, from, from_stride, count, 1);
-    else if (width == 2)
-        copy_items(to, to_stride, from, from_stride, count, 2);
-    else if (width == 4)
-        copy_items(to, to_stride, from, from_stride, count, 4);
-    else
-        copy_items(to, to_stride, from, from_stride, count, width);
-}
 
 /* Where the run of that number starts in the input. */
 static uint64_t locate(const pattern *runs, uint64_t number) {
@@ -102,6 +85,19 @@ static wb_status read_line(const strided *self, uint64_t start, size_t count, ch
     return WB_OK;
 }
 
+/* The processor's own prefetcher does not follow a stride that crosses pages. */
+static wb_status read_column(const wb_source *input, uint64_t start, size_t size, uint64_t upcoming,
+                             char *out, wb_error *err) {
+    const char *later = wb_source_peek(input, upcoming, size);
+    for (size_t at = 0; later && at < size + 64; at += 64)
+        __builtin_prefetch(later + wb_min(at, size - 1));
+    const char *bytes = wb_source_peek(input, start, size);
+    if (!bytes)
+        return wb_source_read(input, start, size, out, err);
+    memcpy(out, bytes, size);
+    return WB_OK;
+}
+
 /* Reads whole rows of a transposition, at most TILE_ROWS. Their columns are first put side by side,
  * since at a stride of a power of two they would evict one another from the cache. */
 static wb_status read_rows(const strided *self, uint64_t start, size_t rows, char *out,
@@ -111,12 +107,13 @@ static wb_status read_rows(const strided *self, uint64_t start, size_t rows, cha
     size_t width = self->pattern.run, column_bytes = rows * width, step = TILE_BYTES / column_bytes;
     for (uint64_t first = 0; first < across.length; first += step) {
         size_t columns = wb_min(step, across.length - first);
-        for (size_t j = 0; j < columns; j++)
-            WB_TRY(wb_source_read(self->source.parent, start + (first + j) * across.stride,
-                                  column_bytes, tile + j * column_bytes, err));
-        for (size_t i = 0; i < rows; i++)
-            wb_copy_strided(out + (i * across.length + first) * width, width, tile + i * width,
-                            column_bytes, columns, width);
+        for (size_t j = 0; j < columns; j++) {
+            uint64_t upcoming = wb_min(first + j + COLUMNS_AHEAD, across.length - 1);
+            WB_TRY(read_column(self->source.parent, start + (first + j) * across.stride,
+                               column_bytes, start + upcoming * across.stride,
+                               tile + j * column_bytes, err));
+        }
+        wb_copy_transposed(out + first * width, across.length * width, tile, rows, columns, width);
     }
     return WB_OK;
 }
