@@ -9,8 +9,9 @@
 
 enum { WRITEBACK_WINDOW = 16 << 20, SMALLEST_PIECE_COST = 4096 };
 
-/* Tensors share a turn until they have loaded this much, so that the threads seldom run dry. */
-enum { TURN_BYTES = 32 << 20 };
+/* Tensors share a turn until they have loaded this much, so that the threads seldom run dry.
+ * More would be handed back to the system after each turn, and cleared again for the next. */
+enum { TURN_BYTES = 4 << 20 };
 
 /* A run of one stream. Pieces are listed in the order that their CRCs join. */
 typedef struct piece {
