@@ -36,6 +36,9 @@ const char *input_file(const uint8_t *data, size_t size);
 /* Writes a file of that name beside it. NULL if the name is not a plain one. */
 const char *named_file(wb_arena *arena, wb_str name, wb_str bytes);
 void clear_scratch(void);
+/* Takes the first of a run of files. Each has its name on its first line, and a line of four equals
+ * signs after its bytes. */
+bool next_file(wb_str *rest, wb_str *name, wb_str *bytes);
 
 extern const wb_run one_thread;
 

@@ -1,25 +1,16 @@
-/* Several files as one model: a folder, an index and shards. The input is a run of files, each with
- * its name on the first line and MARK after its bytes. */
+/* Several files as one model: a folder, an index and shards. The input is a run of files. */
 #include "fuzz.h"
 
-#include "base/text.h"
 #include "os/path.h"
-
-#define MARK "\n====\n"
 
 enum { MOST_FILES = 6 };
 
 /* Gives the last file's path, or NULL. */
 static const char *write_files(wb_arena *arena, wb_str rest) {
     const char *last = NULL;
-    size_t end;
-    for (int i = 0; i < MOST_FILES && (end = wb_str_find(rest, MARK)) != SIZE_MAX; i++) {
-        wb_str file = {rest.data, end};
-        size_t line = wb_str_find(file, "\n");
-        if (line != SIZE_MAX)
-            last = named_file(arena, (wb_str){file.data, line}, wb_str_after(file, line + 1));
-        rest = wb_str_after(rest, end + strlen(MARK));
-    }
+    wb_str name, bytes;
+    for (int i = 0; i < MOST_FILES && next_file(&rest, &name, &bytes); i++)
+        last = named_file(arena, name, bytes);
     return last;
 }
 

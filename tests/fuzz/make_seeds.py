@@ -20,8 +20,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
 import gguf_builder as gguf
 import hk_builder as hk
+import language_models
 import p64_builder as p64
 import pytorch_builder as pt
+import tokenizer_files
 from models import weights
 
 BLIND = 0x5A
@@ -222,10 +224,23 @@ def pickle_seeds(wb):
         yield pickle.dumps([METADATA, METADATA, {1}, 2**63, None, Path("x"), b"a"], protocol)
 
 
+def run_of_files(files):
+    return b"".join(b"%b\n%b\n====\n" % (name.encode(), data) for name, data in files.items())
+
+
+def tokenizer_seeds(wb):
+    for number, files in enumerate(map(tokenizer_files.encoded, tokenizer_files.KINDS.values())):
+        for padding in range(6):  # the size picks the rows and the family's options
+            yield run_of_files(files) + bytes(padding)
+        nothing = {"tokenizer.json": None, "tokenizer_config.json": None}
+        wb.convert(language_models.llama(f"tokenizer-{number}", files=nothing | files), "m.gguf")
+        keys = wb.open("m.gguf").metadata
+        yield written(wb, "gguf", {}, {k: keys[k] for k in keys if k.startswith("tokenizer.")})
+
+
 def folder_seeds(wb):
     def joined(folder):
-        files = sorted(folder.iterdir())
-        return b"".join(b"%b\n%b\n====\n" % (f.name.encode(), f.read_bytes()) for f in files)
+        return run_of_files({path.name: path.read_bytes() for path in sorted(folder.iterdir())})
 
     for padding in range(7):  # the size picks what the target converts to
         yield joined(hugging_face_folder(wb)) + bytes(padding)
@@ -244,7 +259,14 @@ def main(library, folder):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         formats = safetensors_seeds, gguf_seeds, hk_seeds, p64_seeds, pytorch_seeds
-        for make in json_seeds, pickle_seeds, *formats, lineage_seeds, folder_seeds:
+        for make in (
+            json_seeds,
+            pickle_seeds,
+            *formats,
+            lineage_seeds,
+            folder_seeds,
+            tokenizer_seeds,
+        ):
             target = folder / make.__name__.removesuffix("_seeds")
             target.mkdir(parents=True, exist_ok=True)
             for number, data in enumerate(make(wb)):

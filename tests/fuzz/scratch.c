@@ -5,7 +5,10 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "os/path.h"
+
+#define MARK "\n====\n"
 
 static char folder[PATH_MAX / 2];
 
@@ -53,4 +56,16 @@ const char *named_file(wb_arena *arena, wb_str name, wb_str bytes) {
         return NULL;
     const char *beside = wb_path_folder(arena, scratch_path(SCRATCH_INPUT));
     return write_file(wb_path_join(arena, beside, name), bytes.data, bytes.size);
+}
+
+bool next_file(wb_str *rest, wb_str *name, wb_str *bytes) {
+    size_t end = wb_str_find(*rest, MARK);
+    if (end == SIZE_MAX)
+        return false;
+    wb_str file = {rest->data, end};
+    size_t line = wb_str_find(*rest, "\n");
+    *name = (wb_str){file.data, line};
+    *bytes = wb_str_after(file, line < end ? line + 1 : end);
+    *rest = wb_str_after(*rest, end + strlen(MARK));
+    return true;
 }
