@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "model/keys.h"
 #include "model/value.h"
 #include "os/path.h"
 
@@ -166,7 +167,8 @@ static wb_status put(wb_model *model, wb_table table, wb_str key, const wb_value
     wb_entry *old = entry_at(entries, wb_index_find(&entries->index, key));
     wb_value own = *value;
     wb_buffer items = {0};
-    bool inherits = old && !old->is_struck && own.untyped;
+    bool inherits =
+        own.untyped && old && !old->is_struck && !wb_key_is_mistyped(model, key, &old->value);
     wb_status status = inherits ? adopt_type(&own, &old->value, &items, err) : WB_OK;
     if (!status)
         status = copy_in(model, &own.data, err);

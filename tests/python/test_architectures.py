@@ -168,8 +168,11 @@ def test_another_architecture_keeps_its_names_with_a_warning(config):
 
 def test_a_gguf_of_another_architecture_keeps_its_names_in_a_folder():
     tensors = {"token_embd.weight": weights(4, 8)}
-    wb.save("m.gguf", tensors, {"general.architecture": "mamba", "mamba.context_length": "8"})
-    with pytest.warns(wb.LossWarning, match="transformers will not load.*'mamba'"):
+    wb.save("m.gguf", tensors, {"general.architecture": "mamba", "mamba.context_length": 8})
+    with (
+        pytest.warns(wb.LossWarning, match="metadata is text"),
+        pytest.warns(wb.LossWarning, match="transformers will not load.*'mamba'"),
+    ):
         assert_holds(converted("m.gguf", "out"), tensors)
     with pytest.raises(wb.UnsupportedError, match="mamba"):
         wb.convert("m.gguf", "other", names="hf")

@@ -104,7 +104,7 @@ def test_an_update_that_llama_cpp_would_ignore_is_refused():
         ({"general.architecture": "qwen2"}, {}, wb.UnsupportedError, "for 'qwen2'"),
         ({"adapter.type": "control_vector"}, {}, wb.UnsupportedError, "control_vector"),
         ({"adapter.alora.invocation_tokens": [1]}, {}, wb.UnsupportedError, "aLoRA"),
-        ({"adapter.lora.alpha": "8"}, {}, wb.FormatError, "alpha"),
+        ({"adapter.lora.alpha": [8.0]}, {}, wb.FormatError, "alpha"),
         ({}, {"output_norm.weight": weights(32)}, wb.UnsupportedError, "output_norm"),
         ({}, {"blk.1.attn_k.weight.lora_a": A}, wb.FormatError, "both"),
         ({}, {"blk.7.attn_k.weight.lora_a": A}, KeyError, "matches no tensor"),

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "formats/gguf/gguf.h"
+#include "model/keys.h"
 #include "model/value.h"
 
 enum { PAIR_COUNT_OFFSET = 16 };
@@ -52,7 +53,35 @@ static wb_value narrowed(writer *w, wb_str key, wb_value value) {
     return value;
 }
 
+static bool is_as_opened(const wb_model *model, wb_str key, const wb_value *value) {
+    const wb_model *origin = wb_model_origin(model);
+    const wb_value *old = origin ? wb_model_lookup(origin, WB_METADATA, key) : NULL;
+    return old && wb_str_is(wb_cstr(origin->format), "gguf") && old->type == value->type &&
+           old->bits == value->bits && wb_str_equal(old->data, value->data);
+}
+
+/* Text and plain numbers take their key's type. A number that was given a type keeps it. */
+static bool take_key_type(writer *w, wb_str key, wb_value *value) {
+    wb_type type;
+    if (!(value->untyped || value->type == WB_TYPE_STRING) ||
+        !wb_key_is_mistyped(w->model, key, value) || !wb_key_type(w->model, key, &type))
+        return false;
+    wb_value converted;
+    wb_error cause;
+    wb_status status = wb_key_convert(value, type, &w->items, &converted, &cause);
+    if (status == WB_OK)
+        *value = converted;
+    else if (status == WB_ERR_MEMORY)
+        w->items.failed = true;
+    else if (!is_as_opened(w->model, key, value)) /* an old fault must not block other edits */
+        wb_report_add(w->sink->report, WB_NOTE_LOSS, "metadata '%.*s': %s", WB_SHOW(key),
+                      cause.message);
+    return status == WB_OK;
+}
+
 static wb_value as_gguf(writer *w, wb_str key, wb_value value) {
+    if (take_key_type(w, key, &value))
+        return value;
     if (value.type != WB_TYPE_JSON && value.type != WB_TYPE_BYTES)
         return narrowed(w, key, value);
     bool json = value.type == WB_TYPE_JSON;

@@ -95,10 +95,13 @@ def _new_value(model: Model, arguments: Arguments) -> Any:
             return data
         word = data.decode("utf-8", "surrogateescape")
     try:
-        return values.parse(word if type_name == "string" else word.strip(), type_name)
+        value = values.parse(word if type_name == "string" else word.strip(), type_name)
     except (ValueError, RecursionError) as error:
         hint = "" if arguments.type else "; --type changes a key's type"
         raise UsageError(f"the value for '{key}' is no {type_name}: {error}{hint}") from None
+    # A plain number keeps the key's type too, unless that is one which llama.cpp refuses.
+    is_inherited = not arguments.type and type_name in ("u32", "i32", "i64", "f64")
+    return value.item() if is_inherited else value
 
 
 def _set(model: Model, arguments: Arguments) -> Outcome:
