@@ -17,6 +17,8 @@ void wb_report_free(wb_report *report) {
     wb_arena_free(&report->arena);
     wb_buffer_free(&report->notes);
     wb_buffer_free(&report->rows);
+    wb_buffer_free(&report->tallies);
+    wb_index_free(&report->tally_index);
     free(report);
 }
 
@@ -54,6 +56,51 @@ void wb_report_hint(wb_report *report, wb_note_kind kind, wb_hint hint, const ch
     va_start(args, format);
     add(report, (wb_note){.kind = kind, .hint = hint}, format, args);
     va_end(args);
+}
+
+enum { COUNT_TEXT = 64 };
+
+typedef struct tally {
+    char *count_text; /* the end of the note, with room for COUNT_TEXT bytes */
+    size_t others;
+} tally;
+
+static void start_tally(wb_report *report, wb_note_kind kind, wb_str name, wb_str words) {
+    size_t place = report->notes.size / sizeof(wb_note), earlier;
+    wb_report_add(report, kind, "tensor '%.*s' %s", WB_SHOW(name), words.data);
+    if (report->failed || report->notes.failed)
+        return;
+    wb_note *note = (wb_note *)report->notes.data + place;
+    size_t size = strlen(note->text), number = report->tallies.size / sizeof(tally);
+    char *text = wb_arena_alloc(&report->arena, size + COUNT_TEXT, 1);
+    words.data = wb_arena_copy(&report->arena, words);
+    tally *added = wb_buffer_grow(&report->tallies, sizeof *added);
+    wb_error no_memory;
+    report->failed = !text || !words.data || !added ||
+                     wb_index_add(&report->tally_index, words, number, &earlier, &no_memory);
+    if (report->failed)
+        return;
+    note->text = memcpy(text, note->text, size);
+    added->count_text = text + size;
+}
+
+void wb_report_about(wb_report *report, wb_note_kind kind, wb_str name, const char *format, ...) {
+    if (!report)
+        return;
+    char words[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(words, sizeof words, format, args);
+    va_end(args);
+    size_t number = wb_index_find(&report->tally_index, wb_cstr(words));
+    if (number == WB_ABSENT) {
+        start_tally(report, kind, name, wb_cstr(words));
+        return;
+    }
+    tally *like = (tally *)report->tallies.data + number;
+    like->others++;
+    snprintf(like->count_text, COUNT_TEXT, " (likewise %zu more tensor%s)", like->others,
+             like->others == 1 ? "" : "s");
 }
 
 void wb_report_add_row(wb_report *report, wb_report_row row) {

@@ -1,5 +1,6 @@
 #include "write/choose.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -17,12 +18,19 @@ static wb_status require_code(const wb_format *format, const wb_encoding *encodi
                    format->name, encoding->name);
 }
 
+/* A name such as q4_0 is both, and as an encoding it means that one type throughout. */
+static bool is_only_a_mix(const char *name) {
+    const wb_encoding *encoding;
+    wb_error unknown;
+    return wb_mix_find(name) && wb_encoding_find(name, &encoding, &unknown);
+}
+
 wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
                                    const wb_encoding **out, wb_error *err) {
     *out = NULL;
     if (!name)
         return WB_OK;
-    if (wb_mix_find(name))
+    if (is_only_a_mix(name))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "%s is a mix, for a whole model: single tensors take one encoding, such as "
                        "q4_k",
@@ -31,21 +39,32 @@ wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
     return require_code(choices->format, *out, err);
 }
 
-static wb_status read_options(wb_choices *choices, wb_error *err) {
-    const wb_write_options *options = choices->options;
-    if (options->choices && (options->encoding || options->rule_count))
+static wb_status check_options(const wb_write_options *options, wb_error *err) {
+    int overall = (options->encoding != NULL) + 0;
+    if (options->choices && (overall || options->rule_count))
         return wb_fail(err, WB_ERR_ARGUMENT,
-                       "choices cover every tensor: give no encoding or rules");
+                       "choices cover every tensor: give no encoding or rules, and no mix");
+    if (overall > 1)
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "an encoding and a mix each cover the whole model: give one of them, and "
+                       "rules for the exceptions");
     if (wb_str_is(wb_cstr(options->encoding), WB_SKIP))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "'skip' is for single tensors, not for the whole model");
-    choices->mix = wb_mix_find(options->encoding);
-    choices->for_llama_cpp = choices->mix || wb_is_for_llama_cpp(choices->model);
-    if (!choices->mix)
+    return WB_OK;
+}
+
+static wb_status read_options(wb_choices *choices, wb_error *err) {
+    const wb_write_options *options = choices->options;
+    WB_TRY(check_options(options, err));
+    const char *mix = is_only_a_mix(options->encoding) ? options->encoding : NULL;
+    choices->for_llama_cpp = mix || wb_is_for_llama_cpp(choices->model);
+    if (!mix)
         return wb_choices_find_encoding(choices, options->encoding, &choices->overall, err);
-    /* A format that holds one K-quant holds all that a mix is made of. */
-    choices->overall = WB_ENCODING(WB_Q4_K);
-    return require_code(choices->format, choices->overall, err);
+    WB_TRY(wb_mix_get(mix, &choices->mix, err));
+    choices->overall = WB_ENCODING(choices->mix->main);
+    WB_TRY(require_code(choices->format, choices->overall, err));
+    return wb_require_gguf_names(choices->model, choices->mix->name, err);
 }
 
 static wb_status list_tensors(wb_choices *choices, wb_error *err) {
@@ -90,7 +109,7 @@ static wb_status choose_one_encoding(wb_choices *choices, wb_error *err) {
         wb_report_add(choices->report, WB_NOTE_INFO,
                       "%s applies to matrices of floats: vectors, scalars and integers (%zu here) "
                       "keep their encodings",
-                      choices->options->encoding, kept);
+                      choices->mix ? choices->mix->name : choices->options->encoding, kept);
     return WB_OK;
 }
 
@@ -105,29 +124,74 @@ static wb_status check_fit(const wb_choice *choice, wb_error *cause) {
     return wb_form_require_whole_blocks(&form, cause);
 }
 
-static wb_status keep_what_does_not_fit(wb_choices *choices, wb_error *err) {
+static void fall_back(const wb_choices *choices, wb_choice *choice) {
+    const wb_encoding *wanted = choice->encoding;
+    uint64_t row_length = wb_form_row_length(&choice->tensor->form);
+    choice->encoding = wb_mix_fallback(wanted, row_length);
+    wb_report_about(choices->report, WB_NOTE_FALLBACK, choice->tensor->name,
+                    "is %s instead of %s: its rows of %" PRIu64 " are not whole blocks of %" PRIu32,
+                    choice->encoding->name, wanted->name, row_length, wanted->block_elements);
+}
+
+/* Under a mix, weights take a like encoding with smaller blocks. Otherwise they stay as they are.
+ */
+static wb_status replace_what_does_not_fit(wb_choices *choices, wb_error *err) {
     (void)err;
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
-        const wb_tensor *tensor = choice->tensor;
+        const wb_form *own = &choice->tensor->form;
         wb_error cause;
         if (!check_fit(choice, &cause))
             continue;
-        wb_report_add(choices->report, WB_NOTE_FALLBACK, "tensor '%.*s' stays %s: %s",
-                      WB_SHOW(tensor->name), tensor->form.encoding->name, cause.message);
+        if (choices->mix && own->ndim >= 2 && wb_encoding_holds_weights(own->encoding)) {
+            fall_back(choices, choice);
+            continue;
+        }
+        wb_report_about(choices->report, WB_NOTE_FALLBACK, choice->tensor->name, "stays %s: %s",
+                        own->encoding->name, cause.message);
         choice->encoding = NULL;
     }
     return WB_OK;
 }
 
+static bool is_quantized(const wb_encoding *encoding) {
+    return encoding->kind == WB_KIND_BLOCK ||
+           (encoding->kind == WB_KIND_PACKED && !wb_encoding_is_sparse(encoding));
+}
+
+/* q4_k_soa only moves the codes of q4_k. */
+static bool is_quantized_again(const wb_choice *choice) {
+    const wb_encoding *own = choice->tensor->form.encoding, *stored = wb_chosen_encoding(choice);
+    bool repacked = own->id == WB_Q4_K && stored->id == WB_Q4_K_SOA;
+    return stored != own && is_quantized(own) && is_quantized(stored) && !repacked;
+}
+
+static void note_second_rounding(const wb_choices *choices) {
+    const wb_choice *first = NULL;
+    size_t count = 0;
+    for (const wb_choice *choice = choices->begin; choice < choices->end; choice++)
+        if (is_quantized_again(choice) && !count++)
+            first = choice;
+    if (first)
+        wb_report_add(choices->report, WB_NOTE_LOSS,
+                      "%zu tensor%s quantized already, such as '%.*s' from %s to %s, so two "
+                      "roundings add up: start from the model's floats for a better file",
+                      count, count == 1 ? " was" : "s were", WB_SHOW(first->tensor->name),
+                      first->tensor->form.encoding->name, first->encoding->name);
+}
+
 wb_status wb_choose(wb_choices *choices, wb_error *err) {
     static wb_status (*const choosers[])(wb_choices *, wb_error *) = {
-        wb_choose_by_rules,  choose_by_format,       wb_choose_for_llama_cpp,      wb_choose_by_mix,
-        choose_one_encoding, keep_what_does_not_fit, wb_choose_around_newer_types,
+        wb_choose_by_rules,           choose_by_format,
+        wb_choose_for_llama_cpp,      wb_choose_by_mix,
+        choose_one_encoding,          replace_what_does_not_fit,
+        wb_choose_around_newer_types,
     };
     WB_TRY(read_options(choices, err));
     WB_TRY(list_tensors(choices, err));
     for (size_t i = 0; i < WB_COUNT(choosers); i++)
         WB_TRY(choosers[i](choices, err));
+    note_second_rounding(choices);
+    wb_note_losses_in_llama_cpp(choices);
     return WB_OK;
 }
 

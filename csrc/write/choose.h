@@ -6,6 +6,7 @@
 #include "formats/format.h"
 
 typedef struct wb_mix wb_mix;
+typedef struct wb_calibration wb_calibration;
 
 typedef struct wb_choice {
     const wb_tensor *tensor;
@@ -23,6 +24,7 @@ typedef struct wb_choices {
     wb_choice *begin, *end;     /* one for each of the model's tensors, in its order */
     const wb_encoding *overall; /* the one encoding for the whole model, or the mix's main one */
     const wb_mix *mix;
+    wb_calibration *calibration; /* NULL without one */
     bool for_llama_cpp;
 } wb_choices;
 
@@ -48,6 +50,12 @@ WB_CHECKED wb_status wb_choices_find_encoding(const wb_choices *choices, const c
 static inline void wb_decide(wb_choice *choice, const wb_encoding *encoding) {
     choice->encoding = encoding;
     choice->decided = true;
+}
+
+/* Whether it only leaves out the zeros of floats. */
+static inline bool wb_encoding_is_sparse(const wb_encoding *encoding) {
+    return encoding->id == WB_BITMASK || encoding->id == WB_SPARSE_F16 ||
+           encoding->id == WB_SPARSE_2_4 || encoding->id == WB_BSR || encoding->id == WB_NULL_REF;
 }
 
 /* The encoding that the tensor will have. */

@@ -8,6 +8,7 @@
 #define FILE_TYPE_KEY "general.file_type"
 
 enum { QUANTIZATION_VERSION = 2 };
+enum { COARSE_BITS = 5 }; /* a weight, with its share of the scales, in the widest 4-bit type */
 
 /* clang-format off */
 /* A K-quant alone has no number of its own, and llama-quantize gives it its medium mix's. */
@@ -25,24 +26,29 @@ bool wb_is_for_llama_cpp(const wb_model *model) {
     return wb_model_hyperparameter(model, "block_count") != NULL;
 }
 
+wb_status wb_require_gguf_names(const wb_model *model, const char *chooser, wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++)
+        if (wb_str_starts_with(wb_role_of(tensor->name).prefix, "blk.") ||
+            wb_str_is(tensor->name, "token_embd.weight"))
+            return WB_OK;
+    if (wb_model_count(model) == 0)
+        return WB_OK;
+    return wb_fail_hint(err, WB_ERR_UNSUPPORTED, WB_HINT("names", "gguf"),
+                        "%s picks each tensor's encoding by its GGUF name, and these tensors have "
+                        "other names: ask for one encoding, or convert with",
+                        chooser);
+}
+
 bool wb_llama_cpp_quantizes(const wb_tensor *tensor) {
-    /* clang-format off */
-    static const char *const exempt[] = {
-        "*_norm.weight", "*ffn_gate_inp.weight", "*position_embd*", "token_types.weight",
-        "*attn_rel_b.weight", "*ssm_conv1d*", "*shortconv.conv.weight", "*altup*", "*laurel*",
-        "*per_layer_model_proj*", "*.rel_pos*", "*.patch_embd*", "*.patch_merger*",
-        "*time_mix_first.weight", "*time_mix_[wvag][012].weight", "*time_mix_decay_w[12].weight",
-        "*time_mix_lerp_fused.weight",
-    };
-    /* clang-format on */
-    const wb_form *form = &tensor->form;
-    if (form->ndim < 2 || tensor->size == form->shape[form->ndim - 1] ||
-        !wb_str_ends_with(tensor->name, "weight"))
-        return false;
-    for (size_t i = 0; i < WB_COUNT(exempt); i++)
-        if (wb_glob_match(wb_cstr(exempt[i]), tensor->name))
-            return false;
-    return true;
+    return tensor->form.ndim >= 2 && tensor->size != wb_form_row_length(&tensor->form) &&
+           wb_str_ends_with(tensor->name, "weight") && !wb_role_is_never_quantized(tensor->name);
+}
+
+wb_role_group wb_llama_cpp_group(const wb_model *model, const wb_tensor *tensor) {
+    wb_role_group group = wb_role_group_of(tensor->name);
+    bool tied = group == WB_GROUP_EMBEDDING && !wb_model_find(model, wb_cstr("output.weight"));
+    return tied ? WB_GROUP_HEAD : group;
 }
 
 /* Under one encoding or a mix, a matrix that llama.cpp does not quantize keeps its type. */
@@ -50,7 +56,8 @@ static void choose_unquantized(const wb_choices *choices, wb_choice *choice) {
     const wb_form *form = &choice->tensor->form;
     if (!wb_encoding_holds_weights(form->encoding) || wb_llama_cpp_quantizes(choice->tensor))
         return;
-    bool widened = form->ndim < 2 || choices->overall->id == WB_F32;
+    bool widened = form->ndim < 2 || choices->overall->id == WB_F32 ||
+                   form->encoding->id == WB_F64 || wb_role_is_convolution(choice->tensor->name);
     wb_decide(choice, widened ? WB_ENCODING(WB_F32) : NULL);
 }
 
@@ -61,9 +68,8 @@ static void keep_vector_runnable(const wb_choices *choices, wb_choice *choice) {
     bool exposed = own->id == WB_F32 || (choices->model->is_checkout && own->kind == WB_KIND_FLOAT);
     if (!exposed || stored->id == WB_F32)
         return;
-    wb_report_add(choices->report, WB_NOTE_FALLBACK,
-                  "tensor '%.*s' is f32: llama.cpp cannot run a vector in %s",
-                  WB_SHOW(choice->tensor->name), stored->name);
+    wb_report_about(choices->report, WB_NOTE_FALLBACK, choice->tensor->name,
+                    "is f32: llama.cpp cannot run a vector in %s", stored->name);
     wb_decide(choice, WB_ENCODING(WB_F32));
 }
 
@@ -80,6 +86,67 @@ wb_status wb_choose_for_llama_cpp(wb_choices *choices, wb_error *err) {
     }
     return WB_OK;
 }
+
+/* ---- Losses --------------------------------------------------------------------------------- */
+
+/* q8_1 and q8_k are the forms that activations take on their way into a product. */
+static bool is_runnable(const wb_choice *choice) {
+    const wb_encoding *stored = wb_chosen_encoding(choice);
+    if (choice->skipped || !wb_encoding_holds_weights(stored) ||
+        !wb_role_of(choice->tensor->name).name.size)
+        return true;
+    if (choice->tensor->form.ndim == 1 || wb_role_is_convolution(choice->tensor->name))
+        return stored->id == WB_F32;
+    return stored->id != WB_Q8_1 && stored->id != WB_Q8_K && stored->id != WB_F64;
+}
+
+static void note_unrunnable(const wb_choices *choices) {
+    const wb_choice *first = NULL;
+    size_t count = 0;
+    for (const wb_choice *choice = choices->begin; choice < choices->end; choice++)
+        if (!is_runnable(choice) && !count++)
+            first = choice;
+    if (first)
+        wb_report_hint(choices->report, WB_NOTE_LOSS, WB_HINT("mix", "q8_0"),
+                       "llama.cpp will crash on the type of %zu tensor%s, such as '%.*s' in %s: "
+                       "leave their types to a mix, as in",
+                       count, count == 1 ? "" : "s", WB_SHOW(first->tensor->name),
+                       wb_chosen_encoding(first)->name);
+}
+
+/* A model that gives embeddings has no logits to spoil. */
+static bool predicts_tokens(const wb_model *model) {
+    const wb_value *causal = wb_model_hyperparameter(model, "attention.causal");
+    const wb_value *pooling = wb_model_hyperparameter(model, "pooling_type");
+    return (!causal || causal->bits) && (!pooling || !pooling->bits);
+}
+
+static void note_coarse_head(const wb_choices *choices) {
+    const wb_tensor *head = wb_model_find(choices->model, wb_cstr("output.weight"));
+    if (!head)
+        head = wb_model_find(choices->model, wb_cstr("token_embd.weight"));
+    if (!head || !predicts_tokens(choices->model))
+        return;
+    const wb_choice *choice = &choices->begin[wb_index_find(&choices->model->names, head->name)];
+    const wb_encoding *stored = wb_chosen_encoding(choice);
+    if (stored == head->form.encoding || stored->kind != WB_KIND_BLOCK ||
+        8 * stored->block_bytes > COARSE_BITS * stored->block_elements)
+        return;
+    const wb_mix *mix = choices->mix ? choices->mix : wb_mix_nearest(stored);
+    wb_report_hint(choices->report, WB_NOTE_LOSS, WB_HINT("mix", mix->name),
+                   "the head, '%.*s', is %s, and at 4 bits or fewer it can ruin every prediction: "
+                   "leave its type to a mix, as in",
+                   WB_SHOW(head->name), stored->name);
+}
+
+void wb_note_losses_in_llama_cpp(const wb_choices *choices) {
+    if (choices->format != &wb_format_gguf || !wb_is_for_llama_cpp(choices->model))
+        return;
+    note_unrunnable(choices);
+    note_coarse_head(choices);
+}
+
+/* ---- Labels --------------------------------------------------------------------------------- */
 
 static wb_status set_number(wb_model *model, const char *key, uint32_t number, wb_error *err) {
     wb_value value = wb_value_from_int(WB_TYPE_U32, number);
@@ -102,7 +169,7 @@ static wb_status label(wb_model *model, const wb_mix *mix, wb_error *err) {
     if (quantized || mix)
         WB_TRY(set_number(model, "general.quantization_version", QUANTIZATION_VERSION, err));
     if (mix)
-        return set_number(model, FILE_TYPE_KEY, wb_mix_file_type(mix), err);
+        return set_number(model, FILE_TYPE_KEY, mix->file_type, err);
     for (size_t i = 0; i < WB_COUNT(file_types); i++)
         if (file_types[i].encoding == commonest)
             return set_number(model, FILE_TYPE_KEY, file_types[i].number, err);
@@ -118,12 +185,26 @@ static bool any_is_reencoded(const wb_choices *choices, const wb_model *planned)
     return false;
 }
 
+/* They tell how the source's encodings were fitted. */
+static wb_status drop_imatrix_keys(wb_model *model, wb_error *err) {
+    for (size_t i = 0; i < wb_model_entry_count(model, WB_METADATA); i++) {
+        wb_str key;
+        if (wb_model_entry(model, WB_METADATA, i, &key) &&
+            wb_str_starts_with(key, "quantize.imatrix."))
+            WB_TRY(wb_model_draft(model, WB_METADATA, key, NULL, err));
+    }
+    return wb_model_sweep(model, WB_METADATA, err);
+}
+
 /* A label that the model has is kept true. One is added only where it means something. */
 wb_status wb_label_for_llama_cpp(const wb_choices *choices, wb_model *planned, wb_error *err) {
     bool labelled = wb_model_lookup(planned, WB_METADATA, wb_cstr(FILE_TYPE_KEY));
     bool expected = choices->for_llama_cpp &&
                     (choices->format == &wb_format_gguf || choices->format == &wb_format_hk);
-    if ((labelled || expected) && (choices->mix || any_is_reencoded(choices, planned)))
+    bool reencoded = any_is_reencoded(choices, planned);
+    if (reencoded)
+        WB_TRY(drop_imatrix_keys(planned, err));
+    if ((labelled || expected) && (choices->mix || reencoded))
         return label(planned, choices->mix, err);
     return WB_OK;
 }

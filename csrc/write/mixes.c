@@ -1,54 +1,170 @@
 #include "write/mixes.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
+#include "arch/roles.h"
 #include "base/bytes.h"
 #include "base/text.h"
-#include "model/report.h"
+#include "write/llama_cpp.h"
 
-/* The layers in which a projection gets more bits. */
+/* clang-format off */
+enum file_type {
+    F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q8_0 = 7, Q5_0 = 8, Q5_1 = 9, Q2_K = 10, Q3_K_S = 11,
+    Q3_K_M = 12, Q3_K_L = 13, Q4_K_S = 14, Q4_K_M = 15, Q5_K_S = 16, Q5_K_M = 17, Q6_K = 18,
+    IQ2_XXS = 19, IQ2_XS = 20, Q2_K_S = 21, IQ3_XS = 22, IQ3_XXS = 23, IQ1_S = 24, IQ4_NL = 25,
+    IQ3_S = 26, IQ3_M = 27, IQ2_S = 28, IQ2_M = 29, IQ4_XS = 30, IQ1_M = 31, BF16 = 32, TQ1_0 = 36,
+    TQ2_0 = 37, MXFP4_MOE = 38, Q1_0 = 40, Q2_0 = 41
+};
+
+static const wb_mix mixes[] = {
+    {"q1_0", Q1_0, WB_Q1_0},          {"q2_0", Q2_0, WB_Q2_0},
+    {"tq1_0", TQ1_0, WB_TQ1_0},       {"tq2_0", TQ2_0, WB_TQ2_0},
+    {"iq1_s", IQ1_S, WB_IQ1_S},       {"iq1_m", IQ1_M, WB_IQ1_M},
+    {"iq2_xxs", IQ2_XXS, WB_IQ2_XXS}, {"iq2_xs", IQ2_XS, WB_IQ2_XS},
+    {"iq2_s", IQ2_S, WB_IQ2_XS},      {"iq2_m", IQ2_M, WB_IQ2_S},
+    {"q2_k_s", Q2_K_S, WB_Q2_K},      {"q2_k", Q2_K, WB_Q2_K},
+    {"iq3_xxs", IQ3_XXS, WB_IQ3_XXS}, {"iq3_xs", IQ3_XS, WB_IQ3_S},
+    {"iq3_s", IQ3_S, WB_IQ3_S},       {"iq3_m", IQ3_M, WB_IQ3_S},
+    {"q3_k_s", Q3_K_S, WB_Q3_K},      {"q3_k_m", Q3_K_M, WB_Q3_K},
+    {"q3_k", Q3_K_M, WB_Q3_K},        {"q3_k_l", Q3_K_L, WB_Q3_K},
+    {"iq4_xs", IQ4_XS, WB_IQ4_XS},    {"iq4_nl", IQ4_NL, WB_IQ4_NL},
+    {"q4_0", Q4_0, WB_Q4_0},          {"q4_1", Q4_1, WB_Q4_1},
+    {"q4_k_s", Q4_K_S, WB_Q4_K},      {"q4_k_m", Q4_K_M, WB_Q4_K},
+    {"q4_k", Q4_K_M, WB_Q4_K},        {"mxfp4_moe", MXFP4_MOE, WB_Q8_0},
+    {"q5_0", Q5_0, WB_Q5_0},          {"q5_1", Q5_1, WB_Q5_1},
+    {"q5_k_s", Q5_K_S, WB_Q5_K},      {"q5_k_m", Q5_K_M, WB_Q5_K},
+    {"q5_k", Q5_K_M, WB_Q5_K},        {"q6_k", Q6_K, WB_Q6_K},
+    {"q8_0", Q8_0, WB_Q8_0},          {"f16", F16, WB_F16},
+    {"bf16", BF16, WB_BF16},          {"f32", F32, WB_F32},
+};
+/* clang-format on */
+
+/* Which of a model's layers. */
 typedef enum span {
-    NOWHERE,
+    ALL_LAYERS,
     FIRST_TWO,
     FIRST_FOUR,
     FIRST_SIXTEENTH,
     FIRST_EIGHTH,
-    SPREAD /* the first and last eighths, and every third layer between them */
+    MIDDLE, /* all but the first and last eighths */
+    SPREAD  /* the first and last eighths, and every third layer between them */
 } span;
 
-typedef struct recipe {
-    wb_encoding_id usual, raised;
-    span where;
-} recipe;
-
-struct wb_mix {
-    const char *name;
-    uint32_t file_type;
-    wb_encoding_id rest, attention_output;
-    recipe value, down;
+/* What may be true of a model, or of one tensor. */
+enum fact {
+    GROUPED = 1 << 0,      /* four or more query heads share each value head */
+    MANY_EXPERTS = 1 << 1, /* four or more */
+    EIGHT_EXPERTS = 1 << 2,
+    FALCON = 1 << 3,
+    CALIBRATED = 1 << 4,
+    UNCALIBRATED = 1 << 5,
+    STACKED = 1 << 6, /* the tensor is several matrices */
+    RAGGED = 1 << 7   /* its rows are not whole blocks of the mix's main encoding */
 };
 
-/* A mix, and what its choices depend on in one model. */
-typedef struct wb_mixer {
-    const wb_mix *mix;
-    wb_buffer value_layers; /* of uint64_t, sorted: the layer of each value projection */
-    uint64_t layers;
-    bool tied, falcon, eight_experts, seventy_billion;
-} wb_mixer;
+/* In these mixes, tensors of this group get the encoding, if all the facts hold. */
+typedef struct exception {
+    wb_role_group group;
+    uint64_t mixes;
+    unsigned facts;
+    span layers;
+    wb_encoding_id encoding;
+} exception;
 
+#define IN(file_type) (UINT64_C(1) << (file_type))
+#define QUANTIZED (~(IN(F32) | IN(F16) | IN(BF16) | IN(MXFP4_MOE)))
+#define SMALLEST (IN(IQ1_S) | IN(IQ1_M) | IN(IQ2_XXS) | IN(IQ2_XS))
+#define SMALL (IN(IQ2_S) | IN(IQ2_M))
+#define UNDER_3_BITS (SMALLEST | SMALL)
+#define IQ3 (IN(IQ3_XXS) | IN(IQ3_XS) | IN(IQ3_S) | IN(IQ3_M))
+#define IQ4 (IN(IQ4_NL) | IN(IQ4_XS))
+#define Q2_TO_Q4_K (IN(Q2_K) | IN(Q3_K_S) | IN(Q3_K_M) | IN(Q4_K_S) | IN(Q4_K_M))
+#define EVERY_GROUP WB_GROUP_COUNT
+
+/* The first row that applies decides. */
 /* clang-format off */
-#define ALWAYS(id) {id, id, NOWHERE}
-static const wb_mix mixes[] = {
-    {"q3_k_s", 11, WB_Q3_K, WB_Q3_K, ALWAYS(WB_Q3_K),                ALWAYS(WB_Q3_K)},
-    {"q3_k_m", 12, WB_Q3_K, WB_Q4_K, {WB_Q4_K, WB_Q5_K, FIRST_TWO},  {WB_Q4_K, WB_Q5_K, FIRST_SIXTEENTH}},
-    {"q3_k_l", 13, WB_Q3_K, WB_Q5_K, ALWAYS(WB_Q5_K),                ALWAYS(WB_Q5_K)},
-    {"q4_k_s", 14, WB_Q4_K, WB_Q4_K, {WB_Q4_K, WB_Q5_K, FIRST_FOUR}, {WB_Q4_K, WB_Q5_K, FIRST_EIGHTH}},
-    {"q4_k_m", 15, WB_Q4_K, WB_Q4_K, {WB_Q4_K, WB_Q6_K, SPREAD},     {WB_Q4_K, WB_Q6_K, SPREAD}},
-    {"q5_k_s", 16, WB_Q5_K, WB_Q5_K, ALWAYS(WB_Q5_K),                ALWAYS(WB_Q5_K)},
-    {"q5_k_m", 17, WB_Q5_K, WB_Q5_K, {WB_Q5_K, WB_Q6_K, SPREAD},     {WB_Q5_K, WB_Q6_K, SPREAD}},
+static const exception exceptions[] = {
+    {EVERY_GROUP,        IN(MXFP4_MOE),              STACKED,       ALL_LAYERS,      WB_MXFP4},
+
+    {WB_GROUP_HEAD,      IN(Q8_0),                   0,             ALL_LAYERS,      WB_Q8_0},
+    {WB_GROUP_HEAD,      QUANTIZED,                  FALCON,        ALL_LAYERS,      WB_Q8_0},
+    {WB_GROUP_HEAD,      QUANTIZED,                  RAGGED,        ALL_LAYERS,      WB_Q8_0},
+    {WB_GROUP_HEAD,      UNDER_3_BITS | IN(IQ3_XXS), 0,             ALL_LAYERS,      WB_Q5_K},
+    {WB_GROUP_HEAD,      QUANTIZED,                  0,             ALL_LAYERS,      WB_Q6_K},
+
+    {WB_GROUP_EMBEDDING, SMALLEST,                   0,             ALL_LAYERS,      WB_Q2_K},
+    {WB_GROUP_EMBEDDING, SMALL | IN(IQ3_XXS),        0,             ALL_LAYERS,      WB_IQ3_S},
+    {WB_GROUP_EMBEDDING, IN(TQ1_0) | IN(TQ2_0) | IN(Q2_0), 0,       ALL_LAYERS,      WB_Q4_K},
+
+    {WB_GROUP_QUERY,     IN(IQ3_XS),                 0,             ALL_LAYERS,      WB_IQ3_XXS},
+    {WB_GROUP_QUERY,     IN(IQ3_XXS),                0,             ALL_LAYERS,      WB_IQ2_S},
+
+    {WB_GROUP_KEY,       UNDER_3_BITS,               EIGHT_EXPERTS, ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_KEY,       QUANTIZED,                  EIGHT_EXPERTS, ALL_LAYERS,      WB_Q8_0},
+    {WB_GROUP_KEY,       IN(IQ3_XS),                 0,             ALL_LAYERS,      WB_IQ3_XXS},
+    {WB_GROUP_KEY,       IN(IQ3_XXS),                0,             ALL_LAYERS,      WB_IQ2_S},
+
+    {WB_GROUP_VALUE,     UNDER_3_BITS,               MANY_EXPERTS,  ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_VALUE,     QUANTIZED,                  EIGHT_EXPERTS, ALL_LAYERS,      WB_Q8_0},
+    {WB_GROUP_VALUE,     UNDER_3_BITS | IQ3,         GROUPED,       ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_VALUE,     IN(Q2_K) | IN(Q2_K_S),      GROUPED,       ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_VALUE,     IQ4,                        GROUPED,       ALL_LAYERS,      WB_Q5_K},
+    {WB_GROUP_VALUE,     SMALLEST,                   0,             ALL_LAYERS,      WB_Q2_K},
+    {WB_GROUP_VALUE,     SMALL,                      0,             ALL_LAYERS,      WB_IQ3_S},
+    {WB_GROUP_VALUE,     IN(Q2_K),                   0,             ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_VALUE,     IN(IQ3_XXS),                UNCALIBRATED,  ALL_LAYERS,      WB_IQ3_S},
+    {WB_GROUP_VALUE,     IN(Q3_K_M),                 0,             FIRST_TWO,       WB_Q5_K},
+    {WB_GROUP_VALUE,     IN(Q3_K_M) | IN(IQ3_M),     0,             ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_VALUE,     IN(Q3_K_L),                 0,             ALL_LAYERS,      WB_Q5_K},
+    {WB_GROUP_VALUE,     IN(Q4_K_S),                 0,             FIRST_FOUR,      WB_Q5_K},
+    {WB_GROUP_VALUE,     IN(Q4_K_M) | IN(Q5_K_M),    0,             SPREAD,          WB_Q6_K},
+
+    {WB_GROUP_ATTENTION_OUTPUT, UNDER_3_BITS | IQ3 | IQ4 | Q2_TO_Q4_K, EIGHT_EXPERTS, ALL_LAYERS, WB_Q5_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(IQ1_S) | IN(IQ1_M), 0,           ALL_LAYERS,      WB_IQ2_XXS},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(IQ3_XXS),         FALCON,        ALL_LAYERS,      WB_IQ3_XXS},
+    {WB_GROUP_ATTENTION_OUTPUT, SMALL | IN(IQ3_XXS), 0,             ALL_LAYERS,      WB_IQ3_S},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q2_K),            FALCON,        ALL_LAYERS,      WB_Q2_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q2_K),            0,             ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(IQ3_M),           FALCON,        ALL_LAYERS,      WB_IQ3_S},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q3_K_M),          FALCON,        ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q3_K_M) | IN(IQ3_M), 0,          ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q3_K_L),          FALCON,        ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q3_K_L),          EIGHT_EXPERTS, ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_ATTENTION_OUTPUT, IN(Q3_K_L),          0,             ALL_LAYERS,      WB_Q5_K},
+
+    {WB_GROUP_GATE,      IN(IQ3_XS),                 0,             MIDDLE,          WB_IQ3_XXS},
+    {WB_GROUP_UP,        IN(IQ3_XS),                 0,             MIDDLE,          WB_IQ3_XXS},
+
+    {WB_GROUP_DOWN,      SMALLEST,                   0,             FIRST_EIGHTH,    WB_Q2_K},
+    {WB_GROUP_DOWN,      SMALL,                      0,             FIRST_EIGHTH,    WB_IQ3_S},
+    {WB_GROUP_DOWN,      IN(Q2_K),                   0,             ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_DOWN,      IN(Q2_K_S) | IN(IQ3_M),     0,             FIRST_EIGHTH,    WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(IQ3_M),                  EIGHT_EXPERTS, SPREAD,          WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(IQ3_XXS),                UNCALIBRATED,  FIRST_EIGHTH,    WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(IQ3_XXS),                UNCALIBRATED,  ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_M),                 0,             FIRST_SIXTEENTH, WB_Q5_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_M),                 FALCON,        SPREAD,          WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_M),                 FALCON,        ALL_LAYERS,      WB_Q3_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_M),                 0,             ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(Q4_K_M),                 FALCON,        FIRST_SIXTEENTH, WB_Q6_K},
+    {WB_GROUP_DOWN,      IN(Q4_K_M),                 FALCON,        SPREAD,          WB_Q5_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_L) | IN(Q4_K_S),    FALCON,        ALL_LAYERS,      WB_Q4_K},
+    {WB_GROUP_DOWN,      IN(Q3_K_L),                 0,             ALL_LAYERS,      WB_Q5_K},
+    {WB_GROUP_DOWN,      IN(Q4_K_S),                 0,             FIRST_EIGHTH,    WB_Q5_K},
+    {WB_GROUP_DOWN,      IN(Q4_K_M) | IN(Q5_K_M),    0,             SPREAD,          WB_Q6_K},
+    {WB_GROUP_DOWN,      IQ4,                        UNCALIBRATED,  FIRST_EIGHTH,    WB_Q5_K},
+    {WB_GROUP_DOWN,      IN(Q4_0),                   CALIBRATED,    FIRST_EIGHTH,    WB_Q4_1},
+    {WB_GROUP_DOWN,      IN(Q5_0),                   CALIBRATED,    FIRST_EIGHTH,    WB_Q5_1},
 };
 
+/* Of about the same quality, in blocks of 32. */
+static const struct { wb_encoding_id wanted, fallback; } fallbacks[] = {
+    {WB_IQ1_S, WB_IQ4_NL},   {WB_IQ1_M, WB_IQ4_NL}, {WB_IQ2_XXS, WB_IQ4_NL}, {WB_IQ2_XS, WB_IQ4_NL},
+    {WB_IQ2_S, WB_IQ4_NL},   {WB_IQ3_XXS, WB_IQ4_NL}, {WB_IQ3_S, WB_IQ4_NL}, {WB_IQ4_XS, WB_IQ4_NL},
+    {WB_Q1_0, WB_Q4_0},      {WB_Q2_0, WB_Q4_0},    {WB_TQ1_0, WB_Q4_0},     {WB_TQ2_0, WB_Q4_0},
+    {WB_Q2_K, WB_Q4_0},      {WB_Q3_K, WB_Q4_0},    {WB_Q4_K, WB_Q5_0},      {WB_Q5_K, WB_Q5_1},
+    {WB_Q6_K, WB_Q8_0},      {WB_NVFP4, WB_Q4_0},
+};
 /* clang-format on */
 
 const wb_mix *wb_mix_find(const char *name) {
@@ -58,75 +174,119 @@ const wb_mix *wb_mix_find(const char *name) {
     return NULL;
 }
 
-static bool is_named(const wb_tensor *tensor, const char *part) {
-    return wb_str_find(tensor->name, part) != SIZE_MAX;
+wb_status wb_mix_get(const char *name, const wb_mix **out, wb_error *err) {
+    *out = wb_mix_find(name);
+    if (*out)
+        return WB_OK;
+    wb_buffer names = {0};
+    for (size_t i = 0; i < WB_COUNT(mixes); i++)
+        wb_buffer_printf(&names, "%s%s", i ? ", " : "", mixes[i].name);
+    wb_status status = wb_buffer_check(&names, err);
+    if (!status)
+        status = wb_fail(err, WB_ERR_ARGUMENT, "there is no mix '%.64s': the mixes are %s", name,
+                         names.data);
+    wb_buffer_free(&names);
+    return status;
 }
 
-static bool is_value_projection(const wb_tensor *tensor) {
-    return is_named(tensor, "attn_v.weight") || is_named(tensor, "attn_qkv.weight") ||
-           is_named(tensor, "attn_kv_b.weight");
+const wb_mix *wb_mix_nearest(const wb_encoding *encoding) {
+    const wb_mix *mix = wb_mix_find(encoding->name);
+    if (!mix)
+        return wb_mix_find("q4_k_m");
+    /* A short name, such as q4_k, follows the full one that it stands for. */
+    return mix > mixes && mix[-1].file_type == mix->file_type ? mix - 1 : mix;
 }
 
-static bool find_layer(const wb_tensor *tensor, uint64_t *layer) {
-    *layer = 0;
-    if (!wb_str_starts_with(tensor->name, "blk."))
-        return false;
-    wb_str rest = wb_str_after(tensor->name, strlen("blk."));
-    size_t digits = wb_str_find(rest, ".");
-    return digits != SIZE_MAX && wb_str_to_u64((wb_str){rest.data, digits}, layer) &&
-           *layer < WB_MAX_TENSORS;
+bool wb_mix_needs_importance(const wb_mix *mix, const wb_encoding *encoding) {
+    return mix->file_type == Q2_K_S && encoding->id == WB_Q2_K;
 }
 
+const wb_encoding *wb_mix_fallback(const wb_encoding *wanted, uint64_t row_length) {
+    for (size_t i = 0; i < WB_COUNT(fallbacks); i++) {
+        const wb_encoding *fallback = WB_ENCODING(fallbacks[i].fallback);
+        if (fallbacks[i].wanted == wanted->id && row_length % fallback->block_elements == 0)
+            return fallback;
+    }
+    return WB_ENCODING(WB_F16);
+}
+
+/* ---- Choosing ------------------------------------------------------------------------------- */
+
+/* A tensor that llama.cpp quantizes. */
+typedef struct matrix {
+    wb_choice *choice;
+    wb_role_group group;
+    int64_t layer;
+    uint64_t rank; /* how many of its group come before it */
+} matrix;
+
+/* A mix, and what its choices depend on in one model. */
+typedef struct mixer {
+    const wb_mix *mix;
+    matrix *matrices;
+    size_t count;
+    uint64_t layers, group_sizes[WB_GROUP_COUNT];
+    unsigned facts;
+    bool has_experts, is_seventy_billion;
+} mixer;
+
+/* Of the first layer, where each layer has its own. */
 static int64_t setting(const wb_model *model, const char *suffix, int64_t otherwise) {
     const wb_value *value = wb_model_hyperparameter(model, suffix);
+    wb_value first = value ? *value : wb_value_from_int(WB_TYPE_I64, otherwise);
+    wb_value items = first;
+    if (items.type == WB_TYPE_ARRAY)
+        wb_value_next(&items, &first);
     int64_t number;
-    return value && wb_value_to_int(value, &number) ? number : otherwise;
+    return wb_value_to_int(&first, &number) ? number : otherwise;
 }
 
-/* These share each value head among eight query heads, so more bits there cost little. */
-static bool is_seventy_billion(const wb_model *model, uint64_t layers) {
-    wb_str architecture = wb_model_text(model, "general.architecture");
-    int64_t heads = setting(model, "attention.head_count", 0);
-    bool grouped = setting(model, "attention.head_count_kv", heads) != heads;
-    return layers == 80 && ((wb_str_is(architecture, "llama") && grouped) ||
-                            wb_str_is(architecture, "qwen2") || wb_str_is(architecture, "deci"));
+static void find_facts(mixer *m, const wb_choices *choices) {
+    wb_str family = wb_model_text(choices->model, "general.architecture");
+    int64_t experts = setting(choices->model, "expert_count", 0);
+    int64_t heads = setting(choices->model, "attention.head_count", 0);
+    int64_t value_heads = setting(choices->model, "attention.head_count_kv", heads);
+    m->facts = choices->calibration ? CALIBRATED : UNCALIBRATED;
+    m->facts |= value_heads > 0 && heads / value_heads >= 4 ? GROUPED : 0;
+    m->facts |= experts >= 4 ? MANY_EXPERTS : 0;
+    m->facts |= experts == 8 ? EIGHT_EXPERTS : 0;
+    m->facts |= wb_str_is(family, "falcon") ? FALCON : 0;
+    m->has_experts = experts > 1;
+    m->is_seventy_billion =
+        m->layers == 80 &&
+        ((wb_str_is(family, "llama") && heads != value_heads) || wb_str_is(family, "qwen2") ||
+         wb_str_is(family, "qwen2vl") || wb_str_is(family, "deci") || wb_str_is(family, "olmo"));
 }
 
-static int compare_layers(const void *a, const void *b) {
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
+static int by_layer_and_name(const void *a, const void *b) {
+    const matrix *first = a, *second = b;
+    if (first->layer != second->layer)
+        return first->layer < second->layer ? -1 : 1;
+    return wb_str_compare(first->choice->tensor->name, second->choice->tensor->name);
 }
 
-static wb_status start(wb_mixer *mixer, const wb_mix *mix, const wb_model *model, wb_error *err) {
-    *mixer = (wb_mixer){.mix = mix};
-    const wb_tensor *tensor;
-    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
-        uint64_t layer;
-        if (find_layer(tensor, &layer))
-            mixer->layers = wb_max(mixer->layers, layer + 1);
-        if (is_value_projection(tensor))
-            wb_buffer_put(&mixer->value_layers, &layer, sizeof layer);
+static void list_matrices(mixer *m, wb_choices *choices) {
+    for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
+        int64_t layer = wb_role_of(choice->tensor->name).layer;
+        m->layers = wb_max(m->layers, (uint64_t)(layer + 1));
+        if (wb_llama_cpp_quantizes(choice->tensor))
+            m->matrices[m->count++] =
+                (matrix){choice, wb_llama_cpp_group(choices->model, choice->tensor), layer, 0};
     }
-    WB_TRY(wb_buffer_check(&mixer->value_layers, err));
-    if (wb_model_count(model) && !mixer->layers &&
-        !wb_model_find(model, wb_cstr("token_embd.weight")))
-        return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "%s picks each tensor's encoding by its GGUF name, and these tensors have "
-                       "other names: convert with names=\"gguf\" from Python or the command line, "
-                       "or ask for one encoding, such as %s",
-                       mix->name, WB_ENCODING(mix->rest)->name);
-    if (mixer->value_layers.size)
-        qsort(mixer->value_layers.data, mixer->value_layers.size / sizeof(uint64_t),
-              sizeof(uint64_t), compare_layers);
-    mixer->tied = !wb_model_find(model, wb_cstr("output.weight"));
-    mixer->falcon = wb_str_is(wb_model_text(model, "general.architecture"), "falcon");
-    mixer->eight_experts = setting(model, "expert_count", 0) == 8;
-    mixer->seventy_billion = is_seventy_billion(model, mixer->layers);
-    return WB_OK;
+    qsort(m->matrices, m->count, sizeof *m->matrices, by_layer_and_name);
+    for (matrix *each = m->matrices; each < m->matrices + m->count; each++)
+        each->rank = m->group_sizes[each->group]++;
 }
 
-static bool covers(span where, uint64_t index, uint64_t count) {
-    switch (where) {
+/* llama-quantize numbers a group's tensors as it meets them, since not every layer has each. With
+ * experts, its mixes of three bits and more read the feed-forward layer from the name instead. */
+static bool is_within(const mixer *m, const matrix *tensor, span layers) {
+    bool is_value = tensor->group == WB_GROUP_VALUE;
+    bool by_name = m->has_experts && !is_value && !(IN(m->mix->file_type) & UNDER_3_BITS);
+    uint64_t index = by_name ? (uint64_t)tensor->layer : tensor->rank;
+    uint64_t count = is_value ? m->group_sizes[WB_GROUP_VALUE] : m->layers;
+    bool in_middle = index >= count / 8 && index < 7 * count / 8;
+    switch (layers) {
     case FIRST_TWO:
         return index < 2;
     case FIRST_FOUR:
@@ -135,98 +295,49 @@ static bool covers(span where, uint64_t index, uint64_t count) {
         return index < count / 16;
     case FIRST_EIGHTH:
         return index < count / 8;
+    case MIDDLE:
+        return in_middle;
     case SPREAD:
-        return index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
+        return !in_middle || (index - count / 8) % 3 == 2;
     default:
-        return false;
+        return true;
     }
 }
 
-static wb_encoding_id follow(recipe how, uint64_t index, uint64_t count) {
-    return covers(how.where, index, count) ? how.raised : how.usual;
+static wb_encoding_id look_up(const mixer *m, const matrix *tensor) {
+    const wb_form *form = &tensor->choice->tensor->form;
+    unsigned facts = m->facts;
+    facts |= form->ndim > 2 && form->shape[form->ndim - 3] > 1 ? STACKED : 0;
+    facts |= wb_form_row_length(form) % WB_ENCODING(m->mix->main)->block_elements ? RAGGED : 0;
+    for (const exception *row = exceptions; row < exceptions + WB_COUNT(exceptions); row++)
+        if ((row->group == tensor->group || row->group == EVERY_GROUP) &&
+            row->mixes & IN(m->mix->file_type) && !(row->facts & ~facts) &&
+            is_within(m, tensor, row->layers))
+            return row->encoding;
+    return m->mix->main;
 }
 
-/* Not every layer need have attention, so these are counted among themselves. */
-static wb_encoding_id for_value(const wb_mixer *mixer, uint64_t layer) {
-    const uint64_t *layers = (const uint64_t *)mixer->value_layers.data;
-    size_t count = mixer->value_layers.size / sizeof *layers;
-    const uint64_t *own = bsearch(&layer, layers, count, sizeof *layers, compare_layers);
-    wb_encoding_id id = follow(mixer->mix->value, (uint64_t)(own - layers), count);
-    return mixer->seventy_billion && (id == WB_Q3_K || id == WB_Q4_K) ? WB_Q5_K : id;
-}
-
-static wb_encoding_id for_falcon_down(const wb_mixer *mixer, uint64_t layer) {
-    const wb_mix *mix = mixer->mix;
-    bool early = covers(FIRST_SIXTEENTH, layer, mixer->layers);
-    bool spread = covers(SPREAD, layer, mixer->layers);
-    if (mix == wb_mix_find("q3_k_m"))
-        return early ? WB_Q5_K : spread ? WB_Q4_K : WB_Q3_K;
-    if (mix == wb_mix_find("q4_k_m"))
-        return early ? WB_Q6_K : spread ? WB_Q5_K : WB_Q4_K;
-    if (mix == wb_mix_find("q3_k_l") || mix == wb_mix_find("q4_k_s"))
-        return WB_Q4_K;
-    return follow(mix->down, layer, mixer->layers);
-}
-
-static wb_encoding_id for_attention_output(const wb_mixer *mixer) {
-    const wb_mix *mix = mixer->mix;
-    bool large = mix == wb_mix_find("q3_k_l");
-    if (mixer->falcon)
-        return large ? WB_Q4_K : mix->rest;
-    if (mixer->eight_experts)
-        return large ? mix->rest : WB_Q5_K;
-    return mix->attention_output;
-}
-
-static wb_encoding_id by_role(const wb_mixer *mixer, const wb_tensor *tensor) {
-    uint64_t layer;
-    find_layer(tensor, &layer);
-    if (wb_str_is(tensor->name, "output.weight") ||
-        (mixer->tied && wb_str_ends_with(tensor->name, "token_embd.weight")))
-        return mixer->falcon ? WB_Q8_0 : WB_Q6_K;
-    if (mixer->eight_experts && (is_value_projection(tensor) || is_named(tensor, "attn_k.weight")))
-        return WB_Q8_0;
-    if (is_value_projection(tensor))
-        return for_value(mixer, layer);
-    if (is_named(tensor, "ffn_down"))
-        return mixer->falcon ? for_falcon_down(mixer, layer)
-                             : follow(mixer->mix->down, layer, mixer->layers);
-    return is_named(tensor, "attn_output.weight") ? for_attention_output(mixer) : mixer->mix->rest;
-}
-
-/* Of about the same quality, in blocks of 32. */
-static wb_encoding_id smaller_blocks(wb_encoding_id id) {
-    return id == WB_Q3_K ? WB_Q4_0 : id == WB_Q4_K ? WB_Q5_0 : id == WB_Q5_K ? WB_Q5_1 : WB_Q8_0;
-}
-
-static const wb_encoding *choose(const wb_mixer *mixer, const wb_tensor *tensor,
-                                 wb_report *report) {
-    const wb_encoding *wanted = WB_ENCODING(by_role(mixer, tensor));
-    uint64_t row = tensor->form.shape[tensor->form.ndim - 1];
-    if (row % wanted->block_elements == 0)
-        return wanted;
-    const wb_encoding *fallback = WB_ENCODING(smaller_blocks(wanted->id));
-    if (row % fallback->block_elements)
-        fallback = WB_ENCODING(WB_F16);
-    wb_report_add(report, WB_NOTE_FALLBACK,
-                  "tensor '%.*s' is %s instead of %s: its rows of %" PRIu64
-                  " are not whole blocks of %" PRIu32,
-                  WB_SHOW(tensor->name), fallback->name, wanted->name, row, wanted->block_elements);
-    return fallback;
+/* The largest models share each value head among eight query heads, so bits there cost little. */
+static wb_encoding_id choose(const mixer *m, const matrix *tensor) {
+    wb_encoding_id id = look_up(m, tensor);
+    bool raised = m->is_seventy_billion && tensor->group == WB_GROUP_VALUE &&
+                  !(IN(m->mix->file_type) & UNDER_3_BITS) && (id == WB_Q3_K || id == WB_Q4_K);
+    return raised ? WB_Q5_K : id;
 }
 
 wb_status wb_choose_by_mix(wb_choices *choices, wb_error *err) {
     if (!choices->mix)
         return WB_OK;
-    wb_mixer mixer;
-    wb_status status = start(&mixer, choices->mix, choices->model, err);
-    for (wb_choice *choice = choices->begin; choice < choices->end && !status; choice++)
-        if (!choice->decided && wb_encoding_holds_weights(choice->tensor->form.encoding))
-            wb_decide(choice, choose(&mixer, choice->tensor, choices->report));
-    wb_buffer_free(&mixer.value_layers);
-    return status;
-}
-
-uint32_t wb_mix_file_type(const wb_mix *mix) {
-    return mix->file_type;
+    mixer m = {.mix = choices->mix};
+    m.matrices = calloc(wb_model_count(choices->model) + 1, sizeof *m.matrices);
+    if (!m.matrices)
+        return wb_fail_memory(err);
+    list_matrices(&m, choices);
+    find_facts(&m, choices);
+    for (const matrix *each = m.matrices; each < m.matrices + m.count; each++)
+        if (!each->choice->decided &&
+            wb_encoding_holds_weights(each->choice->tensor->form.encoding))
+            wb_decide(each->choice, WB_ENCODING(choose(&m, each)));
+    free(m.matrices);
+    return WB_OK;
 }

@@ -51,15 +51,17 @@ def test_rows_of_896_get_stated_fallbacks_before_anything_is_written(tmp_path):
     chosen = encodings(plan)
     roles = ("token_embd", "blk.0.attn_q", "blk.0.attn_v", "blk.0.ffn_down")
     assert [chosen[role] for role in roles] == ["q8_0", "q5_0", "q8_0", "f16"]
-    assert len(plan.fallbacks) == 8
-    assert any(
-        "attn_q.weight' is q5_0 instead of q4_k: its rows of 896" in f for f in plan.fallbacks
+    assert len(plan.fallbacks) == 3
+    assert plan.fallbacks[0].endswith(
+        "is q5_0 instead of q4_k: its rows of 896 are not whole blocks of 256 "
+        "(likewise 4 more tensors)"
     )
     written = wb.convert(folder, tmp_path / "m.gguf", "q4_k_m")
     assert (encodings(written), written.nbytes) == (chosen, plan.nbytes)
 
     plain = wb.convert(folder, tmp_path / "m.gguf", "q4_k")
-    assert len(plain.fallbacks) == 8
+    assert {row.encoding for row in plain.tensors} == {"bf16", "f32"}
+    assert all("stays bf16" in line for line in plain.fallbacks)
     assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 32  # still bf16
 
 
@@ -74,7 +76,8 @@ def test_a_plain_encoding_leaves_what_llama_cpp_needs_in_f32(tmp_path, encoding,
 def test_a_glob_does_not_take_the_norms_out_of_f32(tmp_path):
     report = wb.convert(llama(tmp_path / "hf"), tmp_path / "m.gguf", {"blk.*": "q8_0"})
     assert encodings(report)["blk.0.attn_norm"] == "f32"
-    assert len(report.fallbacks) == 4
+    (line,) = report.fallbacks
+    assert line.endswith("cannot run a vector in q8_0 (likewise 3 more tensors)")
     assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 7
 
 
@@ -84,6 +87,13 @@ def test_globs_make_exceptions_to_a_mix(deep, tmp_path):
     roles = ("output", "token_embd", "blk.0.attn_q", "blk.0.attn_v")
     assert [chosen[role] for role in roles] == ["q8_0", "bf16", "q4_k", "q6_k"]
     assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 15
+
+
+def test_a_rule_that_does_not_fit_falls_back_as_the_mix_would(tmp_path):
+    folder = llama(tmp_path / "hf", width=64, layers=1)
+    rules = {None: "q4_k_m", "*ffn_up*": "q5_k", "*ffn_gate*": "iq4_xs"}
+    chosen = encodings(wb.convert(folder, tmp_path / "m.gguf", rules))
+    assert (chosen["blk.0.ffn_up"], chosen["blk.0.ffn_gate"]) == ("q5_1", "iq4_nl")
 
 
 def test_other_models_get_no_label(tmp_path):
