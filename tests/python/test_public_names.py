@@ -1,6 +1,7 @@
 """The public Python, C and command-line names are those in tests/fixtures/public-names.txt.
 
 A new name is added to that list on purpose. None ever leaves it. Lua's are checked from Lua.
+C's signatures, fields and numbers are pinned too, in tests/fixtures/c-interface-*.txt.
 """
 
 import dataclasses
@@ -8,6 +9,9 @@ import inspect
 import re
 from pathlib import Path
 
+import pytest
+
+import c_header
 import weightbox as wb
 from weightbox import _options
 from weightbox.cli import COMMANDS
@@ -89,3 +93,27 @@ def test_no_name_is_lost_and_none_is_added_by_accident():
     promised = {line for line in lines if not line.startswith("lua ")}
     assert sorted(promised - current_names()) == [], "lost"
     assert sorted(current_names() - promised) == [], "new"
+
+
+def broken_c_promises(header):
+    lists = (ROOT / "tests/fixtures").glob("c-interface-*.txt")
+    promised = {line for path in lists for line in path.read_text().splitlines()}
+    return sorted(promised - set(c_header.facts(header)))
+
+
+def test_c_keeps_its_signatures_fields_and_numbers():
+    assert broken_c_promises((ROOT / "csrc/include/weightbox.h").read_text()) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "broken"),
+    [
+        ("wb_seal(const char *path", "wb_seal(wb_str path", "function wb_seal"),
+        ("WB_ERR_FORMAT,", "WB_ERR_NEW, WB_ERR_FORMAT,", "WB_ERR_FORMAT = 1"),
+        ("int os_errno;", "int new; int os_errno;", "struct wb_error 1"),
+        ("int threads;", "size_t threads;", "struct wb_run 0"),
+    ],
+)
+def test_a_change_to_one_of_them_is_noticed(old, new, broken):
+    header = (ROOT / "csrc/include/weightbox.h").read_text()
+    assert broken in "\n".join(broken_c_promises(header.replace(old, new)))
