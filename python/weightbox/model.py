@@ -34,7 +34,7 @@ class Model(Shown, Mapping[str, Tensor]):
         self._origin = origin
         format, path, _ = _core.model_info(handle)
         self.format = format or ""
-        """"hk", "p64", "gguf" or "safetensors"."""
+        """"hk", "p64", "gguf", "safetensors" or "pytorch"."""
         self.path = os.fsdecode(path or b"")
         """The absolute path that was opened."""
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from hk.adaptive import self_play
+from torch.utils.serialization import config as serialization_config
 
 import weightbox as wb
 from tiny_models import build, logits
@@ -100,7 +101,7 @@ def test_each_refusal_has_advice_that_works(path):
 
 
 def test_a_file_without_checksums_verifies(path):
-    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+    with serialization_config.patch({"save.compute_crc32": False}):
         torch.save({"w": torch.randn(8)}, path)
     with zipfile.ZipFile(path) as archive:
         assert archive.getinfo("m/data/0").CRC == 0

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import io
+import json
 import pickle
 import re
 import zipfile
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import weightbox as wb
+from language_models import llama
 from models import small_model, weights
 from pytorch_builder import STORAGE_CLASSES, Raw, View, archive, call, checkpoint, entries, name
 
@@ -282,6 +284,34 @@ def test_writing_and_editing_are_refused_and_the_advice_works(path, tmp_path):
     wb.convert(path, tmp_path / "m.hk")
     wb.set_metadata(tmp_path / "m.hk", {"k": "v"})
     assert wb.verify(tmp_path / "m.hk", source=path).ok
+
+
+def bin_folder(folder, shards):
+    """The files of a model that was saved as safetensors, with .bin weights in their place."""
+    arrays = [(key, tensor.numpy()) for key, tensor in wb.open(folder).items()]
+    (folder / "model.safetensors").unlink()
+    places = {}
+    for index in range(shards):
+        file = f"pytorch_model{f'-{index + 1:05}-of-{shards:05}' if shards > 1 else ''}.bin"
+        part = dict(arrays[index * len(arrays) // shards : (index + 1) * len(arrays) // shards])
+        (folder / file).write_bytes(checkpoint(part))
+        places |= dict.fromkeys(part, file)
+    if shards > 1:
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+    for other in ("training_args.bin", "optimizer.pt", "rng_state.pth"):
+        (folder / other).write_bytes(checkpoint({"step": weights(1)}))
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_folder_of_bin_weights_gives_the_gguf_that_safetensors_gives(tmp_path, shards):
+    folder = tmp_path / "model"
+    llama(folder)
+    wb.convert(folder, tmp_path / "safetensors.gguf", "q8_0")
+    bin_folder(folder, shards)
+    assert wb.open(folder).format == "pytorch"
+    assert list(wb.open(max(folder.glob("pytorch_model*.bin")))) == list(wb.open(folder))
+    wb.convert(folder, tmp_path / "bin.gguf", "q8_0")
+    assert (tmp_path / "bin.gguf").read_bytes() == (tmp_path / "safetensors.gguf").read_bytes()
 
 
 def with_lora_record(tmp_path, saved, target="fc"):

@@ -76,7 +76,7 @@ def _configure(parser: Parser) -> None:
 def _is_peft_path(path: Path) -> bool:
     if not path.is_dir():
         return path.name in _PEFT_FILES
-    has_model = any(path.glob("model*.safetensors*"))
+    has_model = any(path.glob("model*.safetensors*")) or any(path.glob("pytorch_model*.bin"))
     if not any((path / name).exists() for name in _PEFT_FILES):
         return not has_model and any(path.glob(f"*/{_PEFT_CONFIG}"))
     if has_model:
