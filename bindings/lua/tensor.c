@@ -62,14 +62,17 @@ static int raw(lua_State *L) {
     return 1;
 }
 
-/* (tensor, encoding, options): always a copy, so an array may change afterwards. */
+/* (tensor, encoding, options, importance): always a copy, so an array may change afterwards. */
 static int quantize(lua_State *L) {
     const wb_tensor *tensor = wblua_tensor_check(L, 1);
     const wb_encoding *encoding = wblua_check_encoding(L, 2);
+    const wb_tensor *importance = lua_isnoneornil(L, 4) ? NULL : wblua_tensor_check(L, 4);
     wblua_call call;
     wblua_call_start(L, 3, &call);
-    wb_encode_options options = {wblua_field_flag(L, 3, "residual"),
-                                 wblua_field_flag(L, 3, "prune"), call.run};
+    wb_encode_options options = {.residual = wblua_field_flag(L, 3, "residual"),
+                                 .prune = wblua_field_flag(L, 3, "prune"),
+                                 .run = call.run,
+                                 .importance = importance};
     wblua_handle *result = wblua_handle_new(L, WBLUA_TENSOR);
     wb_tensor *lazy = NULL;
     bool failed = wb_tensor_encode(tensor, encoding, &options, &lazy, &call.err) ||

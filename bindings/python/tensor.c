@@ -124,12 +124,15 @@ static PyObject *tensor_private_copy(PyObject *module, PyObject *args) {
 static PyObject *tensor_encode(PyObject *module, PyObject *args) {
     const wb_tensor *tensor;
     const wb_encoding *encoding;
+    const wb_tensor *importance = NULL;
     int residual, prune;
     wbpy_call call;
-    if (!PyArg_ParseTuple(args, "O&O&ppO&", wbpy_as_tensor, &tensor, wbpy_as_encoding, &encoding,
-                          &residual, &prune, wbpy_as_call, &call))
+    if (!PyArg_ParseTuple(args, "O&O&ppO&|O&", wbpy_as_tensor, &tensor, wbpy_as_encoding, &encoding,
+                          &residual, &prune, wbpy_as_call, &call, wbpy_as_tensor_or_none,
+                          &importance))
         return NULL;
-    wb_encode_options options = {residual, prune, call.run};
+    wb_encode_options options = {
+        .residual = residual, .prune = prune, .run = call.run, .importance = importance};
     wb_tensor *result;
     if (!WBPY_RUN(&call, wb_tensor_encode(tensor, encoding, &options, &result, &call.err)))
         return NULL;

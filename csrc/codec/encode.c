@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -32,6 +33,13 @@ static const float limits[WB_ENCODING_COUNT] = {
     [WB_Q4_K] = 63 * HALF_MAX,
     [WB_Q5_K] = 63 * HALF_MAX,
     [WB_Q6_K] = 28 * 128 * HALF_MAX,
+    [WB_IQ1_S] = 8 * HALF_MAX,
+    [WB_IQ1_M] = 8 * HALF_MAX,
+    [WB_IQ2_XXS] = 64 * HALF_MAX,
+    [WB_IQ2_XS] = 64 * HALF_MAX,
+    [WB_IQ2_S] = 64 * HALF_MAX,
+    [WB_IQ3_XXS] = 128 * HALF_MAX,
+    [WB_IQ3_S] = 128 * HALF_MAX,
     [WB_IQ4_NL] = 100 * HALF_MAX,
     [WB_IQ4_XS] = 100 * 32 * HALF_MAX,
     [WB_Q8_K] = 0x1p127f,
@@ -49,15 +57,15 @@ bool wb_can_encode(const wb_encoding *to) {
 wb_status wb_check_can_encode(const wb_encoding *to, wb_error *err) {
     if (wb_can_encode(to))
         return WB_OK;
-    if (to->kind == WB_KIND_BLOCK)
-        return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "%s is decode-only, like all the 1- to 3-bit i-quants: use q2_k, q3_k or "
-                       "iq4_xs, or make it with llama-quantize",
-                       to->name);
     return wb_fail(err, WB_ERR_UNSUPPORTED,
                    "floats cannot be encoded as %s: use f32, f16, bf16, fp8_e4m3, fp8_e5m2 or a "
                    "block type such as q8_0",
                    to->name);
+}
+
+bool wb_encoder_needs_importance(const wb_encoding *to) {
+    const wb_search *search = wb_search_of(to);
+    return search && search->needs_importance;
 }
 
 static wb_status refuse(const wb_encoding *to, float value, wb_error *err) {
@@ -108,11 +116,47 @@ static void widen(const float *values, size_t count, uint8_t *out) {
         wb_store_f64(out + 8 * i, wb_load_f32(values + i));
 }
 
+wb_status wb_encode_rows(const wb_encoding *to, const wb_guide *guide, const float *values,
+                         size_t rows, void *out, double *error, wb_error *err) {
+    float *scratch = guide->tiles ? malloc(wb_search_scratch_size(guide) * sizeof *scratch) : NULL;
+    if (guide->tiles && !scratch)
+        return wb_fail_memory(err);
+    wb_span job = {.to = to,
+                   .search = wb_search_of(to),
+                   .guide = guide,
+                   .rows = rows,
+                   .limit = limits[to->id],
+                   .values = values,
+                   .out = out};
+    double weighted = 0;
+    bool is_within = wb_search_rows(job, scratch, &weighted);
+    free(scratch);
+    if (error)
+        *error = weighted * guide->scale;
+    return is_within ? WB_OK : settle_outliers(to, values, rows * guide->runs * WB_RUN, out, err);
+}
+
+/* The grid types have only the guided search. Here each block is a row whose columns are alike. */
+static wb_status encode_evenly(const wb_encoding *to, const float *values, size_t block_count,
+                               void *out, wb_error *err) {
+    uint32_t order[WB_SPAN_RUNS];
+    float weights[WB_SPAN];
+    for (uint32_t i = 0; i < WB_SPAN_RUNS; i++)
+        order[i] = i;
+    for (size_t i = 0; i < WB_SPAN; i++)
+        weights[i] = 1;
+    wb_guide guide = {
+        .runs = WB_SPAN_RUNS, .segment_runs = WB_SPAN_RUNS, .order = order, .weights = weights};
+    return wb_encode_rows(to, &guide, values, block_count, out, NULL, err);
+}
+
 wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count, void *out,
                     wb_error *err) {
     WB_TRY(wb_check_can_encode(to, err));
     if (block_count == 0)
         return WB_OK;
+    if (wb_search_of(to) && wb_search_of(to)->grid)
+        return encode_evenly(to, values, block_count, out, err);
     if (to->id == WB_F32)
         memmove(out, values, block_count * sizeof(float));
     else if (to->id == WB_F64)

@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "codec/encoding.h"
 #include "codec/levels.h" /* ahead of the lane types, whose short names it must not see */
+#include "codec/search.h"
 
 /* `sum` and `squares` are of each value less the first, so that a large mean cancels exactly. */
 typedef struct wb_value_sums {
@@ -32,6 +33,8 @@ typedef struct wb_lane_kernels {
      * stored even then. */
     bool (*encode)(const wb_encoding *to, const float *values, size_t block_count, float limit,
                    uint8_t *out);
+    /* False likewise. */
+    bool (*encode_span)(const wb_span *span);
     void (*low_rank_add)(float *tile, size_t rows, size_t columns, size_t stride, const float *left,
                          const float *right, size_t rank, float scale);
     /* Of at least one value. If any is not finite, neither is `squares` or `errors`. */

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "codec/encode.h"
+#include "compute/calibrated.h"
 #include "model/packed.h"
 
 enum {
@@ -111,9 +112,13 @@ static wb_status encode_values(const wb_tensor *input, wb_str name, const wb_enc
     WB_TRY(wb_tensor_require_values(input, err));
     if (to == input->form.encoding && wb_encoding_is_dense(to) && wb_form_is_packed(&input->form))
         return wb_packed_expand(input, out, err);
+    wb_statistics statistics;
     WB_TRY(wb_encoding_require_encoder(to, err));
+    WB_TRY(wb_calibration_for(input, to, options, &statistics, err));
     if (to->kind == WB_KIND_PACKED)
         return wb_packed_encode(input, to, options, out, err);
+    if (statistics.tensor)
+        return wb_calibrated_encode(input, name, to, &statistics, out, err);
     return encode_blocks(input, name, to, out, err);
 }
 

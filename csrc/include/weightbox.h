@@ -226,6 +226,11 @@ typedef struct wb_encode_options {
     bool residual; /* dq4, dq8, dqt: also store what the codes miss, as f32 */
     bool prune;    /* sparse_2_4: keep the two largest of each four instead of refusing */
     wb_run run;
+    /* What is known of the matrix's inputs, for the block types that are searched. `importance`
+     * holds their mean squares: [in], or [experts, in]. `moments` holds their mean products, and is
+     * used instead: [in, in], or diagonal blocks as [blocks, n, n] or [in, n], or [experts, in, n].
+     * An `importance` of shape [in, in], or with three axes, is taken as `moments`. */
+    const wb_tensor *importance, *moments;
 } wb_encode_options;
 
 WB_API WB_CHECKED wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,

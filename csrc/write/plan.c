@@ -34,7 +34,8 @@ static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encod
         WB_TRY(wb_ties_add(&p->ties, tensor, err));
     if (wanted != tensor->form.encoding)
         WB_TRY(wb_model_refuse_scaled(p->model, tensor, err));
-    wb_encode_options how = {p->options->residual, p->options->prune, p->options->run};
+    wb_encode_options how = {
+        .residual = p->options->residual, .prune = p->options->prune, .run = p->options->run};
     return wb_tensor_encode(tensor, wanted, &how, out, err);
 }
 

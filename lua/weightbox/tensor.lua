@@ -8,7 +8,7 @@ local Tensor = { __name = "weightbox.Tensor" }
 Tensor.__index = Tensor
 
 local decode_options = arguments.options "dtype out"
-local quantize_options = arguments.options "residual prune"
+local quantize_options = arguments.options "residual prune importance"
 local stats_options = arguments.options "bins"
 
 --- A Tensor over a handle from the core. A failure passes through.
@@ -133,9 +133,11 @@ function tensor.from_bytes(data, encoding, shape)
   return tensor.wrap(core.tensor_from_bytes(data, encoding, shape, {}))
 end
 
---- Encodes an array or a tensor. Options: residual, prune.
+--- Encodes an array or a tensor. Options: residual, prune, importance.
 function tensor.quantize(values, encoding, options)
-  return tensor.wrap(core.tensor_quantize(tensor.handle(values, "the input"), encoding, quantize_options(options)))
+  options = quantize_options(options)
+  local importance = options.importance and tensor.handle(options.importance, "importance")
+  return tensor.wrap(core.tensor_quantize(tensor.handle(values, "the input"), encoding, options, importance))
 end
 
 return tensor

@@ -248,14 +248,19 @@ def quantize(
     *,
     residual: bool = False,
     prune: bool = False,
+    importance: Any = None,
 ) -> Tensor:
     """Encodes an array, a torch tensor or a Tensor.
+
+    `importance` describes the inputs x that the rows multiply: the mean of x**2, of shape [in], or
+    better the mean of outer(x, x), of shape [in, in].
 
     `residual` makes dq4, dq8 and dqt also store what their codes miss. `prune` lets sparse_2_4 keep
     the two largest of each four values, where it would otherwise refuse.
     """
     run = quiet(threads)
-    lazy = _core.tensor_encode(as_tensor(array), encoding, residual, prune, run)
+    inputs = None if importance is None else as_tensor(importance, "importance")
+    lazy = _core.tensor_encode(as_tensor(array), encoding, residual, prune, run, inputs)
     if isinstance(array, _core.Tensor) or lazy.encoding not in BY_DTYPE.values():
         return Tensor(_core.tensor_load(lazy, run))
     return Tensor(_core.tensor_private_copy(lazy, run))  # or it might share the caller's array

@@ -219,9 +219,7 @@ static void test_repacking(void) {
 
 static void test_no_encoder(const wb_encoding *to) {
     CHECK(wb_encode(to, values, 1, bytes, &err) == WB_ERR_UNSUPPORTED);
-    CHECK(strstr(err.message, to->name));
-    if (to->kind == WB_KIND_BLOCK)
-        CHECK(strncmp(to->name, "iq", 2) == 0 && strstr(err.message, "decode-only"));
+    CHECK(strstr(err.message, to->name) && to->kind != WB_KIND_BLOCK);
 }
 
 int main(void) {

@@ -110,9 +110,7 @@ def test_a_refusal_names_the_tensor_and_writes_nothing(tmp_path, encoding, value
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "encoding", ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
-)
-def test_the_smallest_i_quants_are_decode_only(encoding):
-    with pytest.raises(wb.UnsupportedError, match=f"{encoding} is decode-only"):
+@pytest.mark.parametrize("encoding", ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs"])
+def test_the_smallest_i_quants_need_importance(encoding):
+    with pytest.raises(wb.UnsupportedError, match=f"{encoding} .* importance matrix"):
         wb.quantize(normal(256), encoding)

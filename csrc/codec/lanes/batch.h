@@ -9,6 +9,7 @@ enum { MAX_BLOCK_ELEMENTS = 256, MAX_BLOCK_BYTES = 292 };
 
 /* Far below the smallest f16: no scale can tell a group this small from zeros. */
 #define NEGLIGIBLE 0x1p-40f
+#define LEAST_HALF 0x1p-24f
 
 /* Where a batch goes: the first block, and the size of each. */
 typedef struct sink {

@@ -5,7 +5,7 @@
 #ifndef WB_CODEC_LANES_ENCODE_OFFSET_H
 #define WB_CODEC_LANES_ENCODE_OFFSET_H
 
-#include "codec/lanes/batch.h"
+#include "codec/lanes/layouts.h"
 
 enum { MAX_TRIALS = 6, TRIALS_AT_ONCE = 2 };
 
@@ -136,12 +136,7 @@ INLINE line search_line(const offset_search *search, const floats *x) {
     return best;
 }
 
-/* A block: scales and minimums are counts of their units. Counts and codes are joined. */
-typedef struct offset_block {
-    words units, scales[4], minimums[4], codes[64];
-} offset_block;
-
-INLINE void encode_offset_groups(const offset_search *search, const floats *x, offset_block *out) {
+INLINE void encode_offset_groups(const offset_search *search, const floats *x, coded_block *out) {
     size_t size = search->group_size, groups = 256 / size;
     line lines[16];
     floats top_scale = splat(0), top_minimum = splat(0);
@@ -154,7 +149,7 @@ INLINE void encode_offset_groups(const offset_search *search, const floats *x, o
     float top = search->top_count;
     floats scale_unit = unit_for(top_scale, top), minimum_unit = unit_for(top_minimum, top);
     floats per_scale = inverse_or_zero(scale_unit), per_minimum = inverse_or_zero(minimum_unit);
-    words scales[16], minimums[16];
+    words *scales = out->counts, *minimums = out->minimums;
     ROLLED for (size_t group = 0; group < groups; group++, x += size) {
         line fit = lines[group];
         scales[group] = nearest_code(fit.scale, per_scale, splat(0), top);
@@ -165,43 +160,26 @@ INLINE void encode_offset_groups(const offset_search *search, const floats *x, o
         JOIN_CODES(out->codes + group * size / 4, size, i,
                    nearest_code(x[i], inverse, shift, search->top_code))
     }
-    out->units = to_halves(scale_unit) | to_halves(minimum_unit) << 16;
-    JOIN_CODES(out->scales, groups, i, scales[i])
-    JOIN_CODES(out->minimums, groups, i, minimums[i])
+    out->unit = scale_unit;
+    out->minimum_unit = minimum_unit;
 }
 
 KERNEL void encode_q2_k(const batch *in, sink to) {
-    offset_block block;
+    coded_block block;
     encode_offset_groups(&q2_k_search, in->x, &block);
-    for (size_t i = 0; i < 4; i++)
-        block.scales[i] |= block.minimums[i] << 4;
-    put_words(to, 0, block.scales, 4);
-    put_planes(to, 16, block.codes, 256, 32, 0, 2);
-    put_bytes(to, 80, 4, block.units);
-}
-
-/* The inverse of wb_unpack_k_scales, after the two units. */
-INLINE void put_six_bit_counts(sink to, const offset_block *block) {
-    const words *scales = block->scales, *minimums = block->minimums;
-    words head[4] = {block->units, scales[0] | (scales[1] & EACH_BYTE(48)) << 2,
-                     minimums[0] | (minimums[1] & EACH_BYTE(48)) << 2,
-                     (scales[1] & EACH_BYTE(15)) | (minimums[1] & EACH_BYTE(15)) << 4};
-    put_words(to, 0, head, 4);
+    write_q2_k(&block, to);
 }
 
 KERNEL void encode_q4_k(const batch *in, sink to) {
-    offset_block block;
+    coded_block block;
     encode_offset_groups(&q4_k_search, in->x, &block);
-    put_six_bit_counts(to, &block);
-    put_planes(to, 16, block.codes, 256, 32, 0, 4);
+    write_q4_k(&block, to);
 }
 
 KERNEL void encode_q5_k(const batch *in, sink to) {
-    offset_block block;
+    coded_block block;
     encode_offset_groups(&q5_k_search, in->x, &block);
-    put_six_bit_counts(to, &block);
-    put_planes(to, 16, block.codes, 256, 32, 4, 1);
-    put_planes(to, 48, block.codes, 256, 32, 0, 4);
+    write_q5_k(&block, to);
 }
 
 #endif

@@ -6,12 +6,10 @@
 #ifndef WB_CODEC_LANES_ENCODE_SIGNED_H
 #define WB_CODEC_LANES_ENCODE_SIGNED_H
 
-#include "codec/lanes/batch.h"
+#include "codec/lanes/layouts.h"
 #include "codec/levels.h"
 
 enum { MAX_TARGETS = 5 };
-
-#define LEAST_HALF 0x1p-24f
 
 typedef struct signed_search {
     size_t group_size;
@@ -87,10 +85,9 @@ INLINE void assign_signed_codes(const signed_search *search, const floats *x, fl
                            : nearest_code(x[i], inverse, splat(middle), 2 * middle - 1))
 }
 
-/* Each group's scale becomes a count of the returned unit, from -bias to bias - 1. `counts`
- * receives them plus `bias`; it and `codes` are joined. */
-INLINE floats encode_signed_groups(const signed_search *search, const floats *x, float bias,
-                                   words *counts, words codes[64]) {
+/* Each group's scale becomes a count of the block's unit, from -bias to bias - 1. */
+INLINE void encode_signed_groups(const signed_search *search, const floats *x, float bias,
+                                 coded_block *out) {
     size_t size = search->group_size, groups = 256 / size;
     floats scales[16];
     ROLLED for (size_t group = 0; group < groups; group++) {
@@ -99,33 +96,25 @@ INLINE floats encode_signed_groups(const signed_search *search, const floats *x,
 
     floats unit = unit_for(signed_peak(scales, groups, peak_of(scales, groups)), -bias);
     floats per_unit = inverse_or_zero(unit);
-    words biased[16];
+    words *biased = out->counts;
     ROLLED for (size_t group = 0; group < groups; group++) {
         biased[group] = nearest_code(scales[group], per_unit, splat(bias), 2 * bias - 1);
         floats scale = unit * (to_floats(biased[group]) - bias);
-        assign_signed_codes(search, x + group * size, scale, codes + group * size / 4);
+        assign_signed_codes(search, x + group * size, scale, out->codes + group * size / 4);
     }
-    JOIN_CODES(counts, groups, i, biased[i])
-    return unit;
+    out->unit = unit;
 }
 
 KERNEL void encode_q3_k(const batch *in, sink to) {
-    words counts[4], codes[64];
-    put_half(to, 108, encode_signed_groups(&q3_k_search, in->x, 32, counts, codes));
-    put_planes(to, 0, codes, 256, 32, 2, 1);
-    put_planes(to, 32, codes, 256, 32, 0, 2);
-    put_planes(to, 96, counts, 16, 8, 0, 4);
-    put_planes(to, 104, counts, 16, 4, 4, 2);
+    coded_block block;
+    encode_signed_groups(&q3_k_search, in->x, 32, &block);
+    write_q3_k(&block, to);
 }
 
 KERNEL void encode_q6_k(const batch *in, sink to) {
-    words counts[4], codes[64];
-    put_half(to, 208, encode_signed_groups(&q6_k_search, in->x, 128, counts, codes));
-    put_planes(to, 0, codes, 256, 64, 0, 4);
-    put_planes(to, 128, codes, 256, 32, 4, 2);
-    for (size_t i = 0; i < 4; i++)
-        counts[i] ^= EACH_BYTE(128);
-    put_words(to, 192, counts, 4);
+    coded_block block;
+    encode_signed_groups(&q6_k_search, in->x, 128, &block);
+    write_q6_k(&block, to);
 }
 
 /* No level of iq4 is zero, so even the least f16 scale can be further from tiny values than zeros
@@ -152,16 +141,9 @@ KERNEL void encode_iq4_nl(const batch *in, sink to) {
 }
 
 KERNEL void encode_iq4_xs(const batch *in, sink to) {
-    words counts[2], codes[64], top_bits = splat_word(0), nibbles = splat_word(0);
-    put_half(to, 0, encode_signed_groups(&iq4_search, in->x, 32, counts, codes));
-    for (unsigned group = 0; group < 8; group++) {
-        words count = counts[group / 4] >> group % 4 * 8;
-        top_bits |= (count >> 4 & 3) << 2 * group;
-        nibbles |= (count & 15) << 4 * group;
-    }
-    put_bytes(to, 2, 2, top_bits);
-    put_bytes(to, 4, 4, nibbles);
-    put_planes(to, 8, codes, 256, 16, 0, 4);
+    coded_block block;
+    encode_signed_groups(&iq4_search, in->x, 32, &block);
+    write_iq4_xs(&block, to);
 }
 
 #endif

@@ -5,8 +5,9 @@
 #include "codec/lanes/encode.h"
 #include "codec/lanes/low_rank.h"
 #include "codec/lanes/measure.h"
+#include "codec/lanes/search.h"
 
 #define LANE_KERNELS \
-    { encode, low_rank_add, sum_values, sum_pairs, count_values }
+    { encode, encode_span, low_rank_add, sum_values, sum_pairs, count_values }
 
 #endif

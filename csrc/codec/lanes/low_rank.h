@@ -42,6 +42,8 @@ INLINE void add_rows(panel at, size_t row, size_t rows) {
     size_t column = 0, vectors = PATCH_SUMS / rows;
     for (; column + vectors * LANES <= at.columns; column += vectors * LANES)
         add_patch(at, row, column, rows, vectors);
+    for (; column + (size_t)2 * LANES <= at.columns; column += (size_t)2 * LANES)
+        add_patch(at, row, column, rows, 2);
     for (; column + LANES <= at.columns; column += LANES)
         add_patch(at, row, column, rows, 1);
     for (; column < at.columns; column++)
