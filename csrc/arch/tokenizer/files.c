@@ -2,6 +2,7 @@
 
 #include "arch/tokenizer/tokenizer.h"
 #include "base/text.h"
+#include "model/keys.h"
 
 bool wb_is_vocabulary_file(wb_str name) {
     static const char *const patterns[] = {
@@ -92,12 +93,32 @@ void wb_put_json_file(wb_reading *reading, wb_model *model, const char *name,
         reading->status = wb_model_set_json_file(model, name, object, WB_JSON_FILE, reading->err);
 }
 
+/* A safetensors file holds every value as text. */
+static void put_retyped(wb_reading *reading, wb_model *to, const wb_model *from, wb_str key,
+                        const wb_value *value) {
+    wb_buffer storage = {0};
+    wb_value typed;
+    wb_type type;
+    wb_error cause;
+    wb_key_type(from, key, &type);
+    if (wb_key_convert(value, type, &storage, &typed, &cause))
+        wb_reading_fail(reading, cause.status == WB_ERR_MEMORY ? WB_ERR_MEMORY : WB_ERR_FORMAT,
+                        "%s: '%.*s': %s", wb_model_label(from), WB_SHOW(key), cause.message);
+    else
+        wb_put_entry(reading, to, WB_METADATA, key, typed);
+    wb_buffer_free(&storage);
+}
+
 void wb_copy_entries(wb_reading *reading, wb_model *to, const wb_model *from, wb_table table,
                      wb_name_test *test) {
     for (size_t i = 0; wb_reading_ok(reading) && i < wb_model_entry_count(from, table); i++) {
         wb_str name;
         const wb_value *value = wb_model_entry(from, table, i, &name);
-        if (value && test(name))
+        if (!value || !test(name))
+            continue;
+        if (table == WB_METADATA && wb_key_is_mistyped(from, name, value))
+            put_retyped(reading, to, from, name, value);
+        else
             wb_put_entry(reading, to, table, name, *value);
     }
 }

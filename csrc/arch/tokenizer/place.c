@@ -34,14 +34,16 @@ void wb_list_token(wb_tokenizer_reader *reader, uint64_t id, wb_token token) {
 
 /* ---- Added tokens --------------------------------------------------------------------------- */
 
-static void list_added(wb_tokenizer_reader *reader, uint64_t id, wb_str text, bool is_special) {
+static void list_added(wb_tokenizer_reader *reader, uint64_t id, wb_str text, bool is_special,
+                       bool is_literal) {
     wb_token_type type = is_special ? WB_TOKEN_CONTROL : WB_TOKEN_USER_DEFINED;
-    list(reader, id, (wb_token){text, WB_NEVER_MERGED, type}, true);
+    list(reader, id, (wb_token){text, WB_NEVER_MERGED, type, is_literal}, true);
 }
 
 static void list_described(wb_tokenizer_reader *reader, uint64_t id, wb_fields entry) {
     wb_str text = wb_field_text(entry, "content", NULL);
-    list_added(reader, id, text, wb_field_flag(entry, "special", false));
+    list_added(reader, id, text, wb_field_flag(entry, "special", false),
+               !wb_field_flag(entry, "normalized", true));
 }
 
 /* The most trusted source comes last. */
@@ -52,7 +54,7 @@ static void list_added_tokens(wb_tokenizer_reader *reader) {
     uint64_t id;
     for (const wb_json *item = oldest.json ? oldest.json->first : NULL; item; item = item->next) {
         if (wb_json_to_u64(item, &id))
-            list_added(reader, id, item->key, false);
+            list_added(reader, id, item->key, false, false);
         else
             wb_reading_fail(reader->reading, WB_ERR_FORMAT,
                             "%s: '%.*s' must be an integer from 0 up", oldest.where,
@@ -81,6 +83,7 @@ static void lay_over(wb_token *token, const wb_token *added) {
              token->type != WB_TOKEN_BYTE)
         token->type = added->type;
     token->text = added->text;
+    token->is_literal = added->is_literal;
 }
 
 /* ---- Rows ----------------------------------------------------------------------------------- */
@@ -216,12 +219,22 @@ static bool respell(wb_tokenizer_reader *reader, wb_token *token, wb_buffer *scr
     if ((kind != WB_SENTENCEPIECE && kind != WB_CHARACTER_BPE) ||
         token->type != WB_TOKEN_USER_DEFINED || wb_str_find(token->text, WB_SPACE_MARK) == SIZE_MAX)
         return false;
-    bool is_merged = reader->vocabulary.merges.count && token->score != WB_NEVER_MERGED;
-    if (is_merged) /* as Gemma's runs of spaces are */
+    /* In tokenizer.json, a literal token's mark matches no space. Merging may still make the token,
+     * as it makes Gemma's runs of spaces, and a list of merges needs it as it is spelled. */
+    bool has_merges = reader->vocabulary.merges.count > 0;
+    bool is_merged = has_merges && token->score != WB_NEVER_MERGED;
+    if (is_merged && (token->is_literal || kind == WB_CHARACTER_BPE)) {
         token->type = WB_TOKEN_NORMAL;
-    else
-        unmark_spaces(reader->reading, token, scratch);
-    return !is_merged;
+        if (!token->is_literal)
+            wb_report_add(reader->request->report, WB_NOTE_LOSS,
+                          "the tokenizer seeks '%.*s' before merging, and llama.cpp merges it",
+                          WB_SHOW(token->text));
+        return false;
+    }
+    if (has_merges && token->is_literal)
+        return false;
+    unmark_spaces(reader->reading, token, scratch);
+    return true;
 }
 
 void wb_respell_vocabulary(wb_tokenizer_reader *reader) {

@@ -16,10 +16,10 @@ void wb_list_json_token(wb_tokenizer_reader *reader, const wb_json *entry) {
     uint64_t id;
     double score;
     if (wb_json_to_u64(entry, &id))
-        wb_list_token(reader, id, (wb_token){entry->key, WB_NEVER_MERGED, WB_TOKEN_NORMAL});
+        wb_list_token(reader, id, (wb_token){entry->key, WB_NEVER_MERGED, .type = WB_TOKEN_NORMAL});
     else if (is_pair(entry, WB_JSON_NUMBER) && wb_json_to_double(entry->last, &score))
         wb_list_token(reader, wb_listed_count(reader),
-                      (wb_token){entry->first->text, (float)score, WB_TOKEN_NORMAL});
+                      (wb_token){entry->first->text, (float)score, .type = WB_TOKEN_NORMAL});
     else if (wb_reading_ok(reader->reading))
         wb_reading_fail(
             reader->reading, WB_ERR_FORMAT,

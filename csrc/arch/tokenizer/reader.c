@@ -210,7 +210,7 @@ static void read_vocab_txt(wb_tokenizer_reader *reader) {
         wb_field_flag(reader->settings, "strip_accents", vocabulary->lowercases);
     while (rest.size)
         wb_list_token(reader, wb_listed_count(reader),
-                      (wb_token){next_line(&rest), 0, WB_TOKEN_NORMAL});
+                      (wb_token){next_line(&rest), 0, .type = WB_TOKEN_NORMAL});
     wb_place_tokens(reader);
 }
 

@@ -63,7 +63,7 @@ static bool next_field(parser *p, wb_cursor *message, field *out) {
 }
 
 static void read_piece(parser *p, wb_cursor message) {
-    wb_token token = {wb_cstr(""), 0, WB_TOKEN_NORMAL};
+    wb_token token = {wb_cstr(""), 0, .type = WB_TOKEN_NORMAL};
     for (field f; next_field(p, &message, &f);) {
         if (f.tag == PIECE_TEXT)
             token.text = f.bytes;

@@ -46,7 +46,7 @@ static wb_str spell_bytes(wb_reading *reading, wb_str bytes) {
 }
 
 static void list_special(wb_tokenizer_reader *reader, wb_str text) {
-    wb_list_token(reader, wb_listed_count(reader), (wb_token){text, 0, WB_TOKEN_CONTROL});
+    wb_list_token(reader, wb_listed_count(reader), (wb_token){text, 0, .type = WB_TOKEN_CONTROL});
 }
 
 static void list_specials(wb_tokenizer_reader *reader, wb_fields file, wb_fields config) {
@@ -98,7 +98,7 @@ static void list_strings(strings *found, size_t size) {
             wb_reading_fail(reader->reading, WB_ERR_FORMAT, "%s: the token '%.*s' is not base64",
                             reader->where, WB_SHOW(texts[i]));
         wb_str text = spell_bytes(reader->reading, wb_buffer_str(&found->bytes));
-        wb_list_token(reader, id, (wb_token){text, -(float)id, WB_TOKEN_NORMAL});
+        wb_list_token(reader, id, (wb_token){text, -(float)id, .type = WB_TOKEN_NORMAL});
     }
     reader->reading->arena.failed |= found->list.failed || found->bytes.failed;
 }

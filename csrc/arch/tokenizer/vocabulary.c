@@ -58,7 +58,7 @@ bool wb_vocabulary_index(wb_reading *reading, wb_vocabulary *vocabulary) {
 
 wb_token wb_filler(wb_reading *reading, size_t id) {
     const char *text = wb_arena_printf(&reading->arena, FILLER, id);
-    return (wb_token){wb_cstr(text ? text : ""), WB_NEVER_MERGED, WB_TOKEN_UNUSED};
+    return (wb_token){wb_cstr(text ? text : ""), WB_NEVER_MERGED, .type = WB_TOKEN_UNUSED};
 }
 
 bool wb_is_filler(const wb_token *token, size_t id) {

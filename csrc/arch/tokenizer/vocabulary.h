@@ -40,7 +40,8 @@ typedef enum wb_token_type {
 typedef struct wb_token {
     wb_str text;
     float score;
-    wb_token_type type;
+    uint8_t type;    /* a wb_token_type */
+    bool is_literal; /* an added token that is sought before the text is normalized */
 } wb_token;
 
 /* It borrows the texts and the merges. Zero-initialise it. */
