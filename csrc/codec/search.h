@@ -32,7 +32,8 @@ typedef struct wb_grid {
 enum { WB_MOST_TRIALS = 24 };
 
 /* One way to lay the levels over a group. With a minimum, its least and greatest values lie `low`
- * and `high` levels outside the first and last. On a grid, `high` multiplies the guessed scale.
+ * and `high` levels outside the first and last. On a grid, the scale is `high` times the
+ * guessed one, plus `low` times the one that puts the largest magnitude on the top level.
  * Otherwise `high` is the level that the value of largest magnitude lands on. */
 typedef struct wb_trial {
     float low, high;

@@ -109,28 +109,28 @@ static const wb_search searches[WB_ENCODING_COUNT] = {
     [WB_IQ2_XXS] = {
         WB_LEVELS_GRID, .group_size = 32, .grid = &iq2_xxs_grid, .needs_importance = true,
         .low_count = 0, .high_count = 15, .scouts = 0, .headroom = 1,
-        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 3,
-        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}}},
+        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 4,
+        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}, {1, 0}}},
     [WB_IQ2_XS] = {
         WB_LEVELS_GRID, .group_size = 16, .grid = &iq2_xs_grid, .needs_importance = true,
         .low_count = 0, .high_count = 15, .scouts = 0, .headroom = 1,
-        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 3,
-        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}}},
+        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 4,
+        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}, {1, 0}}},
     [WB_IQ2_S] = {
         WB_LEVELS_GRID, .group_size = 16, .grid = &iq2_s_grid, .needs_importance = true,
         .low_count = 0, .high_count = 15, .scouts = 0, .headroom = 1,
-        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 3,
-        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}}},
+        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 4,
+        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}, {1, 0}}},
     [WB_IQ3_XXS] = {
         WB_LEVELS_GRID, .group_size = 32, .grid = &iq3_xxs_grid, .needs_importance = true,
         .low_count = 0, .high_count = 15, .scouts = 0, .headroom = 1,
-        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 3,
-        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}}},
+        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 4,
+        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}, {1, 0}}},
     [WB_IQ3_S] = {
         WB_LEVELS_GRID, .group_size = 32, .grid = &iq3_s_grid,
         .low_count = 0, .high_count = 15, .scouts = 0, .headroom = 1,
-        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 3,
-        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}}},
+        .emphasis = {0.3f, 0.1f}, .gain = 1, .trial_count = 4,
+        .trials = {{0, 1}, {0, 0.88f}, {0, 1.12f}, {1, 0}}},
 };
 /* clang-format on */
 

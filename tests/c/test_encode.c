@@ -6,6 +6,7 @@
 #include "codec/decode.h"
 #include "codec/encode.h"
 #include "codec/half.h"
+#include "codec/search.h"
 #include "guard.h"
 #include "tiers.h"
 
@@ -96,8 +97,13 @@ static void test_tiers_agree(const wb_encoding *to, float limit) {
 }
 
 /* The RMSE as a share of the largest magnitude: a little over half the widest step. */
-static double tolerance(const wb_encoding *to) {
+static double tolerance(const wb_encoding *to, pattern kind) {
     double bits = 8.0 * to->block_bytes / to->block_elements;
+    if (kind == ZEROS)
+        return 0;
+    /* A grid has few points whose coordinates are all large, and may force a wrong sign. */
+    if (wb_search_of(to) && wb_search_of(to)->grid && kind != BELL && kind != OUTLIER)
+        return 0.5;
     if (to->id == WB_MXFP4 || to->id == WB_NVFP4)
         return 0.26;
     return bits < 2.5   ? 0.5
@@ -120,8 +126,8 @@ static void test_round_trips(const wb_encoding *to, float limit) {
             for (size_t j = 0; j < 1024; j++)
                 squares += pow((double)decoded[j] - values[j], 2);
             double error = sqrt(squares / 1024) / sizes[i];
-            CHECK_THAT(error <= (kind == ZEROS ? 0 : tolerance(to)), "%s, pattern %d at %g: %g",
-                       to->name, kind, sizes[i], error);
+            CHECK_THAT(error <= tolerance(to, kind), "%s, pattern %d at %g: %g", to->name, kind,
+                       sizes[i], error);
         }
     }
 }

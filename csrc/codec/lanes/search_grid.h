@@ -165,7 +165,7 @@ INLINE choice try_grid(const run_state *run, floats scale, floats shift) {
 
 /* A blend of four measures of the group's size: the mean magnitude, the weighted mean magnitude,
  * the weighted mean square over that, and the largest magnitude. */
-INLINE floats guess_grid_scale(const run_state *run) {
+INLINE floats guess_grid_scale(const run_state *run, floats peak) {
     const floats *x = run->x + run->first;
     const float *blend = run->search->grid->guess;
     size_t size = run->search->group_size;
@@ -177,22 +177,26 @@ INLINE floats guess_grid_scale(const run_state *run) {
         square = fused(weighted, magnitude(x[i]), square);
     }
     return sum * (blend[0] / (float)size) + mean * blend[1] +
-           divide_or_zero(square, mean) * blend[2] + peak_of(x, size) * blend[3];
+           divide_or_zero(square, mean) * blend[2] + peak * blend[3];
 }
 
 KERNEL void choose_grid(const run_state *run, size_t trials, choice *out) {
     wb_grid_signs signs = run->search->grid->signs;
     bool shifts = signs == WB_SIGNS_SHIFTED || signs == WB_SIGNS_GROUP_SHIFTED;
-    floats guess = guess_grid_scale(run);
+    const wb_grid *grid = run->search->grid;
+    floats peak = peak_of(run->x + run->first, run->search->group_size);
+    floats guess = guess_grid_scale(run, peak);
+    floats reach = peak / (float)grid->levels[grid->level_count - 1];
     choice best = {nearest_mark(&run->scales, guess), splat(shifts ? GRID_SHIFT : 0),
                    splat(INFINITY)};
     /* Where a group has one shift, the first trial is run with each, and the rest with the better.
      */
     size_t repeats = signs == WB_SIGNS_GROUP_SHIFTED && trials > 0;
     ROLLED for (size_t t = 0; t < trials + repeats; t++) {
-        float ratio = run->search->trials[t > repeats ? t - repeats : 0].high;
+        wb_trial trial = run->search->trials[t > repeats ? t - repeats : 0];
+        floats scale = nearest_mark(&run->scales, reach * trial.low + guess * trial.high);
         floats shift = repeats && t == 1 ? -best.minimum : best.minimum;
-        keep_better(&best, try_grid(run, nearest_mark(&run->scales, guess * ratio), shift));
+        keep_better(&best, try_grid(run, scale, shift));
     }
     *out = best;
 }
