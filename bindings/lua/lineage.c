@@ -140,6 +140,7 @@ static wb_append_options append_options(lua_State *L, const request *r) {
         .name = wblua_field_str(L, r->options, "name"),
         .target = wblua_field_str(L, r->options, "target"),
         .uncompressed = wblua_field_flag(L, r->options, "uncompressed"),
+        .tokenizer = wblua_field_text(L, r->options, "tokenizer"),
         .run = r->call.run,
     };
     lua_getfield(L, r->options, "on");

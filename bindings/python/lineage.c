@@ -24,11 +24,13 @@ static int as_metric(PyObject *pair, void *out) {
 static bool read_options(PyObject *fields, const wbpy_call *call, wb_append_options *out) {
     PyObject *metrics;
     int uncompressed;
-    if (!PyArg_Parse(fields, "(sO&O&O&O!O&p)", &out->kind, as_ref, &out->on, wbpy_as_str,
+    const char *tokenizer;
+    if (!PyArg_Parse(fields, "(sO&O&O&O!O&py)", &out->kind, as_ref, &out->on, wbpy_as_str,
                      &out->name, wbpy_as_str, &out->target, &PyTuple_Type, &metrics, wbpy_as_str,
-                     &out->details, &uncompressed))
+                     &out->details, &uncompressed, &tokenizer))
         return false;
     out->uncompressed = uncompressed;
+    out->tokenizer = tokenizer[0] ? tokenizer : NULL;
     out->run = call->run;
     out->metrics = wbpy_convert_each(metrics, sizeof(wb_metric), as_metric);
     out->metric_count = (size_t)PyTuple_Size(metrics);

@@ -4,6 +4,7 @@
 #include "lineage/log.h"
 #include "lineage/recipe.h"
 #include "lineage/shared.h"
+#include "open/side_files.h"
 #include "os/clock.h"
 
 typedef struct request {
@@ -14,6 +15,7 @@ typedef struct request {
     size_t op_count;
     wb_append_options options;
 
+    wb_model *tokenizer; /* what options.tokenizer holds, which may be nothing */
     wb_history *history;
     wb_frame frame;
     wb_manifest manifest;
@@ -86,8 +88,8 @@ static wb_status check_texts(const wb_append_options *options, wb_error *err) {
 }
 
 static wb_status check_contents(const request *self, wb_error *err) {
-    if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size))
-        return wb_fail(err, WB_ERR_ARGUMENT, "an opaque record has no parent and no details");
+    if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size || self->options.tokenizer))
+        return wb_fail(err, WB_ERR_ARGUMENT, "an opaque record has no parent, details or tokenizer");
     if (self->payload && wb_payload_recognise(*self->payload))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "these bytes are a generation's payload, which is tied to its place in its "
@@ -202,6 +204,16 @@ static wb_status replay_parent(request *self, wb_error *err) {
 
 /* ---- The payload ---------------------------------------------------------------------------- */
 
+static wb_status open_tokenizer(request *self, wb_error *err) {
+    const char *path = self->options.tokenizer;
+    wb_open_options options = {.no_mmap = true, .run = self->options.run};
+    if (path && !wb_path_is_folder(path))
+        return wb_open(path, NULL, &self->tokenizer, err);
+    WB_TRY(wb_model_new(NULL, &self->tokenizer, err));
+    self->tokenizer->path = path;
+    return path ? wb_add_side_files(self->tokenizer, path, &options, err) : WB_OK;
+}
+
 static wb_status share_values(request *self, wb_error *err) {
     const wb_buffer *steps = &self->recipe.steps;
     WB_TRY(wb_shared_plan(self->history, (wb_step *)steps->data, steps->size / sizeof(wb_step),
@@ -220,10 +232,15 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
                                .uncompressed = self->options.uncompressed,
                                .run = self->history->run,
                                .report = report};
+    uint64_t rows = wb_recipe_embedding_rows(&self->recipe);
     for (size_t i = 0; i < self->op_count; i++)
         WB_TRY(wb_recipe_add(&self->recipe, &self->ops[i], err));
     if (self->model)
         WB_TRY(wb_recipe_add_model(&self->recipe, self->model, err));
+    /* An embedding that was resized needs a vocabulary to match, or a loss that says so. */
+    bool resized = !self->model && wb_recipe_embedding_rows(&self->recipe) != rows;
+    if (self->options.tokenizer || resized)
+        WB_TRY(wb_recipe_add_tokenizer(&self->recipe, self->tokenizer, err));
     return share_values(self, err);
 }
 
@@ -268,12 +285,15 @@ static wb_status append(const char *path, request *self, const wb_append_options
     if (status)
         wb_error_prefix(err, "%s", path);
     if (!status)
+        status = open_tokenizer(self, err);
+    if (!status)
         status = wb_log_new(&self->log, err);
     if (!status)
         status = wb_edit(path, false, append_locked, self, &self->options.run, report, err);
     wb_replay_free(&self->parent);
     wb_recipe_free(&self->recipe);
     wb_buffer_free(&self->loans);
+    wb_model_release(self->tokenizer);
     return wb_log_finish(self->log, status, out);
 }
 

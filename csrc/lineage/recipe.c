@@ -3,6 +3,7 @@
 #include <float.h>
 #include <stdlib.h>
 
+#include "arch/tokenizer/tokenizer.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "model/op_kinds.h"
@@ -14,6 +15,9 @@ void wb_recipe_free(wb_recipe *recipe) {
     for (size_t i = 0; i < recipe->owned.size / sizeof(wb_tensor *); i++)
         wb_tensor_release(((wb_tensor **)recipe->owned.data)[i]);
     wb_buffer_free(&recipe->owned);
+    for (size_t i = 0; i < recipe->models.size / sizeof(wb_model *); i++)
+        wb_model_release(((wb_model **)recipe->models.data)[i]);
+    wb_buffer_free(&recipe->models);
     wb_buffer_free(&recipe->steps);
     wb_arena_free(&recipe->arena);
     wb_stage_end(&recipe->spool.stage);
@@ -288,14 +292,48 @@ static wb_status add_tensors(wb_recipe *recipe, const wb_model *model, wb_error 
     return status;
 }
 
+/* Sets the model's entries that differ, but for those whose key `skips` is true of. */
 static wb_status add_table(wb_recipe *recipe, const wb_model *model, wb_op_kind kind,
-                           wb_error *err) {
+                           bool (*skips)(wb_str key), wb_error *err) {
     wb_op op = {.kind = kind};
-    for (size_t i = 0; (op.value = wb_model_entry(model, table_of(kind), i, &op.target)); i++)
-        if (!same_value(wb_model_lookup(recipe->state->tables, table_of(kind), op.target),
-                        op.value))
+    for (size_t i = 0; (op.value = wb_model_entry(model, table_of(kind), i, &op.target)); i++) {
+        const wb_value *old = wb_model_lookup(recipe->state->tables, table_of(kind), op.target);
+        if (!same_value(old, op.value) && !(skips && skips(op.target)))
             WB_TRY(wb_recipe_add(recipe, &op, err));
+    }
     return WB_OK;
+}
+
+static wb_status add_difference(wb_recipe *recipe, const wb_model *before, const wb_model *after,
+                                wb_op_kind kind, wb_error *err) {
+    wb_op removal = {.kind = kind};
+    for (size_t i = 0; wb_model_entry(before, table_of(kind), i, &removal.target); i++)
+        if (!wb_model_lookup(after, table_of(kind), removal.target))
+            WB_TRY(wb_recipe_add(recipe, &removal, err));
+    return add_table(recipe, after, kind, NULL, err);
+}
+
+/* Hands the model's reference to the recipe, whose steps point into it. */
+static wb_status keep(wb_recipe *recipe, wb_model *model, wb_error *err) {
+    wb_buffer_put(&recipe->models, &model, sizeof(wb_model *));
+    if (recipe->models.failed)
+        wb_model_release(model);
+    return wb_buffer_check(&recipe->models, err);
+}
+
+uint64_t wb_recipe_embedding_rows(const wb_recipe *recipe) {
+    const wb_slot *slot = wb_state_find(recipe->state, wb_cstr("token_embd.weight"));
+    return slot && slot->tensor->form.ndim ? slot->tensor->form.shape[0] : 0;
+}
+
+wb_status wb_recipe_add_tokenizer(wb_recipe *recipe, const wb_model *newer, wb_error *err) {
+    wb_model *before, *after;
+    WB_TRY(wb_state_model(recipe->state, &before, err));
+    WB_TRY(keep(recipe, before, err));
+    WB_TRY(wb_model_with_tokenizer(before, newer, wb_recipe_embedding_rows(recipe), recipe->report, &after, err));
+    WB_TRY(keep(recipe, after, err));
+    WB_TRY(add_difference(recipe, before, after, WB_OP_METADATA, err));
+    return add_difference(recipe, before, after, WB_OP_FILE, err);
 }
 
 /* The parent's other keys stay, but this one would misdescribe the rows of a GGUF, which has its
@@ -320,6 +358,7 @@ wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error
         WB_TRY(wb_recipe_add(recipe, &(wb_op){.kind = WB_OP_REMOVE, .target = name}, err));
     }
     WB_TRY(follow_row_order(recipe, model, err));
-    WB_TRY(add_table(recipe, model, WB_OP_METADATA, err));
-    return add_table(recipe, model, WB_OP_FILE, err);
+    WB_TRY(add_table(recipe, model, WB_OP_METADATA, NULL, err));
+    WB_TRY(add_table(recipe, model, WB_OP_FILE, wb_is_tokenizer_file, err));
+    return wb_recipe_add_tokenizer(recipe, model, err);
 }

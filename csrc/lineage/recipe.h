@@ -18,6 +18,7 @@ typedef struct wb_recipe {
 
     wb_buffer steps; /* of wb_step */
     wb_buffer owned; /* of tensor pointers */
+    wb_buffer models; /* of model pointers */
     wb_arena arena;
     wb_delta_spool spool;
 } wb_recipe;
@@ -25,6 +26,11 @@ typedef struct wb_recipe {
 WB_CHECKED wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error *err);
 /* The steps that leave exactly the model's tensors, and set its metadata and files. */
 WB_CHECKED wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err);
+/* The steps that lay the tokenizer, templates and generation config of `newer` over those that the
+ * earlier steps leave. */
+WB_CHECKED wb_status wb_recipe_add_tokenizer(wb_recipe *recipe, const wb_model *newer, wb_error *err);
+/* Of the token embedding as the steps so far leave it, or 0. */
+uint64_t wb_recipe_embedding_rows(const wb_recipe *recipe);
 void wb_recipe_free(wb_recipe *recipe);
 
 #endif

@@ -13,8 +13,8 @@ local Lineage = { __name = "weightbox.Lineage" }
 local Record = { __name = "weightbox.Record" }
 Record.__index = Record
 
-local lora_options = arguments.options "alpha transpose on name metrics"
-local delta_options = arguments.options "compress on name metrics"
+local lora_options = arguments.options "alpha transpose on name metrics tokenizer"
+local delta_options = arguments.options "compress on name metrics tokenizer"
 local record_options = arguments.options "name target metrics"
 local merge_options = arguments.options(writing.OPTIONS .. " ref")
 local rollback_options = arguments.options "discard"
@@ -99,7 +99,7 @@ local function append(self, contents, options)
 end
 
 --- Appends {[tensor name] = {A, B}}, with A [r, in] and B [out, r].
--- Options: alpha, transpose, on, name, metrics.
+-- Options: alpha, transpose, on, name, metrics, tokenizer (the folder that holds it).
 function Lineage:append_lora(adapter, options)
   options = lora_options(options)
   local operations = {}
@@ -117,7 +117,7 @@ function Lineage:append_lora(adapter, options)
 end
 
 --- Appends new values exactly: a path or a Model is the whole model, and a table is part of it.
--- Options: compress, on, name, metrics.
+-- Options: compress, on, name, metrics, tokenizer.
 function Lineage:append_delta(weights, options)
   options = delta_options(options)
   options.kind, options.uncompressed = "delta_patch", options.compress == false

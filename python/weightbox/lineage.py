@@ -11,12 +11,13 @@ from . import _core, _op_fields, adapters
 from ._running import quiet, watched
 from ._shown import Shown
 from ._text import path_bytes, to_bytes
+from .adapters.tokenizer import as_folder
 from .adapters.weights import refuse_adapter, to_deltas
 from .checking import verify
-from .errors import LineageError, LineageWarning, warn, warn_loss
+from .errors import Hint, LineageError, LineageWarning, UnsupportedError, advise, warn, warn_loss
 from .hub import local_path
 from .model import Model, open
-from .operations import Operation
+from .operations import Change, Operation
 from .record import Record, Ref, ref_fields
 from .results import Report, Verification
 from .writing import assemble, convert
@@ -116,6 +117,7 @@ class Lineage(Shown):
         on: Ref | None = None,
         target: str = "",
         details: Any = None,
+        tokenizer: Any = None,
         compress: bool = True,
         threads: int | None = None,
         progress: Progress = None,
@@ -129,8 +131,9 @@ class Lineage(Shown):
             b"" if details is None else json.dumps(details, allow_nan=False).encode(),
             not compress,
         )
-        with watched("append", threads, progress) as run:
-            result = _core.lineage_append(self._path, contents, options, run)
+        with as_folder(tokenizer) as folder, watched("append", threads, progress) as run:
+            source = path_bytes(folder) if folder else b""
+            result = _core.lineage_append(self._path, contents, (*options, source), run)
         return self._records(result)[0]
 
     def append(
@@ -145,11 +148,13 @@ class Lineage(Shown):
         compress: bool = True,
         threads: int | None = None,
         progress: Progress = None,
+        tokenizer: Any = None,
     ) -> Record:
         """Appends one generation made of any `weightbox.operations`, which apply in order.
 
         `kind` is "lora_adapter", whose `on` works as in `append_lora`, or "delta_patch" or
         "new_layer", which go on head unless told. `details` is any JSON to keep with the record.
+        `tokenizer` is as in `append_lora`.
         """
         return self._append(
             tuple(map(_op_fields.to_core, operations)),
@@ -158,6 +163,7 @@ class Lineage(Shown):
             name=name,
             metrics=metrics,
             details=details,
+            tokenizer=tokenizer,
             compress=compress,
             threads=threads,
             progress=progress,
@@ -172,6 +178,8 @@ class Lineage(Shown):
         name: str | None = None,
         metrics: Metrics | None = None,
         transpose: bool | None = None,
+        *,
+        tokenizer: Any = None,
     ) -> Record:
         """Appends an adapter as one generation, durably or not at all, and makes it head.
 
@@ -182,6 +190,10 @@ class Lineage(Shown):
 
         It goes on the base, so checkpoints of one run replace one another. To stack it, name its
         parent in `on`, which is required when head is neither the base nor a LoRA on the base.
+
+        The generation takes the tokenizer, chat templates and generation config in an adapter's
+        folder, and a live model's generation config. `tokenizer` gives another: a folder, a model
+        file, or a tokenizer or processor of transformers. False keeps all of the parent's.
         """
 
         def parent() -> Model:
@@ -191,9 +203,10 @@ class Lineage(Shown):
             return self.checkout("base" if on is None else on)
 
         change = adapters.to_change(adapter, parent, alpha, config, transpose)
-        return self.append(
-            change.operations, "lora_adapter", on, name, metrics, details=change.details
-        )
+        given = change.tokenizer if tokenizer is None else tokenizer
+        with as_folder(given, change.generation_config) as folder:
+            options = {"details": change.details, "tokenizer": folder}
+            return self.append(change.operations, "lora_adapter", on, name, metrics, **options)
 
     def append_delta(
         self,
@@ -206,6 +219,7 @@ class Lineage(Shown):
         whole: bool | None = None,
         threads: int | None = None,
         progress: Progress = None,
+        tokenizer: Any = None,
     ) -> Record:
         """Appends new values, which check out bit for bit, on head unless told.
 
@@ -216,6 +230,8 @@ class Lineage(Shown):
 
         A part's names are matched as an adapter's are, so a state dict fits a base that lacks its
         "transformer." prefix or has GGUF names. If it resizes the embedding, `vocab_size` follows.
+
+        A path's tokenizer is taken too, and `tokenizer` gives one as in `append_lora`.
         """
         is_path = isinstance(weights, str | os.PathLike)
         model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)
@@ -226,12 +242,14 @@ class Lineage(Shown):
                 refuse_adapter(model, parent)
             if whole is not None or not is_path:
                 contents = tuple(map(_op_fields.to_core, to_deltas(model, parent)))
+                tokenizer = weights if is_path and tokenizer is None else tokenizer
         return self._append(
             contents,
             "delta_patch",
             on=on,
             name=name,
             metrics=metrics,
+            tokenizer=tokenizer,
             compress=compress,
             threads=threads,
             progress=progress,
@@ -265,7 +283,22 @@ class Lineage(Shown):
         record = self.find(ref)
         if record is None:
             raise LineageError(f"{self.path}: the base is no adapter: name a generation")
-        adapters.export(self, record, dst, **options)
+        origin = f"{self.path}: generation {record.generation}"
+        if record.foreign:
+            problem = f"{origin} is opaque bytes, not a LoRA: get them with"
+            raise UnsupportedError(advise(problem, Hint("Record.data()", is_call=True)))
+        if record.kind != "lora_adapter":
+            raise UnsupportedError(
+                f"{origin} is a {record.kind}, not a LoRA: merge writes it as a model"
+            )
+        change = Change(record.operations(), record.details)
+        parent, tuned = self.checkout(record.parent or "base"), self.checkout(record)
+        adapters.export(origin, change, parent, tuned, dst, options)
+        if record.parent:
+            warn_loss(
+                f"{origin} applies on generation {record.parent}, which the adapter does not hold: "
+                "load it on a merge of that one, not on the base"
+            )
 
     def rollback(self, ref: Ref, discard: bool = False) -> None:
         """Makes `ref` head. Only flags move, so rolling forward undoes it.

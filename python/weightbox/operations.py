@@ -8,6 +8,7 @@ convolutions. An operand is a `Tensor`, a NumPy array or a torch tensor; the ope
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 __all__ = [
@@ -122,6 +123,7 @@ class SetFile:
     value: bytes | None
 
 
+Entry: TypeAlias = SetMetadata | SetFile
 Operation: TypeAlias = (
     LowRank | Rescale | Add | ReplaceRows | Replace | Delta | Copy | Remove | SetMetadata | SetFile
 )
@@ -133,3 +135,7 @@ class Change:
 
     operations: list[Operation]
     details: dict[str, Any] | None = None
+    tokenizer: Path | None = None
+    """The folder that may hold the tokenizer, templates and generation config of its training."""
+    generation_config: bytes | None = None
+    """A live model's, if it is not the parent's."""

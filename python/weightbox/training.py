@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import TrainerCallback
 
 from .adapters import live, peft_source
+from .adapters.tokenizer import as_folder, new_generation_config
 from .errors import LineageError, warn_loss
 from .lineage import Lineage
 
@@ -28,6 +29,15 @@ def _latest_metrics(state: Any) -> dict[str, float]:
     return metrics | {"step": state.global_step, "epoch": state.epoch or 0}
 
 
+def _trainers_tokenizer(context: dict[str, Any]) -> Any:
+    """The one that the Trainer saves: its own, or else its collator's."""
+    if context.get("processing_class") is not None:
+        return context["processing_class"]
+    collator = getattr(context.get("train_dataloader"), "collate_fn", None)
+    collator = getattr(collator, "data_collator", collator)  # inside the one that drops columns
+    return getattr(collator, "tokenizer", None)
+
+
 class LineageCallback(TrainerCallback):  # type: ignore[misc]
     """Appends each checkpoint that a Trainer saves, with its step and latest metrics.
 
@@ -35,6 +45,9 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
     when training starts: `on`, or else the generation whose weights the model starts from. Training
     does not start if those weights are not the parent's, unless `check` is False. `name` may hold
     ``{step}``. Only the process of rank 0 touches the file.
+
+    Each checkpoint takes the model's generation config, and the Trainer's tokenizer or processor
+    with its chat templates. `tokenizer` gives another, as in `Lineage.append_lora`.
     """
 
     def __init__(
@@ -43,13 +56,15 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
         on: Ref | None = None,
         name: str = "step-{step}",
         check: bool = True,
+        *,
+        tokenizer: Any = None,
     ) -> None:
         self.lineage = lineage if isinstance(lineage, Lineage) else Lineage(lineage)
         self.parent: Record | None = None
         """What the checkpoints apply on, once training has started; None is the base."""
         self.records: list[Record] = []
         """The checkpoints that this process has appended."""
-        self._on, self._name, self._check = on, name, check
+        self._on, self._name, self._check, self._tokenizer = on, name, check, tokenizer
 
     def _candidates(self) -> Iterator[Record | None]:
         yield self.lineage.find("base" if self._on is None else self._on)
@@ -78,14 +93,19 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
             "the model that you train to HK, or pass check=False if the difference is meant"
         )
 
-    def _append(self, state: Any, model: Any) -> None:
+    def _append(self, state: Any, model: Any, tokenizer: Any) -> None:
         on, metrics = self.parent or "base", _latest_metrics(state)
         name = self._name.replace("{step}", str(state.global_step))
         if peft_source.has_adapter(model):
-            record = self.lineage.append_lora(model, on=on, name=name, metrics=metrics)
+            record = self.lineage.append_lora(model, on=on, name=name, metrics=metrics, tokenizer=tokenizer)
         else:
-            operations = live.to_delta(model, self.lineage.checkout(on))
-            record = self.lineage.append(operations, "delta_patch", on, name, metrics)
+            parent = self.lineage.checkout(on)
+            operations = live.to_delta(model, parent)
+            generation = new_generation_config(peft_source.unwrap(model), parent)
+            with as_folder(tokenizer, generation) as folder:
+                record = self.lineage.append(
+                    operations, "delta_patch", on, name, metrics, tokenizer=folder
+                )
         self.records.append(record)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
@@ -98,7 +118,8 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_save(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if state.is_world_process_zero:
-            self._append(state, context["model"])
+            tokenizer = _trainers_tokenizer(context) if self._tokenizer is None else self._tokenizer
+            self._append(state, context["model"], tokenizer)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if args.save_strategy == "no":  # the result is then the only checkpoint

@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from ..errors import Hint, UnsupportedError, advise, warn_loss
 from ..operations import Change, LowRank
 from ..tensor import as_tensor
 from . import llama_cpp, peft_export, peft_import, peft_keys, peft_source
 
 if TYPE_CHECKING:
     from .._text import PathLike
-    from ..lineage import Lineage
     from ..model import Model
-    from ..record import Record
 
 
 def _low_rank(name: str, pair: Any, alpha: float | None, transpose: bool) -> LowRank:
@@ -78,23 +75,11 @@ def to_change(
     return peft_import.to_change(_read_peft(adapter, config), parent(), transpose)
 
 
-def export(lineage: Lineage, record: Record, dst: PathLike, **options: Any) -> None:
-    """Writes a generation as an adapter for its parent."""
-    origin = f"{lineage.path}: generation {record.generation}"
-    if record.foreign:
-        problem = f"{origin} is opaque bytes, not a LoRA: get them with"
-        raise UnsupportedError(advise(problem, Hint("Record.data()", is_call=True)))
-    if record.kind != "lora_adapter":
-        raise UnsupportedError(
-            f"{origin} is a {record.kind}, not a LoRA: merge writes it as a model"
-        )
-    parent = lineage.checkout(record.parent or "base")
+def export(
+    origin: str, change: Change, parent: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
+) -> None:
+    """Writes the change that makes `tuned` of `parent`, as an adapter for `parent`."""
     if Path(dst).suffix.lower() == ".gguf":
-        llama_cpp.write(origin, record.operations(), parent, dst, **options)
+        llama_cpp.write(origin, change.operations, parent, tuned, dst, options)
     else:
-        peft_export.write(origin, record, parent, dst, options)
-    if record.parent:
-        warn_loss(
-            f"{origin} applies on generation {record.parent}, which the adapter does not hold: "
-            "load it on a merge of that one, not on the base"
-        )
+        peft_export.write(origin, change, parent, tuned, dst, options)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
-from ..architectures import Location, runtime_places
+from ..architectures import Location, rename, runtime_places
 from ..architectures.fields import Fields
 from ..architectures.table import EMBEDDING, HEAD
-from ..errors import FormatError, MissingNameError, UnsupportedError, advise
+from ..errors import Error, FormatError, MissingNameError, UnsupportedError, advise, warn_loss
 from ..model import Model, open
-from ..operations import Change, LowRank, Operation
+from ..operations import Change, Entry, LowRank, Operation
 from ..tensor import Tensor, as_tensor
 from ..writing import save
 from .peft_config import APPEND_DELTA
@@ -30,8 +30,6 @@ _UNHELD = {
     "Copy": "the untied copy",
     "Remove": "the removal",
     "ReplaceRows": "replaced rows",
-    "SetFile": "a new version",
-    "SetMetadata": "a new value",
 }
 
 
@@ -115,8 +113,24 @@ def _factors(update: LowRank, place: Location) -> tuple[NDArray[Any], NDArray[An
     return a, b if place.rows is None else b[place.rows]
 
 
+def _settings(model: Model) -> dict[str, Any]:
+    """What llama.cpp takes from a model's own GGUF, whichever adapter it runs."""
+    converted = rename(model, "gguf", "gguf", None).model
+    keys = {key: value for key, value in converted.metadata.items() if not key.startswith("hf.")}
+    return keys | dict(converted.files)
+
+
+def _changed_settings(entries: list[Entry], base: Model, tuned: Model) -> list[str]:
+    """A tokenizer that was only saved again has other bytes, but means the same."""
+    try:
+        before, after = _settings(base), _settings(tuned)
+    except Error:  # it cannot be converted, so any change of its files may matter
+        return [entry.target for entry in entries]
+    return [key for key in after | before if before.get(key) != after.get(key)]
+
+
 def write(
-    origin: str, operations: Iterable[Operation], base: Model, dst: PathLike, **options: Any
+    origin: str, operations: Sequence[Operation], base: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
 ) -> None:
     """Writes operations on `base` as an adapter for the GGUF of that base.
 
@@ -125,7 +139,8 @@ def write(
     architecture, places = runtime_places(base)
     tied = all(place.name != HEAD for place in places.values())
     pairs: dict[str, list[tuple[NDArray[Any], NDArray[Any]]]] = {}
-    for update in operations:
+    entries = [step for step in operations if isinstance(step, Entry)]
+    for update in (step for step in operations if not isinstance(step, Entry)):
         if not isinstance(update, LowRank):
             what = _UNHELD.get(type(update).__name__, "a replacement")
             raise UnsupportedError(
@@ -140,6 +155,8 @@ def write(
                 f"{why or 'it has no GGUF name'}: merge the generation into a GGUF instead"
             )
         pairs.setdefault(place.name, []).append(_factors(update, place))
+    if not pairs:
+        raise UnsupportedError(f"{origin} changes no tensor, so it makes no adapter")
     tensors = {}
     for name, found in pairs.items():
         a, b = np.vstack([a for a, _ in found]), np.hstack([b for _, b in found])
@@ -153,3 +170,8 @@ def write(
         _ALPHA: np.float32(0),
     }
     save(dst, tensors, metadata, **options)
+    if changed := entries and _changed_settings(entries, base, tuned):
+        warn_loss(
+            f"{origin} also changes {', '.join(changed)}, which llama.cpp takes from the base and "
+            "not from an adapter: merge the generation into a GGUF to keep that"
+        )

@@ -10,25 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..architectures import Location
+from ..architectures import Location, rename
 from ..architectures.layout import architecture_of
 from ..architectures.table import BY_MODEL_TYPE
 from ..errors import FormatError, UnsupportedError
-from ..operations import Add, LowRank, Operation, Replace, ReplaceRows, Rescale, SetFile
+from ..operations import Add, Change, Entry, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts
 from .heads import is_embedding
 from .peft_config import CONFIG_FILE
 from .peft_keys import saved_key
-from .peft_source import TOKENIZER_FILES
 from .targets import Base
 from .values import tensor_of, transpose
 
 if TYPE_CHECKING:
     from .._text import PathLike
     from ..model import Model
-    from ..record import Record
 
 _OPERANDS = {
     "a": (LowRank, "a"),
@@ -152,21 +150,27 @@ def _from_pairs(origin: str, operations: list[Operation], base: Base) -> _Folder
     return config, tensors
 
 
+def _tokenizer_files(entries: list[Entry], tuned: Model) -> dict[str, bytes]:
+    """If the generation changed any part of its tokenizer, all of it, as the Trainer saves it."""
+    if all(entry.target == "config.json" for entry in entries):
+        return {}
+    model = rename(tuned, None, "folder", None).model
+    return {name: data for name, data in model.files.items() if name != "config.json"}
+
+
 def write(
-    origin: str, record: Record, parent: Model, dst: PathLike, options: dict[str, Any]
+    origin: str, change: Change, parent: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
 ) -> None:
     """Writes PEFT's folder: the adapter as it came, or else one made from low-rank pairs."""
     if (suffix := Path(dst).suffix.lower()) in (".hk", ".p64", ".safetensors"):
         raise ValueError(f"{dst}: PEFT loads an adapter from a folder: leave {suffix} out")
-    operations, details, base = record.operations(), record.details, Base(parent)
+    entries = [step for step in change.operations if isinstance(step, Entry)]
+    operations = [step for step in change.operations if not isinstance(step, Entry)]
+    details, base = change.details, Base(parent)
     if isinstance(details, dict) and "peft" in details:
         config, tensors = _as_imported(origin, details["peft"], operations, base)
     else:
         config, tensors = _from_pairs(origin, operations, base)
-    files = {
-        step.target: step.value
-        for step in operations
-        if isinstance(step, SetFile) and step.target in TOKENIZER_FILES and step.value is not None
-    }
+    files = _tokenizer_files(entries, tuned)
     files[CONFIG_FILE] = (json.dumps({"peft_type": "LORA"} | config, indent=2) + "\n").encode()
     save(dst, tensors, files=files, **{"format": "folder", **options})

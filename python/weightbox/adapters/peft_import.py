@@ -24,6 +24,7 @@ from .peft_keys import Key, Role
 from .peft_source import Adapter
 from .plan import Edit, Plan
 from .targets import Base, Tie
+from .tokenizer import new_generation_config
 from .values import tensor_of
 
 _HEADLESS_TASKS = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
@@ -383,16 +384,16 @@ class _Import:
             self.share_rows(tie)
         for module, layers in self.layers.items():
             self.add_module(module, layers)
-        operations = self.plan.finish(
-            self.find_tie(), self.adapter.network, self.adapter.tokenizer_files
-        )
+        operations = self.plan.finish(self.find_tie(), self.adapter.network)
         for entry, edit in replaced:
             self.remember_whole(entry, edit)
         if self.plan.stayed_tied:
             self.redirect_head(self.plan.stayed_tied)
         for warning in self.warnings.values():
             warn_loss(f"{self.origin}: {warning}")
-        return Change(operations, {"peft": {"config": self.config.fields, "keys": self.recipes}})
+        details = {"peft": {"config": self.config.fields, "keys": self.recipes}}
+        generation = new_generation_config(self.adapter.network, self.base.model)
+        return Change(operations, details, self.adapter.folder, generation)
 
 
 def to_change(adapter: Adapter, model: Model, transpose: bool | None = None) -> Change:

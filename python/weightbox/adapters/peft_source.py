@@ -15,12 +15,6 @@ from .peft_config import APPEND_DELTA, CONFIG_FILE, Config
 from .values import is_packed
 
 WEIGHTS_FILE, PICKLE_FILE = "adapter_model.safetensors", "adapter_model.bin"
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-)
 
 
 @dataclass
@@ -31,6 +25,7 @@ class Adapter:
     config: Config
     tensors: Mapping[str, Any]
     folder: Path | None = None
+    """Where its tokenizer would be, if it came from PEFT's files."""
     network: Any = None
     """The live model, inside PEFT's wrapper."""
     layers: dict[tuple[str, int], Any] = field(default_factory=dict)
@@ -45,10 +40,6 @@ class Adapter:
         if weight is None or is_packed(weight):  # quantizing puts a Linear in a Conv1D's place
             return None
         return type(layer).__name__ == "Conv1D"
-
-    def tokenizer_files(self) -> dict[str, bytes]:
-        paths = [self.folder / name for name in TOKENIZER_FILES] if self.folder else []
-        return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def _adapter_folder(path: Path) -> Path:
@@ -71,6 +62,14 @@ def _adapter_folder(path: Path) -> Path:
     return inner[0]
 
 
+def _tokenizer_folder(given: Path, folder: Path) -> Path | None:
+    """A named adapter has a subfolder of its own, and the Trainer saves the tokenizer above it."""
+    if given.is_dir():
+        return folder if (folder / "tokenizer_config.json").exists() else given
+    is_pefts = given.name in (WEIGHTS_FILE, PICKLE_FILE) or (folder / CONFIG_FILE).exists()
+    return folder if is_pefts else None
+
+
 def from_path(path: Path, config: Any) -> Adapter:
     """From a folder, or either of the two files in it."""
     path = path.parent if path.name == CONFIG_FILE and path.exists() else path
@@ -90,7 +89,7 @@ def from_path(path: Path, config: Any) -> Adapter:
                 Hint("config"),
             ),
         )
-    return Adapter(str(weights), settings, tensors, folder)
+    return Adapter(str(weights), settings, tensors, _tokenizer_folder(path, folder))
 
 
 def from_state_dict(tensors: Mapping[str, Any], config: Any) -> Adapter:

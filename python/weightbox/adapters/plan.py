@@ -6,7 +6,7 @@ both end the same.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -172,7 +172,7 @@ class Plan:
                 kept = model[name][:, :size]
                 yield self._store(name, np.pad(kept, ((0, 0), (0, size - kept.shape[1]))))
 
-    def _follow_vocabulary(self, files: Callable[[], Mapping[str, bytes]]) -> list[Operation]:
+    def _follow_vocabulary(self) -> list[Operation]:
         name = self.base.embedding
         edit = self.edits.get(name or "")
         if edit is None or edit.before is None or edit.start.shape == edit.before.shape:
@@ -185,11 +185,11 @@ class Plan:
                     f"{self._origin}: the embedding has {size} rows, but {head!r} is left with "
                     f"{rows[0]}: add the head to modules_to_save, or pass the live model"
                 )
-        self._settings.resize_vocabulary(size, files())
+        self._settings.resize_vocabulary(size)
         return list(self._grow_companions(edit.place.name, size))
 
     def finish(
-        self, tie: Tie | None, network: Any, tokenizer: Callable[[], Mapping[str, bytes]] = dict
+        self, tie: Tie | None, network: Any
     ) -> list[Operation]:
         """The operations. `network` is the live model, if there is one."""
         operations: list[Operation] = []
@@ -201,5 +201,5 @@ class Plan:
         operations += self._settle(tie) if tie else []
         if tie and not self.stayed_tied:
             self._check_head(network)
-        operations += self._follow_vocabulary(tokenizer)
+        operations += self._follow_vocabulary()
         return operations + self._settings.operations()

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Mapping
 from typing import Any
 
-from ..errors import warn_loss
 from ..operations import Operation, SetFile, SetMetadata
 from .targets import Base
 
@@ -29,21 +27,15 @@ class Settings:
     def untie(self) -> None:
         self._config["tie_word_embeddings"] = self._text_part()["tie_word_embeddings"] = False
 
-    def resize_vocabulary(self, size: int, tokenizer_files: Mapping[str, bytes]) -> None:
+    def resize_vocabulary(self, size: int) -> None:
         self._text_part()["vocab_size"] = size
         if "vocab_size" in self._config:
             self._config["vocab_size"] = size
         if self._config.get("share_encoder_decoder_embeddings"):  # Marian says it twice
             self._config["decoder_vocab_size"] = size
-        self._operations += [SetFile(name, data) for name, data in tokenizer_files.items()]
         metadata = self._base.model.metadata
         if (key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:
             self._operations.append(SetMetadata(key, size))
-        if len(tokens := metadata.get("tokenizer.ggml.tokens", range(size))) != size:
-            warn_loss(
-                f"{self._base.model.path}: the embedding now has {size} rows, but "
-                f"tokenizer.ggml.tokens still lists {len(tokens)}: llama.cpp needs them to agree"
-            )
 
     def set_classifier(self, labels: int, network: Any) -> None:
         """Makes the config describe a classifier's outputs, with a live model's own names."""

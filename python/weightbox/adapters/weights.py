@@ -60,7 +60,7 @@ def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
                 f"with {left[0]}: a runtime needs them to agree"
             )
     settings = Settings(base)
-    settings.resize_vocabulary(rows[0], {})
+    settings.resize_vocabulary(rows[0])
     return settings.operations()
 
 
