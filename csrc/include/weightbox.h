@@ -581,6 +581,9 @@ typedef struct wb_append_options {
     wb_str details;    /* any JSON to keep with the record, such as PEFT's config and key names */
     bool uncompressed; /* store deltas as plain tensors, which needs no libzstd */
     wb_run run;
+    /* A folder or a model whose tokenizer, chat templates and generation config the generation
+     * takes. What it does not mention stays the parent's. */
+    const char *tokenizer;
 } wb_append_options;
 
 /* Each appends one record, durably or not at all, and gives a log of it unless `out` is NULL.

@@ -116,7 +116,7 @@ OpFields: TypeAlias = tuple[
 ]
 StoredOpFields: TypeAlias = tuple[int, str, Tensor | None, Tensor | None, float, bool, str, Any]
 AppendOptions: TypeAlias = tuple[
-    str, RefFields, bytes, bytes, tuple[tuple[bytes, float], ...], bytes, bool
+    str, RefFields, bytes, bytes, tuple[tuple[bytes, float], ...], bytes, bool, bytes
 ]
 
 def lineage_log(
