@@ -88,8 +88,10 @@ static wb_status check_texts(const wb_append_options *options, wb_error *err) {
 }
 
 static wb_status check_contents(const request *self, wb_error *err) {
-    if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size || self->options.tokenizer))
-        return wb_fail(err, WB_ERR_ARGUMENT, "an opaque record has no parent, details or tokenizer");
+    if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size ||
+                          self->options.tokenizer))
+        return wb_fail(err, WB_ERR_ARGUMENT,
+                       "an opaque record has no parent, details or tokenizer");
     if (self->payload && wb_payload_recognise(*self->payload))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "these bytes are a generation's payload, which is tied to its place in its "

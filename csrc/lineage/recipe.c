@@ -330,7 +330,8 @@ wb_status wb_recipe_add_tokenizer(wb_recipe *recipe, const wb_model *newer, wb_e
     wb_model *before, *after;
     WB_TRY(wb_state_model(recipe->state, &before, err));
     WB_TRY(keep(recipe, before, err));
-    WB_TRY(wb_model_with_tokenizer(before, newer, wb_recipe_embedding_rows(recipe), recipe->report, &after, err));
+    WB_TRY(wb_model_with_tokenizer(before, newer, wb_recipe_embedding_rows(recipe), recipe->report,
+                                   &after, err));
     WB_TRY(keep(recipe, after, err));
     WB_TRY(add_difference(recipe, before, after, WB_OP_METADATA, err));
     return add_difference(recipe, before, after, WB_OP_FILE, err);

@@ -16,8 +16,8 @@ typedef struct wb_recipe {
     const wb_run *run;
     wb_report *report;
 
-    wb_buffer steps; /* of wb_step */
-    wb_buffer owned; /* of tensor pointers */
+    wb_buffer steps;  /* of wb_step */
+    wb_buffer owned;  /* of tensor pointers */
     wb_buffer models; /* of model pointers */
     wb_arena arena;
     wb_delta_spool spool;
@@ -28,7 +28,8 @@ WB_CHECKED wb_status wb_recipe_add(wb_recipe *recipe, const wb_op *op, wb_error 
 WB_CHECKED wb_status wb_recipe_add_model(wb_recipe *recipe, const wb_model *model, wb_error *err);
 /* The steps that lay the tokenizer, templates and generation config of `newer` over those that the
  * earlier steps leave. */
-WB_CHECKED wb_status wb_recipe_add_tokenizer(wb_recipe *recipe, const wb_model *newer, wb_error *err);
+WB_CHECKED wb_status wb_recipe_add_tokenizer(wb_recipe *recipe, const wb_model *newer,
+                                             wb_error *err);
 /* Of the token embedding as the steps so far leave it, or 0. */
 uint64_t wb_recipe_embedding_rows(const wb_recipe *recipe);
 void wb_recipe_free(wb_recipe *recipe);

@@ -97,7 +97,9 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
         on, metrics = self.parent or "base", _latest_metrics(state)
         name = self._name.replace("{step}", str(state.global_step))
         if peft_source.has_adapter(model):
-            record = self.lineage.append_lora(model, on=on, name=name, metrics=metrics, tokenizer=tokenizer)
+            record = self.lineage.append_lora(
+                model, on=on, name=name, metrics=metrics, tokenizer=tokenizer
+            )
         else:
             parent = self.lineage.checkout(on)
             operations = live.to_delta(model, parent)

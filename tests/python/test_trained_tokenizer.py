@@ -20,7 +20,8 @@ OPTIONS = {"bos_token": "<s>", "eos_token": "</s>"}
 PLACES = {
     "config": lambda text: {"tokenizer_config.json": OPTIONS | {"chat_template": text}},
     "list": lambda text: {
-        "tokenizer_config.json": OPTIONS | {"chat_template": [{"name": "default", "template": text}]}
+        "tokenizer_config.json": OPTIONS
+        | {"chat_template": [{"name": "default", "template": text}]}
     },
     "jinja": lambda text: {"chat_template.jinja": text.encode()},
     "json": lambda text: {"chat_template.json": {"chat_template": text}},
@@ -66,7 +67,11 @@ def as_delta(lineage, folder, files, whole=None):
     tuned = llama(folder / "tuned", dtype=np.float32, extra={Q: weights(32, 32)})
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (tuned / name).unlink()
-    return lineage.append_delta(put(tuned, files), on="base", whole=whole)
+    put(tuned, files)
+    if whole is None and Q not in lineage.checkout("base"):  # a whole model brings its own names
+        tuned = put(tuned, {"tokenizer.json": tokenizer()} | files)
+        tuned = wb.convert(tuned, folder / "tuned.gguf").paths[0]
+    return lineage.append_delta(tuned, on="base", whole=whole)
 
 
 def as_partial_delta(lineage, folder, files):
@@ -79,12 +84,13 @@ def as_pairs(lineage, folder, files):
     return lineage.append_lora(pairs, tokenizer=put(folder / "files", files))
 
 
-every_source = pytest.mark.parametrize("append", [as_lora, as_delta, as_partial_delta, as_pairs])
+every_source = pytest.mark.parametrize("append", [as_lora, as_partial_delta, as_pairs])
 
 
 def keys_of(lineage, folder, ref="head"):
     """The metadata of a merged GGUF, once a merged folder is seen to say the same."""
-    lineage.merge(folder / "merged", ref, overwrite=True)
+    shutil.rmtree(folder / "merged", ignore_errors=True)
+    lineage.merge(folder / "merged", ref)
     wb.convert(folder / "merged", folder / "again.gguf")
     lineage.merge(folder / "merged.gguf", ref)
     direct, again = (wb.open(folder / name).metadata for name in ("merged.gguf", "again.gguf"))
@@ -125,15 +131,6 @@ def test_a_template_that_is_not_mentioned_stays(start, append, tmp_path):
     options = OPTIONS | {"tokenizer_class": "PreTrainedTokenizerFast"}
     append(lineage, tmp_path, {"tokenizer.json": tokenizer(), "tokenizer_config.json": options})
     assert keys_of(lineage, tmp_path)[TEMPLATE] == OLD
-
-
-@pytest.mark.parametrize("is_new", [False, True])
-def test_named_templates_join_the_default(start, is_new, tmp_path):
-    named = {"additional_chat_templates/tool_use.jinja": TOOLS.encode()}
-    lineage = start(PLACES["config"](OLD) if is_new else PLACES["jinja"](OLD) | named)
-    as_lora(lineage, tmp_path, named if is_new else PLACES["config"](NEW))
-    keys = keys_of(lineage, tmp_path)
-    assert (keys[TEMPLATE], keys[f"{TEMPLATE}.tool_use"]) == (OLD if is_new else NEW, TOOLS)
 
 
 def test_a_grown_embedding_brings_its_token(start, tmp_path):

@@ -190,7 +190,8 @@ static void follow_special_tokens(const overlay *o) {
 
 static void note_losses(const overlay *o) {
     size_t listed = wb_token_count(o->base);
-    if (o->new.why.status && (!o->old.why.status || lives_in_keys(o->base)))
+    /* Files stay as they are, and are refused only when a GGUF is asked for. */
+    if (o->new.why.status && lives_in_keys(o->base))
         wb_report_add(o->report, WB_NOTE_LOSS, "the new tokenizer will not reach a GGUF: %s",
                       o->new.why.message);
     if (o->new.without_rows > o->old.without_rows)
@@ -296,6 +297,18 @@ static void lay_keys_over(const overlay *o, wb_model *out) {
     wb_model_release(edited);
 }
 
+/* A stored file outranks the key that stands for it, so it follows a key that the base has taken
+ * from the newer model. */
+static void refresh_documents(const overlay *o, wb_model *out) {
+    for (size_t i = 0; i < WB_COUNT(documents); i++) {
+        const char *name = documents[i].file;
+        wb_str text = wb_model_text(o->newer, documents[i].key);
+        if (text.size && wb_has_file(o->base, name) && !wb_has_file(o->newer, name) &&
+            wb_same_value(wb_key(o->newer, documents[i].key), wb_key(o->base, documents[i].key)))
+            wb_put_file(o->reading, out, wb_cstr(name), text);
+    }
+}
+
 static bool is_brought(wb_str name) {
     return wb_is_tokenizer_file(name) || wb_str_is(name, WB_GENERATION_FILE);
 }
@@ -312,6 +325,7 @@ wb_status wb_model_with_tokenizer(const wb_model *base, const wb_model *newer, u
     if (wb_has_entry_that(newer, WB_METADATA, wb_is_tokenizer_key) &&
         !wb_str_is(wb_model_text(newer, WB_KIND_KEY), WB_NO_VOCABULARY))
         lay_keys_over(&o, result);
+    refresh_documents(&o, result);
     wb_model_release(o.new.keys);
     wb_model_release(o.old.keys);
     wb_model_release(o.after);

@@ -130,7 +130,12 @@ def _changed_settings(entries: list[Entry], base: Model, tuned: Model) -> list[s
 
 
 def write(
-    origin: str, operations: Sequence[Operation], base: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
+    origin: str,
+    operations: Sequence[Operation],
+    base: Model,
+    tuned: Model,
+    dst: PathLike,
+    options: dict[str, Any],
 ) -> None:
     """Writes operations on `base` as an adapter for the GGUF of that base.
 
