@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from typing import Any
+
+from . import peft_keys
 
 LOGITS_BIAS = "final_logits_bias"
 """BART's constant for each token, of shape [1, tokens]."""
@@ -26,19 +29,6 @@ _HEAD_BESIDE = {
     "pred_layer.proj.bias": "pred_layer.proj",
     "lm_loss.bias": "lm_loss",
 }
-# Most of these names mean something else in other models.
-_HEAD_OF_TYPE = {
-    "bert-generation": "lm_head.decoder",
-    "biogpt": "output_projection",
-    "git": "output",
-    "gpt_neox_japanese": "embed_out",
-    "modernbert": "decoder",
-    "modernbert-decoder": "decoder",
-    "moonshine": "proj_out",
-    "rwkv": "head",
-    "trocr": "output_projection",
-    "whisper": "proj_out",
-}
 
 
 def is_embedding(name: str) -> bool:
@@ -60,8 +50,17 @@ def is_usual_head(name: str) -> bool:
     return _HEAD.fullmatch(name) is not None
 
 
-def own_head(stored: Container[str], model_type: object) -> str | None:
-    """The name of a model's head, where that is known not to be "lm_head.weight"."""
-    beside = (head for sign, head in _HEAD_BESIDE.items() if sign in stored)
-    head = _HEAD_OF_TYPE.get(str(model_type)) or next(beside, None)
-    return head and f"{head}.weight"
+def head_beside(stored: Container[str]) -> str | None:
+    """The head's module, if the rest of it is stored."""
+    return next((head for sign, head in _HEAD_BESIDE.items() if sign in stored), None)
+
+
+def trained_head(names: Iterable[str], network: Any) -> str | None:
+    """The head's module as the training had it: the live model's, or else one of these names."""
+    if hasattr(network, "get_output_embeddings"):
+        head = network.get_output_embeddings()
+        paths = (path for path, module in network.named_modules() if module is head)
+        return next(
+            (peft_keys.parse(f"{path}.weight").path.removesuffix(".weight") for path in paths), None
+        )
+    return next((name.removesuffix(".weight") for name in names if is_usual_head(name)), None)

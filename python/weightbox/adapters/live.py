@@ -11,6 +11,7 @@ from .._encodings import ENCODINGS
 from ..operations import Delta, Operation, Remove
 from ..tensor import Tensor
 from . import peft_keys
+from .heads import trained_head
 from .peft_source import has_adapter, unwrap
 from .plan import Plan
 from .settings import CLASSIFIERS
@@ -97,7 +98,7 @@ def _difference(base: Base, name: str, stored: Tensor, live: Tensor) -> str | No
 
 def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
     """Reads both up to their first difference, starting with the parameter `suspect`."""
-    base, shared = Base(stored), 0
+    base, shared = Base(stored, trained_head((), unwrap(model))), 0
     absent: list[str] = []
     weights = sorted(_starting_weights(unwrap(model)), key=lambda item: item[0] != suspect)
     for path, parameter in weights:
@@ -115,7 +116,7 @@ def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
 def to_delta(model: Any, parent: Model) -> list[Operation]:
     """The operations that turn `parent` into a live model, under the parent's names."""
     network = unwrap(model)
-    plan = Plan(base := Base(parent), "the live model", Delta)
+    plan = Plan(base := Base(parent, trained_head((), network)), "the live model", Delta)
     state = {peft_keys.unwrapped(name): value for name, value in network.state_dict().items()}
     known = {value.data_ptr() for name, value in state.items() if base.find(name)}
     for path, value in state.items():

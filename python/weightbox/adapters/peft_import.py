@@ -18,7 +18,8 @@ from ..model import Model
 from ..operations import Add, Change, LowRank, ReplaceRows, Rescale
 from ..tensor import Tensor
 from . import peft_experts, peft_keys
-from .heads import LOGITS_BIAS
+from .heads import LOGITS_BIAS, trained_head
+from .layers import why_unmergeable
 from .peft_config import APPEND_DELTA, MERGE_IN_PEFT, unsupported
 from .peft_keys import Key, Role
 from .peft_source import Adapter
@@ -41,7 +42,9 @@ _Layer: TypeAlias = dict[Role, _Entry]
 class _Import:
     def __init__(self, adapter: Adapter, model: Model, transpose: bool | None) -> None:
         self.adapter, self.origin, self.config = adapter, adapter.origin, adapter.config
-        self.base, self.transpose = Base(model), transpose
+        self.keys = peft_keys.parse_all(adapter.tensors)
+        names = (f"{key.path.removesuffix('.weight')}.weight" for key in self.keys.values())
+        self.base, self.transpose = Base(model, trained_head(names, adapter.network)), transpose
         self.plan = Plan(self.base, adapter.origin)
         self.wholes: list[_Entry] = []
         self.tokens: list[_Entry] = []
@@ -69,7 +72,7 @@ class _Import:
             self.wholes.append(_Entry(entry.key._replace(path=name, saved=saved), part))
 
     def sort_keys(self) -> None:
-        keys = peft_keys.parse_all(self.adapter.tensors)
+        keys = self.keys
         if len(names := sorted({key.adapter for key in keys.values() if key.adapter})) > 1:
             raise self.refuse(
                 f"it holds several adapters ({', '.join(names)}): pass the live model, or "
@@ -94,13 +97,19 @@ class _Import:
             problem = f"{self.origin}: it has no LoRA factors: whole tensors go in with"
             raise DataError(advise(problem, APPEND_DELTA))
 
+    def follows_vocabulary(self, name: str) -> bool:
+        """Whatever a head's module holds, such as a scale, goes with the tokens too."""
+        return self.base.follows_vocabulary(name) or self.base.is_head(
+            f"{name.rpartition('.')[0]}.weight"
+        )
+
     def add_resized(self) -> None:
         """A live model's frozen embedding and head, if tokens were added after loading it."""
         saved = {place.name for entry in self.wholes if (place := self.base.find(entry.key.path))}
         for name, value in self.adapter.network.named_parameters(remove_duplicate=False):
             key = peft_keys.parse(name)
             is_frozen = key.role == "whole" and key.adapter is None
-            if is_frozen and self.base.follows_vocabulary(key.path):
+            if is_frozen and self.follows_vocabulary(key.path):
                 place = self.base.find(key.path)
                 if place and place.name in saved:  # BERT's head has a second name for its bias
                     continue
@@ -115,7 +124,7 @@ class _Import:
         name = key.path if is_private else self.base.unaliased(key.path)
         edit = self.plan.set_values(name, tensor, is_private)
         old, new = (edit.before or edit.start).shape, edit.start.shape
-        may_grow = is_private or self.base.follows_vocabulary(key.path)
+        may_grow = is_private or self.follows_vocabulary(key.path)
         fits = may_grow and len(old) == len(new) and old[1:] == new[1:]
         if old != new and not fits and name != LOGITS_BIAS:
             raise self.refuse(
@@ -248,6 +257,13 @@ class _Import:
             return entry.tensor
         return tensor_of(entry.tensor.numpy()[edit.place.rows])
 
+    def check_mergeable(self, module: str, a: Tensor, b: Tensor) -> None:
+        why = why_unmergeable(module, self.base.facts, self.adapter.live_layer(module))
+        if why and a.numpy().any() and b.numpy().any():
+            raise UnsupportedError(
+                f"{self.origin}: the LoRA of {module!r} cannot be merged, as {why}"
+            )
+
     def add_layer(self, module: str, layer: _Layer, parameter: str | None = None) -> None:
         a, b = self.factors(module, layer)
         name = f"{module}.{parameter or 'weight'}"
@@ -259,6 +275,8 @@ class _Import:
             )
         edit, outputs, inputs = self.plan.edit(name), len(b.tensor), a.tensor.shape[1:]
         scale = self.scale(name if parameter else module, a.tensor, b.tensor)
+        if not parameter:
+            self.check_mergeable(module, a.tensor, b.tensor)
         transposed = a.key.role == "lora_embedding_A" or (
             not parameter and self.is_transposed(module, edit, (outputs, inputs[0]))
         )
@@ -354,7 +372,7 @@ class _Import:
         """A whole state dict repeats the base, of which PEFT's own files hold only some parts."""
         name, (source, stored) = entry.key.path, edit.kept_in
         has_bias = name.endswith(".bias") and self.config.get("bias", "none") != "none"
-        if source == "replace" or edit.is_private or has_bias or self.base.follows_vocabulary(name):
+        if source == "replace" or edit.is_private or has_bias or self.follows_vocabulary(name):
             self.remember(entry, "whole", edit, name)
             self.recipes[entry.key.saved] |= {
                 "from": source,

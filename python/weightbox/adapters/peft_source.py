@@ -31,11 +31,13 @@ class Adapter:
     layers: dict[tuple[str, int], Any] = field(default_factory=dict)
     """Its LoRA layers, by module and depth."""
 
+    def live_layer(self, module: str) -> Any:
+        """The layer under PEFT's, or None if the model is not live."""
+        return self.layers[module, 0].get_base_layer() if (module, 0) in self.layers else None
+
     def is_conv1d(self, module: str) -> bool | None:
         """Whether a module's weight was loaded as [in, out]; None if no live layer can say."""
-        if (module, 0) not in self.layers:
-            return None
-        layer = self.layers[module, 0].get_base_layer()
+        layer = self.live_layer(module)
         weight = getattr(layer, "weight", None)
         if weight is None or is_packed(weight):  # quantizing puts a Linear in a Conv1D's place
             return None

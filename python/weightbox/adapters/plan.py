@@ -6,6 +6,7 @@ both end the same.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,13 +15,16 @@ import numpy as np
 
 from ..architectures import Location
 from ..architectures.provenance import same_values
-from ..errors import DataError, UnsupportedError
+from ..errors import DataError, UnsupportedError, warn_loss
 from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
 from ..tensor import Tensor
 from .heads import LOGITS_BIAS, is_alias_of_shared, is_embedding
 from .settings import CLASSIFIERS, Settings
 from .targets import Base, Tie
 from .values import tensor_of, transpose
+
+_IN_LAYER = re.compile(r".*\.(?:layers?|h|blocks?)\.\d+\.")
+_NOT_BY_TOKEN = re.compile(r"\.\d+\.|norm|ln_f|wpe|pos", re.IGNORECASE)
 
 
 @dataclass
@@ -79,13 +83,21 @@ class Plan:
             Location(tie.head), tie.embedding
         )
 
+    def _hides_head(self, name: str) -> bool:
+        is_untied = self.base.config.get("tie_word_embeddings") is False
+        is_language_model = bool(self.base.config.get("architectures")) and self.base.has_head
+        return (
+            self._store is Replace and self.base.is_head(name) and is_untied and is_language_model
+        )
+
     def edit(self, name: str, may_be_new: bool = False) -> Edit:
         """The edit of the tensor that a name means."""
         if place := self.base.find(name):
             return self._stored(place)
         if self.base.is_head(name) and self.base.tie and self.base.tie.head not in self.base.model:
             return self.sides(self.base.tie)[1]
-        if may_be_new or name in self.edits:
+        # A model that has a head, and does not tie it, stores it under a name that is not known.
+        if name in self.edits or (may_be_new and not self._hides_head(name)):
             return self._stored(Location(name))
         raise self.base.missing(self._origin, name)
 
@@ -134,6 +146,15 @@ class Plan:
                     "weightbox knows: leave the embedding out of the adapter"
                 )
 
+    def _guess_head(self, tie: Tie) -> None:
+        problem = f"{self._origin}: it unties {tie.embedding!r} from the head, whose name"
+        if model_type := self.base.config.get("model_type"):
+            raise UnsupportedError(
+                f"{problem} is not known for the model_type {model_type!r}: load the adapter in "
+                "PEFT, and pass the live model"
+            )
+        warn_loss(f"{problem} nothing in {self.base.model.path} tells: it becomes {tie.head!r}")
+
     def _untie(self, tie: Tie) -> list[Operation]:
         if self.base.config.get("is_encoder_decoder"):
             raise UnsupportedError(
@@ -141,6 +162,13 @@ class Plan:
                 "cannot say for an encoder-decoder without changing more: leave both out of the "
                 "adapter"
             )
+        if third := self.base.facts.also_tied:
+            raise UnsupportedError(
+                f"{self._origin}: it unties {tie.embedding!r} from the head, which config.json "
+                f"cannot say without untying {third!r} too: leave both out of the adapter"
+            )
+        if tie.head not in self.base.model and self.base.known_head is None:
+            self._guess_head(tie)
         self._settings.untie()
         # BERT's head shares a bias as well, and stops doing so with the same setting.
         bias = tie.head.removesuffix("weight") + "bias"
@@ -172,30 +200,57 @@ class Plan:
                 kept = model[name][:, :size]
                 yield self._store(name, np.pad(kept, ((0, 0), (0, size - kept.shape[1]))))
 
+    def _has_row_for_each_token(self, tensor: Tensor, embedding: Tensor) -> bool:
+        if self.base.is_head(tensor.name):
+            return tensor.ndim > 0
+        is_as_long = tensor.shape[:1] == embedding.shape[:1] != embedding.shape[1:]
+        return is_as_long and not _NOT_BY_TOKEN.search(tensor.name)
+
+    def _check_growth(self, name: str, stored: Tensor, before: int, size: int) -> None:
+        """All that has a row for each token must gain as many rows as the embedding."""
+        rows = len(self.edits[name].start if name in self.edits else stored)
+        if rows - len(stored) == size - before:
+            return
+        if rows == len(stored):
+            raise DataError(
+                f"{self._origin}: the embedding has {size} rows, but {name!r} is left with "
+                f"{rows}: add its module to modules_to_save, or pass the live model"
+            )
+        raise DataError(
+            f"{self._origin}: the embedding goes from {before} rows to {size}, but {name!r} from "
+            f"{len(stored)} to {rows}, which no vocab_size describes: add as many to each"
+        )
+
     def _follow_vocabulary(self) -> list[Operation]:
         name = self.base.embedding
         edit = self.edits.get(name or "")
         if edit is None or edit.before is None or edit.start.shape == edit.before.shape:
             return []
-        size = edit.start.shape[0]
-        for head in filter(self.base.is_head, self.base.model):
-            rows = (self.edits[head].start if head in self.edits else self.base.model[head]).shape
-            if rows[0] != size:
-                raise DataError(
-                    f"{self._origin}: the embedding has {size} rows, but {head!r} is left with "
-                    f"{rows[0]}: add the head to modules_to_save, or pass the live model"
-                )
-        self._settings.resize_vocabulary(size)
-        return list(self._grow_companions(edit.place.name, size))
+        before, size = edit.before.shape[0], edit.start.shape[0]
+        companions = list(self._grow_companions(edit.place.name, size))
+        grown = {operation.target for operation in companions}
+        for other, tensor in self.base.model.items():
+            if other not in grown and self._has_row_for_each_token(tensor, edit.before):
+                self._check_growth(other, tensor, before, size)
+        self._settings.resize_vocabulary(before, size)
+        return companions
 
-    def finish(
-        self, tie: Tie | None, network: Any
-    ) -> list[Operation]:
+    def _note_new(self, name: str) -> None:
+        if _IN_LAYER.match(name) and self.base.config:
+            warn_loss(
+                f"{self._origin}: {name!r} is added as a new tensor of a layer. If transformers "
+                f"only renames it on loading, {self.base.model.path} keeps the old one too: "
+                "convert what save_pretrained(save_original_format=False) writes"
+            )
+
+    def finish(self, tie: Tie | None, network: Any) -> list[Operation]:
         """The operations. `network` is the live model, if there is one."""
         operations: list[Operation] = []
         for name, edit in self.edits.items():
             if name not in (tie or ()):
                 operations += self._replace(edit) + edit.steps
+            if edit.before is None and self._store is Replace:
+                self._note_new(name)
             if name in CLASSIFIERS and edit.values and edit.values.ndim == 2:
                 self._settings.set_classifier(len(edit.values), network)
         operations += self._settle(tie) if tie else []

@@ -27,7 +27,10 @@ class Settings:
     def untie(self) -> None:
         self._config["tie_word_embeddings"] = self._text_part()["tie_word_embeddings"] = False
 
-    def resize_vocabulary(self, size: int) -> None:
+    def resize_vocabulary(self, before: int, rows: int) -> None:
+        """For an embedding that had `before` rows. Some have a few more than vocab_size."""
+        stated = self._text_part().get("vocab_size")
+        size = rows - (before - stated if type(stated) is int and 0 < stated < before else 0)
         self._text_part()["vocab_size"] = size
         if "vocab_size" in self._config:
             self._config["vocab_size"] = size
@@ -35,7 +38,7 @@ class Settings:
             self._config["decoder_vocab_size"] = size
         metadata = self._base.model.metadata
         if (key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:
-            self._operations.append(SetMetadata(key, size))
+            self._operations.append(SetMetadata(key, rows))
 
     def set_classifier(self, labels: int, network: Any) -> None:
         """Makes the config describe a classifier's outputs, with a live model's own names."""

@@ -16,7 +16,8 @@ from ..architectures.provenance import same_values
 from ..errors import MissingNameError
 from ..model import Model
 from ..tensor import Tensor
-from .heads import is_alias_of_shared, is_embedding, is_shared, is_usual_head, own_head
+from .facts import Facts
+from .heads import head_beside, is_alias_of_shared, is_embedding, is_shared, is_usual_head
 from .values import tensor_of
 
 _VIT_PARTS = {
@@ -51,8 +52,6 @@ _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
 # transformers' Conv1D, stored [in, out], occurs only under these names. Other models use the same
 # names for nn.Linear.
 _MAYBE_CONV1D = ("c_attn", "q_attn", "c_proj", "c_fc")
-_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
-_LINEAR_MODELS = ("gpt_bigcode", "gpt_neo", "starcoder2", "qwen", "exaone")
 _ALWAYS_LINEAR = re.compile(
     r"(?:[qkvo]|out|gate|up|down)_(?:proj|lin)|query|key|value|dense|lm_head|score|classifier"
 )
@@ -68,14 +67,18 @@ class Tie(NamedTuple):
 class Base:
     """The model that an adapter applies on, as PEFT's names see it."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, trained_head: str | None = None) -> None:
+        self.model, self._trained_head = model, trained_head
         self.has_gguf_names = has_gguf_names(model)
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """Its config.json, or nothing."""
         return dict(Fields.of_file(self.model, "config.json").values)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts.of(self.config.get("model_type"))
 
     @cached_property
     def _roots(self) -> set[str]:
@@ -148,9 +151,9 @@ class Base:
         if self.has_gguf_names or _ALWAYS_LINEAR.fullmatch(layer):
             return False
         if layer not in _MAYBE_CONV1D:
-            return False if model_type in _CONV1D_MODELS or (model_type and not flag) else None
-        if model_type in _CONV1D_MODELS + _LINEAR_MODELS:
-            return model_type in _CONV1D_MODELS
+            return False if self.facts.conv1d or (model_type and not flag) else None
+        if self.facts.conv1d is not None:
+            return self.facts.conv1d
         # The fused q, k and v beside it has more outputs than inputs.
         fused = self.model.get(f"{block}.c_attn.weight".lstrip("."))
         if fused is None or fused.ndim != 2 or fused.shape[0] == fused.shape[1]:
@@ -168,23 +171,23 @@ class Base:
         return self.embedding if is_alias and self.embedding and is_shared(self.embedding) else name
 
     @cached_property
-    def _own_head(self) -> str | None:
+    def known_head(self) -> str | None:
+        """The name under which the head is or would be stored, if anything tells."""
         if self.has_gguf_names:
             return "output.weight"
-        return own_head(self.model, self.config.get("model_type"))
+        head = head_beside(self.model) or self.facts.head or self._trained_head
+        if head == "lm_head" and "language_model" in self._roots:
+            head = "language_model.lm_head"
+        return head and f"{head}.weight"
 
     def is_head(self, name: str) -> bool:
         """Whether a tensor's name is that of the language model's output matrix."""
-        return name == self._own_head or is_usual_head(name)
+        return name == self.known_head or is_usual_head(name)
 
     def follows_vocabulary(self, name: str) -> bool:
         """Whether a tensor has one row for each token."""
         weight = name.removesuffix("bias") + "weight" if name.endswith(".bias") else name
         return is_embedding(weight) or self.is_head(weight) or name.endswith("predictions.bias")
-
-    def _absent_head(self) -> str:
-        inner = "language_model." if "language_model" in self._roots else ""
-        return self._own_head or f"{inner}lm_head.weight"
 
     @cached_property
     def tie(self) -> Tie | None:
@@ -194,7 +197,7 @@ class Base:
         if self.embedding is None or (tied is False and not self.has_gguf_names):
             return None
         if head is None:
-            return Tie(self.embedding, self._absent_head())
+            return Tie(self.embedding, self.known_head or "lm_head.weight")
         # Some files hold the shared matrix under both names.
         may_be_twin = bool(self.config) and tied is not False
         is_twin = may_be_twin and same_values(self.model[head], self.model[self.embedding])

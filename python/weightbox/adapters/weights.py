@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
+from .heads import trained_head
 from .plan import Plan
 from .settings import Settings
 from .targets import Base
@@ -60,13 +62,13 @@ def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
                 f"with {left[0]}: a runtime needs them to agree"
             )
     settings = Settings(base)
-    settings.resize_vocabulary(rows[0])
+    settings.resize_vocabulary(math.prod(base.model[name].shape[:1]), rows[0])
     return settings.operations()
 
 
 def to_deltas(weights: Model, parent: Model) -> list[Operation]:
     """The operations that give some tensors new values, under the parent's names."""
-    base = Base(parent)
+    base = Base(parent, trained_head(map(peft_keys.unwrapped, weights), None))
     if not any(_is_respelled(base, name) for name in weights if name not in parent):
         return [*(Delta(*item) for item in weights.items()), *_follow_vocabulary(weights, base)]
     plan = Plan(base, weights.path or "the weights", Delta)
