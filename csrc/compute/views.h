@@ -10,14 +10,6 @@
 WB_CHECKED wb_status wb_tensor_permute(const wb_tensor *tensor, const int *axes, wb_tensor **out,
                                        wb_error *err);
 
-/* Entries [first, first + count) of one axis. Blocks move undecoded unless it would cut them. */
-WB_API WB_CHECKED wb_status wb_tensor_slice(const wb_tensor *tensor, int axis, uint64_t first,
-                                            uint64_t count, wb_tensor **out, wb_error *err);
-/* Joins tensors that agree in every other axis, under the first one's name. Blocks of one encoding
- * move undecoded, and floats of unlike encodings become f32. Negative axes count from the last. */
-WB_API WB_CHECKED wb_status wb_tensor_concat(const wb_tensor *const *tensors, size_t count,
-                                             int axis, wb_tensor **out, wb_error *err);
-
 typedef enum wb_map {
     WB_MAP_ADD,           /* x + constant */
     WB_MAP_MULTIPLY,      /* x * constant */

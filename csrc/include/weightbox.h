@@ -65,6 +65,7 @@ typedef struct wb_error {
     int os_errno;
     char message[1024]; /* valid UTF-8, with control characters escaped */
     wb_hint hint;
+    bool names_file, names_tensor; /* whether the message does, so that it names each once */
 } wb_error;
 
 /* Bytes with a length: names from files may hold anything, NUL included. */
@@ -221,6 +222,13 @@ WB_API WB_CHECKED wb_status wb_tensor_take_rows(const wb_tensor *tensor, const u
 /* Of a matrix. A dense one keeps its type; any other becomes f32. */
 WB_API WB_CHECKED wb_status wb_tensor_transpose(const wb_tensor *tensor, wb_tensor **out,
                                                 wb_error *err);
+/* Entries [first, first + count) of one axis. Blocks move undecoded unless it would cut them. */
+WB_API WB_CHECKED wb_status wb_tensor_slice(const wb_tensor *tensor, int axis, uint64_t first,
+                                            uint64_t count, wb_tensor **out, wb_error *err);
+/* Joins tensors that agree in every other axis, under the first one's name. Blocks of one encoding
+ * move undecoded, and floats of unlike encodings become f32. Negative axes count from the last. */
+WB_API WB_CHECKED wb_status wb_tensor_concat(const wb_tensor *const *tensors, size_t count,
+                                             int axis, wb_tensor **out, wb_error *err);
 
 typedef struct wb_encode_options {
     bool residual; /* dq4, dq8, dqt: also store what the codes miss, as f32 */
@@ -263,6 +271,8 @@ typedef struct wb_open_options {
     wb_run run;
     const char *names;        /* "gguf" or "hf" for a lazily renamed model; see wb_write_options */
     const char *architecture; /* likewise */
+    /* For a checkout: the float type of the tensors that adapters change. f32 does not round. */
+    const wb_encoding *encoding;
 } wb_open_options;
 
 /* A file (by its magic), any shard of a set, an index, or a Hugging Face folder. */
@@ -284,6 +294,15 @@ WB_API WB_CHECKED wb_status wb_model_get(const wb_model *model, wb_str name, con
                                          wb_error *err);
 WB_API WB_CHECKED wb_status wb_model_add(wb_model *model, wb_str name, const wb_tensor *tensor,
                                          wb_error *err);
+
+typedef struct wb_renaming {
+    wb_str from, to;
+} wb_renaming;
+
+/* A lazy model in the same order, in which other tensors keep their names. Packed weights are
+ * unpacked first, and `from` is a name that they have then. */
+WB_API WB_CHECKED wb_status wb_model_rename(const wb_model *model, const wb_renaming *renamings,
+                                            size_t count, wb_model **out, wb_error *err);
 
 WB_API size_t wb_model_entry_count(const wb_model *model, wb_table table);
 WB_API const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index,
@@ -325,7 +344,7 @@ typedef struct wb_report_row {
     wb_str name;
     const wb_encoding *source_encoding, *encoding;
     uint64_t source_nbytes, nbytes;
-    double survived; /* share of a merged update left after re-encoding; otherwise NaN */
+    double survived; /* share of a merged update left after rounding; otherwise NaN */
 } wb_report_row;
 
 /* Each walks its list, and gives NULL past the end. */
@@ -373,6 +392,9 @@ typedef struct wb_write_options {
     const char *names;
     const char *pre_tokenizer; /* llama.cpp's name for how the tokenizer splits text, if unknown */
     const char *architecture;  /* the path of a family's description, besides those built in */
+    /* "stochastic" rounds to f16, bf16 and fp8 by chance, seeded by each tensor's name, so that
+     * small updates are kept on average. NULL is "nearest". */
+    const char *rounding;
 } wb_write_options;
 
 /* The format that a write to `path` would produce. */
