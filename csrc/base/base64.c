@@ -23,7 +23,7 @@ bool wb_base64_decode(wb_buffer *out, wb_str text) {
     uint32_t bits = 0;
     int pending = 0;
     for (size_t i = 0; i < text.size; i++) {
-        const char *digit = memchr(alphabet, text.data[i], 64);
+        const char *digit = text.data[i] ? strchr(alphabet, text.data[i]) : NULL;
         if (!digit)
             return false;
         bits = bits << 6 | (uint32_t)(digit - alphabet);

@@ -208,8 +208,11 @@ static void read_wordpiece(wb_tokenizer_reader *reader, wb_fields model) {
         splits->count != 1 || !find_step(splits, "BertPreTokenizer"))
         wb_refuse_tokenizer(reader, "its WordPiece does not split words as BERT's does");
     vocabulary->kind = WB_WORDPIECE;
-    vocabulary->lowercases = wb_field_flag(bert, "lowercase", bert.json != NULL);
-    vocabulary->strips_accents = wb_field_flag(bert, "strip_accents", vocabulary->lowercases);
+    /* transformers lets tokenizer_config.json overrule the normalizer. */
+    bool lowercases = wb_field_flag(bert, "lowercase", bert.json != NULL);
+    vocabulary->lowercases = wb_field_flag(reader->settings, "do_lower_case", lowercases);
+    bool strips_accents = wb_field_flag(bert, "strip_accents", vocabulary->lowercases);
+    vocabulary->strips_accents = wb_field_flag(reader->settings, "strip_accents", strips_accents);
     if (!bert.json || steps->count > 1 || !wb_field_flag(bert, "handle_chinese_chars", true))
         wb_note_rewriting(reader);
 }
@@ -220,7 +223,7 @@ static void read_unigram(wb_tokenizer_reader *reader) {
     wb_buffer charsmap = {0};
     if (!found.marks_spaces)
         wb_refuse_tokenizer(reader, "its Unigram model does not mark spaces as SentencePiece does");
-    if (wb_json_is(found.charsmap, WB_JSON_STRING) &&
+    if (found.charsmap && found.charsmap->type == WB_JSON_STRING &&
         !wb_base64_decode(&charsmap, found.charsmap->text))
         wb_reading_fail(reader->reading, WB_ERR_FORMAT, "%s: 'precompiled_charsmap' is not base64",
                         reader->where);
@@ -252,9 +255,7 @@ bool wb_json_derives_from_sentencepiece(const wb_tokenizer_reader *reader) {
 }
 
 static bool is_byte_token(wb_str text) {
-    static const char digits[] = "0123456789ABCDEF";
-    return text.size == 6 && wb_str_starts_with(text, "<0x") && memchr(digits, text.data[3], 16) &&
-           memchr(digits, text.data[4], 16) && text.data[5] == '>';
+    return text.size == 6 && wb_glob_match(wb_cstr("<0x[0-9A-F][0-9A-F]>"), text);
 }
 
 /* A SentencePiece model states these types, and tokenizer.json only implies them. */
