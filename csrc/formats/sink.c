@@ -24,6 +24,16 @@ wb_status wb_sink_put_buffer(wb_sink *sink, uint64_t offset, const wb_buffer *bu
     return wb_sink_put(sink, offset, wb_buffer_str(buffer), err);
 }
 
+static void digest_tensor(wb_sha256 *sha, const wb_placement *placed) {
+    const wb_tensor *tensor = placed->tensor;
+    const char *encoding = tensor->form.encoding->name;
+    uint64_t fields[] = {tensor->name.size, (uint64_t)tensor->form.ndim, placed->crc};
+    wb_sha256_add(sha, fields, sizeof fields);
+    wb_sha256_add(sha, tensor->name.data, tensor->name.size);
+    wb_sha256_add(sha, tensor->form.shape, (size_t)tensor->form.ndim * sizeof(uint64_t));
+    wb_sha256_add(sha, encoding, strlen(encoding) + 1);
+}
+
 wb_status wb_sink_put_tensors(wb_sink *sink, wb_placement *placements, size_t count,
                               wb_error *err) {
     for (wb_placement *next = placements; next < placements + count; next++) {
@@ -32,7 +42,13 @@ wb_status wb_sink_put_tensors(wb_sink *sink, wb_placement *placements, size_t co
             WB_TRY(reach(sink, next->offsets[stream],
                          wb_tensor_stream_size(next->tensor, (wb_stream)stream), err));
     }
-    return sink->file ? wb_stream_tensors(placements, count, sink->file, sink->run, err) : WB_OK;
+    if (!sink->file)
+        return WB_OK;
+    WB_TRY(wb_stream_tensors(placements, count, sink->file, sink->run, err));
+    for (size_t i = 0; i < count && sink->tensors && sink->shard.mark.size; i++)
+        if (placements[i].tensor)
+            digest_tensor(sink->tensors, &placements[i]);
+    return WB_OK;
 }
 
 wb_status wb_sink_extend(wb_sink *sink, uint64_t size, wb_error *err) {

@@ -3,8 +3,13 @@
 #ifndef WB_FORMATS_SINK_H
 #define WB_FORMATS_SINK_H
 
+#include "hash/hash.h"
 #include "model/report.h"
 #include "model/stream.h"
+
+/* Each shard of a set stores, as text under this metadata key, the same digest of its tensors. */
+#define WB_SHARD_MARK_KEY "weightbox.shard_mark"
+enum { WB_SHARD_MARK_SIZE = 32 };
 
 /* A file's place in a set of shards. */
 typedef struct wb_shard {
@@ -13,6 +18,7 @@ typedef struct wb_shard {
     uint64_t set_bytes;            /* of those tensors */
     const char *const *file_names; /* `count` of them */
     const char *index_name;
+    wb_str mark; /* or a stand-in of its size; empty for a whole model */
 } wb_shard;
 
 typedef struct wb_sink {
@@ -22,6 +28,8 @@ typedef struct wb_sink {
     wb_shard shard;
     const wb_file *history; /* a locked HK file whose appendix the output carries, or NULL */
     uint64_t size;          /* so far */
+    wb_sha256 *tensors;     /* unless NULL, takes in each tensor that is written, for the mark */
+    uint64_t mark_offset;   /* the writer says where it put the mark */
 } wb_sink;
 
 WB_CHECKED wb_status wb_sink_put(wb_sink *sink, uint64_t offset, wb_str bytes, wb_error *err);

@@ -53,6 +53,19 @@ wb_status wb_frame_write(const wb_file *file, const wb_frame *frame, wb_error *e
     return status;
 }
 
+wb_status wb_frame_is_in_place(const wb_file *file, const wb_frame *frame, bool *out,
+                               wb_error *err) {
+    uint8_t expected[WB_FRAME_SIZE], found[WB_FRAME_SIZE];
+    wb_error why;
+    *out = false;
+    if (wb_file_read(file, frame->offset, found, sizeof found, &why))
+        return why.status == WB_ERR_FORMAT ? WB_OK : (*err = why).status;
+    wb_frame_encode(frame, expected);
+    expected[WB_FRAME_FLAGS_AT] = found[WB_FRAME_FLAGS_AT];
+    *out = memcmp(expected, found, sizeof found) == 0;
+    return WB_OK;
+}
+
 wb_status wb_frame_blame(const wb_file *file, const wb_frame *frame, wb_error *err) {
     size_t length = strlen(file->path);
     if (strncmp(err->message, file->path, length) == 0 && err->message[length] == ':')
@@ -244,11 +257,11 @@ wb_status wb_appendix_scan(const wb_file *file, const wb_run *run, wb_appendix *
         WB_TRY(wb_file_read(file, out->end, bytes, size, err));
         wb_frame frame = decode(bytes, out->end);
         if (!is_whole(&frame, file_size))
-            return judge_tail(file, &frame, run, out, err);
+            return out->ignores_tail ? WB_OK : judge_tail(file, &frame, run, out, err);
         wb_str rest = {bytes + WB_FRAME_SIZE, size - WB_FRAME_SIZE};
         WB_TRY(add_frame(file, frame, rest, out, err));
     }
-    out->tail = out->end < file_size ? WB_TAIL_UNFINISHED : WB_TAIL_NONE;
+    out->tail = out->end < file_size && !out->ignores_tail ? WB_TAIL_UNFINISHED : WB_TAIL_NONE;
     return WB_OK;
 }
 

@@ -45,6 +45,9 @@ static inline bool wb_frame_changes_weights(const wb_frame *frame) {
 void wb_frame_encode(const wb_frame *frame, uint8_t out[WB_FRAME_SIZE]);
 /* Writes all but the kind, the payload and the padding. */
 WB_CHECKED wb_status wb_frame_write(const wb_file *file, const wb_frame *frame, wb_error *err);
+/* Whether the file still has this header there, whatever its flags. */
+WB_CHECKED wb_status wb_frame_is_in_place(const wb_file *file, const wb_frame *frame, bool *out,
+                                          wb_error *err);
 /* Starts the message with the file and the record, and returns the error's status. */
 wb_status wb_frame_blame(const wb_file *file, const wb_frame *frame, wb_error *err);
 
@@ -74,6 +77,7 @@ typedef enum wb_tail {
 
 /* Zero-initialise it. */
 typedef struct wb_appendix {
+    bool ignores_tail; /* set before the scan, if the tail is known to be an append under way */
     wb_hk_state state;
     wb_frame *frames;
     size_t count;

@@ -55,16 +55,18 @@ static wb_status check_link(const audit *self, size_t index, const wb_manifest *
 static void find_parent(const audit *self, size_t index, const wb_manifest *manifest,
                         wb_error *err) {
     wb_finding *found = &self->findings[index];
-    for (size_t i = index; i-- && found->parent == WB_ABSENT;) {
-        const wb_finding *other = &self->findings[i];
-        if (self->history->appendix.frames[i].generation == manifest->parent &&
-            (other->id[0] ? strcmp(other->id, manifest->parent_id) == 0
-                          : other->damaged || other->too_new))
-            found->parent = i;
+    const wb_frame *frames = self->history->appendix.frames, *frame = NULL;
+    while (found->parent == WB_ABSENT && manifest->parent < frames[index].generation &&
+           (frame = wb_history_numbered(self->history, manifest->parent, frame))) {
+        size_t position = (size_t)(frame - frames);
+        const wb_finding *other = &self->findings[position];
+        if (position < index && (other->id[0] ? strcmp(other->id, manifest->parent_id) == 0
+                                              : other->damaged || other->too_new))
+            found->parent = position;
     }
     const wb_finding *parent = found->parent == WB_ABSENT ? NULL : &self->findings[found->parent];
-    found->stranded = !parent || parent->damaged || parent->stranded;
-    if (!found->stranded)
+    found->unusable = !parent || parent->damaged || parent->unusable;
+    if (!found->unusable)
         return;
     wb_error_set(err, WB_ERR_LINEAGE, "it applies on generation %u, which %s", manifest->parent,
                  parent ? "cannot be checked out" : "is missing");
@@ -93,7 +95,7 @@ static wb_status check_loan(audit *self, size_t index, const wb_loan *loan, wb_e
         wb_buffer_put(&self->intact, loan, sizeof *loan);
         return wb_buffer_check(&self->intact, err);
     }
-    found->stranded = true;
+    found->unusable = true;
     wb_error_set(
         err, WB_ERR_LINEAGE,
         "a file or a metadata value that it shares with generation %u is missing or damaged",
@@ -132,7 +134,7 @@ static wb_status audit_record(audit *self, size_t index, wb_payload *payload, wb
         memcpy(found->base, manifest->base, sizeof found->base);
         if (manifest->parent)
             find_parent(self, index, manifest, err);
-        for (size_t i = 0; i < manifest->loan_count && !found->stranded; i++)
+        for (size_t i = 0; i < manifest->loan_count && !found->unusable; i++)
             WB_TRY(check_loan(self, index, &manifest->loans[i], err));
     }
     return check_link(self, index, manifest, err);

@@ -10,7 +10,7 @@ typedef struct wb_finding {
     size_t parent;                               /* a position, or WB_ABSENT */
     bool too_new;                                /* its payload has a version that we lack */
     bool damaged;                                /* it fails its own checksums */
-    bool stranded; /* an ancestor or a borrowed value is damaged or missing */
+    bool unusable; /* an ancestor or a borrowed value is damaged or missing */
     bool borrows;  /* some of its shared values lie in other records */
     bool linked;   /* its hashes of the record before it hold */
     bool marked;   /* for the caller's use */

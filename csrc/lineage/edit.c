@@ -15,7 +15,7 @@ wb_status wb_edit(const char *path, bool repair, wb_editor *editor, void *contex
     wb_history history;
     wb_report *notes;
     WB_TRY(wb_report_new(&notes, err));
-    wb_status status = wb_history_open(path, WB_LOCK_EXCLUSIVE, NULL, run, &history, err);
+    wb_status status = wb_history_open(path, WB_LOCK_EDIT, NULL, run, &history, err);
     if (!status)
         status = check_editable(&history, repair, err);
     if (!status)

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "lineage/self_play.h"
+#include "model/op_kinds.h"
 
 struct wb_log {
     wb_arena arena;
@@ -194,19 +195,32 @@ static wb_status list(const wb_history *history, const wb_ref *only, wb_log *log
                             err);
 }
 
+/* A call's request and results, which are the caller's to free even on failure. */
+typedef struct reading {
+    const wb_ref *ref;
+    wb_log *log;
+    wb_report *notes;
+} reading;
+
+static wb_status start_afresh(reading *self, wb_error *err) {
+    wb_log_free(self->log);
+    wb_report_free(self->notes);
+    self->notes = NULL;
+    WB_TRY(wb_log_new(&self->log, err));
+    return wb_report_new(&self->notes, err);
+}
+
+static wb_status read_log(wb_history *history, void *context, wb_error *err) {
+    reading *self = context;
+    WB_TRY(start_afresh(self, err));
+    return list(history, self->ref, self->log, self->notes, err);
+}
+
 wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run, wb_log **out,
                          wb_report **report, wb_error *err) {
-    wb_history history;
-    wb_report *notes;
-    wb_log *log = NULL;
-    WB_TRY(wb_report_new(&notes, err));
-    wb_status status = wb_history_open(path, WB_LOCK_SHARED, NULL, run, &history, err);
-    if (!status)
-        status = wb_log_new(&log, err);
-    if (!status)
-        status = list(&history, only, log, notes, err);
-    wb_history_close(&history);
-    return wb_log_finish(log, wb_report_finish(notes, status, report, err), out);
+    reading self = {.ref = only};
+    wb_status status = wb_history_read(path, NULL, run, read_log, &self, err);
+    return wb_log_finish(self.log, wb_report_finish(self.notes, status, report, err), out);
 }
 
 /* ---- Checkouts and operations --------------------------------------------------------------- */
@@ -231,15 +245,19 @@ static wb_status replay_ref(wb_history *history, wb_ref ref, wb_log *log, wb_err
     return frame ? wb_log_add(log, frame, manifest, manifest->id, head, err) : WB_OK;
 }
 
+static wb_status read_replay(wb_history *history, void *context, wb_error *err) {
+    reading *self = context;
+    WB_TRY(start_afresh(self, err));
+    return replay_ref(history, *self->ref, self->log, err);
+}
+
 /* On failure too, `*out` is the caller's to free. */
 static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options *options,
                              const wb_run *run, wb_log **out, wb_error *err) {
-    wb_history history;
-    WB_TRY(wb_log_new(out, err));
-    wb_status status = wb_history_open(path, WB_LOCK_SHARED, options, run, &history, err);
-    if (!status)
-        status = replay_ref(&history, ref, *out, err);
-    wb_history_close(&history);
+    reading self = {.ref = &ref};
+    wb_status status = wb_history_read(path, options, run, read_replay, &self, err);
+    wb_report_free(self.notes);
+    *out = self.log;
     return status;
 }
 
@@ -265,9 +283,9 @@ static wb_status list_operations(wb_log *log, wb_error *err) {
     for (size_t i = 0; i < count; i++) {
         wb_op *op = &ops[i];
         *op = log->replay.steps[i].op;
-        if (op->kind == WB_OP_METADATA || op->kind == WB_OP_FILE)
+        if (wb_op_effect_of(op->kind) == WB_EFFECT_ENTRY)
             op->a = NULL;
-        if (op->kind != WB_OP_REPLACE && op->kind != WB_OP_DELTA)
+        if (wb_op_effect_of(op->kind) != WB_EFFECT_STORE)
             continue;
         op->b = NULL;
         WB_TRY(
@@ -285,24 +303,25 @@ wb_status wb_lineage_operations(const char *path, wb_ref ref, const wb_run *run,
     return wb_log_finish(log, status ? status : list_operations(log, err), out);
 }
 
-static wb_status copy_payload(const wb_history *history, wb_ref ref, void *out, size_t size,
-                              wb_error *err) {
+typedef struct payload_request {
+    wb_ref ref;
+    void *out;
+    size_t size;
+} payload_request;
+
+static wb_status copy_payload(wb_history *history, void *context, wb_error *err) {
+    const payload_request *wanted = context;
     const wb_frame *frame;
-    WB_TRY(wb_history_resolve(history, ref, &frame, err));
-    if (!frame || frame->size != size)
+    WB_TRY(wb_history_resolve(history, wanted->ref, &frame, err));
+    if (!frame || frame->size != wanted->size)
         return wb_fail(err, WB_ERR_LINEAGE,
                        "%s: that generation has no payload of %zu bytes: read the log again",
-                       history->file->path, size);
-    WB_TRY(wb_file_read(history->file, wb_frame_payload(frame), out, size, err));
-    return wb_frame_match_crc(history->file, frame, wb_crc32(0, out, size), err);
+                       history->file->path, wanted->size);
+    WB_TRY(wb_file_read(history->file, wb_frame_payload(frame), wanted->out, wanted->size, err));
+    return wb_frame_match_crc(history->file, frame, wb_crc32(0, wanted->out, wanted->size), err);
 }
 
 wb_status wb_lineage_payload(const char *path, wb_ref ref, void *out, size_t size,
                              const wb_run *run, wb_error *err) {
-    wb_history history;
-    wb_status status = wb_history_open(path, WB_LOCK_SHARED, NULL, run, &history, err);
-    if (!status)
-        status = copy_payload(&history, ref, out, size, err);
-    wb_history_close(&history);
-    return status;
+    return wb_history_read(path, NULL, run, copy_payload, &(payload_request){ref, out, size}, err);
 }

@@ -83,13 +83,9 @@ static wb_status fail_gone(const record_source *self, wb_error *err) {
 
 /* A discard may have cut the record off, and an append put another of the same size there. */
 static wb_status check_in_place(const record_source *self, wb_error *err) {
-    uint8_t expected[WB_FRAME_SIZE], found[WB_FRAME_SIZE];
-    wb_error why;
-    if (wb_file_read(self->source.parent->file, self->frame.offset, found, sizeof found, &why))
-        return why.status == WB_ERR_FORMAT ? fail_gone(self, err) : (*err = why).status;
-    wb_frame_encode(&self->frame, expected);
-    expected[WB_FRAME_FLAGS_AT] = found[WB_FRAME_FLAGS_AT];
-    return memcmp(expected, found, sizeof found) == 0 ? WB_OK : fail_gone(self, err);
+    bool in_place;
+    WB_TRY(wb_frame_is_in_place(self->source.parent->file, &self->frame, &in_place, err));
+    return in_place ? WB_OK : fail_gone(self, err);
 }
 
 static wb_status find_in(const record_source *self, const wb_file *file, wb_appendix *appendix,

@@ -1,11 +1,13 @@
 /* Taking records out: drop and repair. Each marks the findings of the records that go. */
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "lineage/audit.h"
 #include "lineage/edit.h"
 #include "lineage/shared.h"
+#include "os/path.h"
 #include "os/stage.h"
 
 typedef struct removal {
@@ -113,7 +115,7 @@ static wb_status keep_record(removal *self, const wb_history *history, size_t in
     wb_frame frame = *original;
     frame.offset = self->size;
     bool rewritten = false;
-    if (found->borrows && !found->damaged && !found->stranded)
+    if (found->borrows && !found->damaged && !found->unusable)
         WB_TRY(rewrite_borrower(self, history, original, &frame, &rewritten, err));
     if (!rewritten)
         WB_TRY(copy_record(self, history, original, err));
@@ -153,7 +155,7 @@ static wb_status rewrite(removal *self, const wb_history *history, wb_report *re
     if (self->size == state.appendix_offset)
         WB_TRY(wb_hk_set_appendix(self->stage.file, &state, 0, err));
     WB_TRY(wb_report_check(report, err));
-    return wb_stage_commit(&self->stage, 1, err);
+    return wb_stage_commit(&self->stage, history->lock, err);
 }
 
 static wb_status run_removal(const char *path, removal *self, bool repair, wb_editor *editor,
@@ -231,7 +233,7 @@ static void mark_damaged(const removal *self, const wb_history *history, wb_repo
     const wb_frame *frames = history->appendix.frames;
     for (size_t i = 0; i < history->appendix.count; i++) {
         wb_finding *found = &self->findings[i];
-        found->marked = found->damaged || found->stranded;
+        found->marked = found->damaged || found->unusable;
         if (found->damaged) {
             found->linked |= i == 0 || frames[i - 1].crc32 != 0;
             found[1].linked = true;
@@ -244,9 +246,12 @@ static void mark_damaged(const removal *self, const wb_history *history, wb_repo
 }
 
 static wb_status begin_saved(removal *self, const char *path, const char **name, wb_error *err) {
+    const char *own = wb_path_name(path);
+    size_t kept = wb_min(strlen(own), NAME_MAX - strlen(".cut-99999"));
     for (unsigned number = 1;; number++) {
         wb_file_status taken;
-        *name = wb_arena_printf(&self->arena, "%s.cut-%u", path, number);
+        *name =
+            wb_arena_printf(&self->arena, "%.*s.cut-%u", (int)(own + kept - path), path, number);
         if (!*name)
             return wb_fail_memory(err);
         if (wb_path_stat(*name, &taken, err))
@@ -264,7 +269,7 @@ static wb_status save(removal *self, const wb_history *history, wb_report *repor
             WB_TRY(copy_record(self, history, &appendix->frames[i], err));
     WB_TRY(copy_range(self, history, appendix->end, appendix->state.file_size, err));
     WB_TRY(wb_file_resize(self->stage.file, self->size, err));
-    WB_TRY(wb_stage_commit(&self->stage, 1, err));
+    WB_TRY(wb_stage_commit(&self->stage, NULL, err));
     wb_stage_end(&self->stage);
     if (appendix->tail != WB_TAIL_NONE)
         wb_report_add(report, WB_NOTE_INFO, "%s: cut %" PRIu64 " bytes from offset %" PRIu64 ", %s",

@@ -22,10 +22,10 @@ static const wb_tensor *held_value(const wb_payload *payload, const char *sha256
 
 wb_status wb_shared_find(const wb_history *history, const wb_frame *frame, const wb_loan *loan,
                          wb_tensor **out, const wb_frame **holder, wb_error *err) {
-    for (size_t i = (size_t)(frame - history->appendix.frames); i--;) {
+    *holder = NULL;
+    while ((*holder = wb_history_numbered(history, loan->generation, *holder))) {
         wb_payload payload;
-        *holder = &history->appendix.frames[i];
-        if ((*holder)->generation != loan->generation)
+        if (*holder >= frame)
             continue;
         wb_status status = wb_payload_open(history->holder, *holder, &payload, err);
         if (is_fatal(status))

@@ -4,6 +4,7 @@
 
 #include "model/packed.h"
 #include "open/formats.h"
+#include "open/shard_marks.h"
 
 static wb_status check_contents(const wb_placement *summed, const wb_tensor *tensor,
                                 const wb_run *run, wb_error *err) {
@@ -108,6 +109,10 @@ static wb_status check_model(const wb_model *model, const wb_model *source,
                              const wb_verify_options *options, wb_report *report, wb_error *err) {
     const wb_format *format = wb_format_named(model->format);
     const wb_model *part;
+    if (wb_check_shard_marks(model, false, err)) {
+        wb_error_prefix(err, "%s", model->path);
+        WB_TRY(wb_report_absorb(report, err->status, err));
+    }
     for (size_t i = 0; format->verify && (part = wb_model_part(model, i)); i++)
         WB_TRY(wb_report_absorb(report, format->verify(part, source, options, report, err), err));
     WB_TRY(check_tensors(model, &options->run, report, err));

@@ -29,7 +29,7 @@ static wb_status private_stream(const wb_tensor *tensor, const wb_run *run, wb_s
     const wb_source *data = tensor->streams[WB_STREAM_DATA];
     const wb_encoding *encoding = tensor->form.encoding;
     size_t alignment = wb_encoding_is_dense(encoding) ? encoding->block_bytes : 1;
-    if (!data->data || !data->file || !data->size || !is_mapped(data) ||
+    if (!data->data || !data->file || data->file->fd < 0 || !data->size || !is_mapped(data) ||
         data->file_offset % alignment)
         return copy_stream(tensor, WB_STREAM_DATA, run, out, err);
     wb_mapping *mapping = calloc(1, sizeof *mapping);

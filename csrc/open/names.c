@@ -10,7 +10,7 @@ enum { DIGITS = 5, NUMBERING_SIZE = sizeof "-00001-of-00002" - 1 };
 wb_shard_name wb_shard_name_parse(const char *path) {
     const char *dot = strrchr(wb_path_name(path), '.');
     wb_str stem = {path, dot ? (size_t)(dot - path) : strlen(path)};
-    wb_shard_name name = {stem, wb_cstr(dot), 0, 0};
+    wb_shard_name name = {stem, wb_cstr(dot ? dot : ""), 0, 0};
     if (stem.size < NUMBERING_SIZE)
         return name;
     wb_str numbering = wb_str_after(stem, stem.size - NUMBERING_SIZE);
@@ -29,6 +29,15 @@ wb_shard_name wb_shard_name_parse(const char *path) {
 bool wb_same_set(const wb_shard_name *a, const wb_shard_name *b) {
     return a->count && a->count == b->count && wb_str_equal(a->stem, b->stem) &&
            wb_str_equal(a->extension, b->extension);
+}
+
+bool wb_is_index_of(const char *name, const wb_shard_name *set) {
+    wb_str text = wb_cstr(name);
+    if (text.size < set->stem.size || memcmp(name, set->stem.data, set->stem.size) != 0)
+        return false;
+    text = wb_str_after(text, set->stem.size);
+    return wb_str_starts_with(text, set->extension.data) &&
+           wb_str_is(wb_str_after(text, set->extension.size), WB_INDEX_SUFFIX);
 }
 
 const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t index) {

@@ -16,6 +16,7 @@ typedef struct wb_shard_name {
 /* Splits any name or path; the count is 0 unless it is a shard's. */
 wb_shard_name wb_shard_name_parse(const char *path);
 bool wb_same_set(const wb_shard_name *a, const wb_shard_name *b);
+bool wb_is_index_of(const char *name, const wb_shard_name *set);
 /* These give NULL when memory runs out. */
 const char *wb_shard_path(wb_arena *arena, const wb_shard_name *name, uint32_t index);
 const char *wb_index_path(wb_arena *arena, const wb_shard_name *name);

@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "open/formats.h"
+#include "open/shard_marks.h"
 
 static wb_status identify(wb_model *model, const wb_file *file, const wb_format **format,
                           uint64_t *extent, wb_error *err) {
@@ -34,9 +35,9 @@ static wb_status read_file(wb_model *model, const char *path, const wb_open_opti
         return status;
     }
     WB_TRY(wb_source_of_file(file, extent, !options->no_mmap, &model->file, err));
-    status = format->read(model, options, err);
+    WB_TRY(format->read(model, options, err));
     model->format = format->name;
-    return status;
+    return wb_take_shard_mark(model, err);
 }
 
 wb_status wb_open_file(const char *path, const wb_open_options *options, wb_model **out,

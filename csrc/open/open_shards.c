@@ -1,5 +1,6 @@
 #include "open/open_shards.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,7 +8,12 @@
 #include "open/formats.h"
 #include "open/names.h"
 #include "open/open_file.h"
+#include "open/shard_marks.h"
 #include "open/side_files.h"
+#include "os/lock.h"
+
+/* The first may wait for a set that has other names when the wait is over. */
+enum { RETRIES = 2 };
 
 static wb_status take_over_first(wb_model *set, const wb_model *first, wb_error *err) {
     set->format = first->format;
@@ -49,6 +55,9 @@ static wb_status add_shard(wb_model *set, const char *path, uint32_t index,
                        " is missing: %s: put the whole set in one folder",
                        index + 1, set->shard_count, path);
     WB_TRY(wb_open_file(path, options, &shard, err));
+    /* Its mapping is all that reading needs, and a set may have more shards than descriptors. */
+    if (index && wb_file_is_near_limit(shard->file->file))
+        wb_file_drop_descriptor((wb_file *)shard->file->file);
     wb_status status = join(set, shard, index, err);
     if (status)
         wb_error_prefix(err, "%s", path);
@@ -83,7 +92,7 @@ static wb_status list_files(const wb_json *map, wb_str *names, size_t *count, wb
 
 wb_status wb_shard_index_parse(wb_str text, wb_arena *arena, wb_shard_index *out, wb_error *err) {
     const wb_json *root;
-    WB_TRY(wb_json_parse(text, arena, &root, err));
+    WB_TRY(wb_json_load(text, arena, &root, err));
     const wb_json *map = out->weight_map = wb_json_get(root, "weight_map");
     if (!wb_json_is(map, WB_JSON_OBJECT) || !map->count)
         return wb_fail(err, WB_ERR_FORMAT,
@@ -144,14 +153,45 @@ static wb_status fill_from_name(wb_model *set, wb_arena *arena, const wb_open_op
 
 typedef wb_status (*set_filler)(wb_model *, wb_arena *, const wb_open_options *, wb_error *);
 
-static wb_status open_set(const char *path, set_filler fill, const wb_open_options *options,
-                          wb_model **out, wb_error *err) {
-    wb_model *set;
+/* `*out` is the caller's to release, even on failure. */
+static wb_status try_set(const char *path, set_filler fill, const wb_open_options *options,
+                         wb_model **out, wb_error *err) {
     wb_arena arena = {0};
-    WB_TRY(wb_model_new(NULL, &set, err));
+    WB_TRY(wb_model_new(NULL, out, err));
+    wb_model *set = *out;
     set->path = wb_arena_copy(&set->arena, wb_cstr(path));
     wb_status status = set->path ? fill(set, &arena, options, err) : wb_fail_memory(err);
     wb_arena_free(&arena);
+    WB_TRY(status);
+    return wb_check_shard_marks(set, options->verify == WB_VERIFY_NEVER, err);
+}
+
+static bool went_missing(const wb_error *err) {
+    return err->status == WB_ERR_IO && err->os_errno == ENOENT;
+}
+
+/* A writer holds the lock on the first shard while it renames the others and removes the old ones,
+ * so a set that seems broken gets another try with that lock. */
+static wb_status try_set_again(const char *path, set_filler fill, const wb_open_options *options,
+                               wb_model **set, wb_error *err) {
+    wb_lock *lock = NULL;
+    if ((*set)->file &&
+        wb_lock_take((*set)->file->file->path, WB_LOCK_READ, &options->run, &lock, err) &&
+        !went_missing(err))
+        return err->status;
+    wb_model_release(*set);
+    *set = NULL;
+    wb_status status = try_set(path, fill, options, set, err);
+    wb_lock_release(lock);
+    return status;
+}
+
+static wb_status open_set(const char *path, set_filler fill, const wb_open_options *options,
+                          wb_model **out, wb_error *err) {
+    wb_model *set = NULL;
+    wb_status status = try_set(path, fill, options, &set, err);
+    for (int i = 0; i < RETRIES && status && (status == WB_ERR_FORMAT || went_missing(err)); i++)
+        status = try_set_again(path, fill, options, &set, err);
     if (status) {
         wb_error_prefix(err, "%s", path);
         wb_model_release(set);

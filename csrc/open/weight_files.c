@@ -85,7 +85,7 @@ static wb_status follow_config(const wb_listing *folder, wb_str config, const ch
         return WB_OK;
     wb_arena arena = {0};
     const wb_json *root;
-    wb_status status = wb_json_parse(config, &arena, &root, err);
+    wb_status status = wb_json_load(config, &arena, &root, err);
     if (status)
         wb_error_prefix(err, "config.json");
     else

@@ -5,5 +5,6 @@
 #include <stdint.h>
 
 uint64_t wb_unix_seconds(void);
+uint64_t wb_unix_milliseconds(void);
 
 #endif

@@ -4,15 +4,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "os/parallel.h"
 
 enum { LARGEST_TRANSFER = 1 << 30, HUGE_PAGE = 2 << 20 };
 
@@ -24,7 +22,7 @@ wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err) 
         return wb_fail_memory(err);
     }
     file->fd = fd;
-    file->locked = false;
+    atomic_init(&file->references, 1);
     memcpy(file->path, path, path_size);
     *out = file;
     return WB_OK;
@@ -58,12 +56,30 @@ wb_status wb_file_open(const char *path, wb_access access, wb_file **out, wb_err
     return status;
 }
 
+wb_file *wb_file_retain(const wb_file *file) {
+    wb_file *shared = (wb_file *)file;
+    atomic_fetch_add(&shared->references, 1);
+    return shared;
+}
+
 void wb_file_close(wb_file *file) {
-    if (!file)
+    if (!file || atomic_fetch_sub(&file->references, 1) != 1)
         return;
-    wb_file_unlock(file);
-    close(file->fd);
+    wb_file_drop_descriptor(file);
     free(file);
+}
+
+/* The system always hands out the lowest free number. */
+bool wb_file_is_near_limit(const wb_file *file) {
+    struct rlimit limit;
+    return file->fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+           (rlim_t)file->fd >= limit.rlim_cur / 2;
+}
+
+void wb_file_drop_descriptor(wb_file *file) {
+    if (file->fd >= 0)
+        close(file->fd);
+    file->fd = -1;
 }
 
 static wb_file_status status_of(const struct stat *info) {
@@ -154,53 +170,6 @@ void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size) {
 #else
     (void)file, (void)offset, (void)size;
 #endif
-}
-
-/* Polls, because a blocking flock could be neither cancelled nor interrupted by Ctrl-C. */
-static wb_status take_lock(wb_file *file, wb_lock lock, const wb_run *run, wb_error *err) {
-    long pause_ns = 50000;
-    while (flock(file->fd, (lock == WB_LOCK_SHARED ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
-        if (errno != EWOULDBLOCK && errno != EINTR)
-            return wb_fail_os(err, errno, "%s: cannot lock", file->path);
-        WB_TRY(wb_run_tick(run, 0, 0, err));
-        nanosleep(&(struct timespec){0, pause_ns}, NULL);
-        pause_ns += pause_ns < 2000000 ? pause_ns : 0;
-    }
-    file->locked = true;
-    return WB_OK;
-}
-
-static wb_status lock_if_current(wb_file *file, wb_lock lock, const wb_run *run, bool *current,
-                                 wb_error *err) {
-    wb_file_status held, named;
-    WB_TRY(take_lock(file, lock, run, err));
-    WB_TRY(wb_file_stat(file, &held, err));
-    WB_TRY(wb_path_stat(file->path, &named, err));
-    *current = wb_same_file(&held, &named);
-    return WB_OK;
-}
-
-wb_status wb_file_open_locked(const char *path, wb_access access, wb_lock lock, const wb_run *run,
-                              wb_file **out, wb_error *err) {
-    for (;;) {
-        wb_file *file;
-        bool current = false;
-        WB_TRY(wb_file_open(path, access, &file, err));
-        wb_status status = lock_if_current(file, lock, run, &current, err);
-        if (current) {
-            *out = file;
-            return WB_OK;
-        }
-        wb_file_close(file);
-        WB_TRY(status);
-    }
-}
-
-/* Closing is not enough: a forked child would keep the lock alive. */
-void wb_file_unlock(wb_file *file) {
-    if (file->locked)
-        flock(file->fd, LOCK_UN);
-    file->locked = false;
 }
 
 wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size, bool private_copy,

@@ -3,11 +3,13 @@
 #ifndef WB_OS_FILE_H
 #define WB_OS_FILE_H
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 
 typedef struct wb_file {
-    int fd;
-    bool locked;
+    int fd; /* -1 once it is dropped */
+    atomic_uint references;
     char path[]; /* for messages */
 } wb_file;
 
@@ -23,8 +25,14 @@ typedef struct wb_file_status {
 WB_CHECKED wb_status wb_file_open(const char *path, wb_access access, wb_file **out, wb_error *err);
 /* Takes over a descriptor, and closes it on failure. */
 WB_CHECKED wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err);
-/* Also unlocks. Accepts NULL. */
+wb_file *wb_file_retain(const wb_file *file);
+/* Gives up one reference. Accepts NULL. */
 void wb_file_close(wb_file *file);
+
+/* Whether the process had used half of the descriptors that it may have when it opened this. */
+bool wb_file_is_near_limit(const wb_file *file);
+/* For a file that nobody shares yet. Its mappings and its path stay. */
+void wb_file_drop_descriptor(wb_file *file);
 
 WB_CHECKED wb_status wb_file_stat(const wb_file *file, wb_file_status *out, wb_error *err);
 WB_CHECKED wb_status wb_path_stat(const char *path, wb_file_status *out, wb_error *err);
@@ -46,14 +54,6 @@ WB_CHECKED wb_status wb_file_check_capacity(const wb_file *file, uint64_t size, 
 WB_CHECKED wb_status wb_file_sync(const wb_file *file, wb_error *err);
 /* A hint: start writing this range out, so that the final sync has little left to wait for. */
 void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size);
-
-typedef enum wb_lock { WB_LOCK_SHARED, WB_LOCK_EXCLUSIVE } wb_lock;
-
-/* Opens the file that `path` names once the lock is ours: one that was replaced during the wait
- * is dropped for its successor. The wait can be cancelled through `run`. */
-WB_CHECKED wb_status wb_file_open_locked(const char *path, wb_access access, wb_lock lock,
-                                         const wb_run *run, wb_file **out, wb_error *err);
-void wb_file_unlock(wb_file *file);
 
 typedef struct wb_mapping {
     void *start;

@@ -33,6 +33,10 @@ const char *wb_path_join(wb_arena *arena, const char *folder, wb_str name) {
     return wb_arena_printf(arena, "%s%s%.*s", folder, slash, (int)name.size, name.data);
 }
 
+bool wb_path_same_folder(const char *a, const char *b) {
+    return wb_str_equal(folder_of(a), folder_of(b));
+}
+
 bool wb_path_is_plain_name(wb_str name) {
     return name.size > 0 && name.size <= NAME_MAX && !wb_str_is(name, ".") &&
            !wb_str_is(name, "..") && !memchr(name.data, '/', name.size) &&
@@ -50,7 +54,12 @@ bool wb_path_is_inside(wb_str path) {
 
 bool wb_path_exists(const char *path) {
     struct stat info;
-    return stat(path, &info) == 0 || (errno != ENOENT && errno != ENOTDIR);
+    return stat(path, &info) == 0 || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
+}
+
+bool wb_path_is_file(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
 }
 
 bool wb_path_is_folder(const char *path) {
@@ -71,32 +80,89 @@ wb_status wb_path_absolute(wb_arena *arena, const char *path, const char **out, 
     return *out ? WB_OK : wb_fail_memory(err);
 }
 
+/* The cache has a folder for each repository, such as models--org--name or datasets--name, and one
+ * marked folder for the blobs that repositories share. */
+static bool is_hub_folder(wb_str parent, wb_str name, wb_str whole) {
+    char marker[PATH_MAX];
+    if (!wb_str_is(name, "blobs") && !wb_str_is(name, "snapshots"))
+        return false;
+    if (wb_glob_match(wb_cstr("[a-z]*s--?*"), parent))
+        return true;
+    snprintf(marker, sizeof marker, "%.*s/.huggingface-shared-blobs", (int)whole.size, whole.data);
+    return access(marker, F_OK) == 0;
+}
+
 static bool in_hub_cache(const char *path) {
-    return wb_glob_match(wb_cstr("*/models--*/blobs/*"), wb_cstr(path)) ||
-           wb_glob_match(wb_cstr("*/models--*/snapshots/*"), wb_cstr(path));
+    wb_str parent = {0};
+    for (const char *start = path, *end; (end = strchr(start, '/')); start = end + 1) {
+        wb_str name = {start, (size_t)(end - start)};
+        if (is_hub_folder(parent, name, (wb_str){path, (size_t)(end - path)}))
+            return true;
+        parent = name;
+    }
+    return false;
+}
+
+static wb_status refuse_hub_cache(const char *path, const char *resolved, wb_error *err) {
+    if (!in_hub_cache(resolved))
+        return WB_OK;
+    return wb_fail(err, WB_ERR_UNSUPPORTED,
+                   "%s: it is inside the Hugging Face cache, whose files are shared and must not "
+                   "change: copy or convert it to a folder of your own",
+                   path);
+}
+
+/* Resolves every part of the path but the last. */
+static wb_status resolve_folder(wb_arena *arena, const char *path, const char **out,
+                                wb_error *err) {
+    char resolved[PATH_MAX];
+    const char *folder = wb_path_folder(arena, path);
+    if (!folder)
+        return wb_fail_memory(err);
+    if (!realpath(folder, resolved))
+        return wb_fail_os(err, errno, "%s: cannot write there: %s", path, folder);
+    *out = wb_path_join(arena, resolved, wb_cstr(wb_path_name(path)));
+    return *out ? WB_OK : wb_fail_memory(err);
+}
+
+/* realpath, for a file that need not exist, perhaps behind a link. realpath finds any loop. */
+static wb_status resolve(wb_arena *arena, const char *path, const char **out, wb_error *err) {
+    char found[PATH_MAX];
+    while (!realpath(path, found)) {
+        if (errno != ENOENT)
+            return wb_fail_os(err, errno, "%s", path);
+        ssize_t size = readlink(path, found, sizeof found);
+        if (size <= 0)
+            return resolve_folder(arena, path, out, err);
+        wb_str target = {found, (size_t)size};
+        path = found[0] == '/' ? wb_arena_copy(arena, target)
+                               : wb_path_join(arena, wb_path_folder(arena, path), target);
+        if (!path)
+            return wb_fail_memory(err);
+    }
+    *out = wb_arena_copy(arena, wb_cstr(found));
+    return *out ? WB_OK : wb_fail_memory(err);
 }
 
 wb_status wb_path_for_writing(wb_arena *arena, const char *path, const char **out, wb_error *err) {
     const char *absolute;
-    char resolved[PATH_MAX];
     WB_TRY(wb_path_absolute(arena, path, &absolute, err));
-    if (realpath(absolute, resolved)) {
-        *out = wb_arena_copy(arena, wb_cstr(resolved));
-    } else {
-        if (errno != ENOENT)
-            return wb_fail_os(err, errno, "%s", path);
-        const char *folder = wb_path_folder(arena, absolute);
-        if (folder && !realpath(folder, resolved))
-            return wb_fail_os(err, errno, "%s: cannot write there: %s", path, folder);
-        *out = folder ? wb_path_join(arena, resolved, wb_cstr(wb_path_name(absolute))) : NULL;
-    }
-    if (!*out)
+    WB_TRY(resolve(arena, absolute, out, err));
+    return refuse_hub_cache(path, *out, err);
+}
+
+wb_status wb_path_for_member(wb_arena *arena, const char *path, const char **out, wb_error *err) {
+    const char *entry, *folder = wb_path_folder(arena, path);
+    if (!folder)
         return wb_fail_memory(err);
+    *out = path;
+    if (!wb_path_exists(folder))
+        return WB_OK;
+    WB_TRY(resolve_folder(arena, path, &entry, err));
+    WB_TRY(refuse_hub_cache(path, entry, err));
+    WB_TRY(resolve(arena, entry, out, err));
     if (in_hub_cache(*out))
-        return wb_fail(err, WB_ERR_UNSUPPORTED,
-                       "%s: it is inside the Hugging Face cache, whose files are shared and must "
-                       "not change: copy or convert it to a folder of your own",
-                       path);
+        *out = entry;
     return WB_OK;
 }
 
@@ -147,15 +213,20 @@ wb_status wb_folder_create(const char *folder, wb_error *err) {
     return WB_OK;
 }
 
-/* Allocates nothing: it runs after a rename, when it is too late to back out. */
-wb_status wb_path_sync_entry(const char *path, wb_error *err) {
+int wb_path_open_folder(const char *path) {
     char folder[PATH_MAX];
     wb_str name = folder_of(path);
     snprintf(folder, sizeof folder, "%.*s", (int)name.size, name.data);
-    int fd, cause = 0;
+    int fd;
     do
         fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (fd < 0 && errno == EINTR);
+    return fd;
+}
+
+/* Allocates nothing: it runs after a rename, when it is too late to back out. */
+wb_status wb_path_sync_entry(const char *path, wb_error *err) {
+    int fd = wb_path_open_folder(path), cause = 0;
     if (fd < 0) {
         cause = errno;
     } else {

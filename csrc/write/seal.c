@@ -1,17 +1,18 @@
 /* Sealing a model seals each of its files. */
 #include "formats/hk/edit.h"
 #include "model/model.h"
+#include "os/lock.h"
 #include "os/path.h"
 
 static wb_status seal_file(const char *path, const wb_run *run, wb_error *err) {
     wb_arena arena = {0};
-    wb_file *file = NULL;
+    wb_lock *lock = NULL;
     wb_status status = wb_path_for_writing(&arena, path, &path, err);
     if (!status)
-        status = wb_file_open_locked(path, WB_READ_WRITE, WB_LOCK_EXCLUSIVE, run, &file, err);
+        status = wb_lock_take(path, WB_LOCK_EDIT, run, &lock, err);
     if (!status)
-        status = wb_hk_seal(file, run, err);
-    wb_file_close(file);
+        status = wb_hk_seal(lock->file, run, err);
+    wb_lock_release(lock);
     wb_arena_free(&arena);
     return status;
 }

@@ -1,30 +1,37 @@
 /* Editing metadata is rewriting the file that holds it, under that file's lock. */
 #include "open/formats.h"
 #include "open/names.h"
+#include "open/shard_marks.h"
 #include "os/path.h"
 #include "write/output.h"
 
+/* Makes the model's first file the output's only one, and locks it. */
+static wb_status lock_first(wb_output *output, const wb_model *first, wb_error *err) {
+    wb_output_file file = {0};
+    output->format = wb_format_named(first->format);
+    if (!output->format->write)
+        return wb_fail(err, WB_ERR_UNSUPPORTED,
+                       "%s: a %s file is read, never edited: convert it to HK or safetensors, and "
+                       "edit that",
+                       first->path, first->format);
+    WB_TRY(wb_path_for_writing(&output->arena, first->file->file->path, &file.path, err));
+    output->files.size = 0;
+    output->in_place = true;
+    WB_TRY(wb_output_add(output, file, err));
+    return wb_output_lock(output, err);
+}
+
 /* Opens again if another writer got in between the opening and the lock. */
-static wb_status open_locked(wb_output *output, const char *path, wb_model **out,
-                             const char **target, wb_error *err) {
+static wb_status open_locked(wb_output *output, const char *path, wb_model **out, wb_error *err) {
     for (;;) {
-        const wb_file *locked;
-        wb_file_status held = {0};
-        wb_model_release(*out);
-        *out = NULL;
         WB_TRY(wb_open(path, &(wb_open_options){.run = output->options->run}, out, err));
         const wb_model *first = wb_model_part(*out, 0);
-        if (!wb_format_named(first->format)->write)
-            return wb_fail(err, WB_ERR_UNSUPPORTED,
-                           "%s: a %s file is read, never edited: convert it to HK or safetensors, "
-                           "and edit that",
-                           path, first->format);
-        WB_TRY(wb_path_for_writing(&output->arena, first->file->file->path, target, err));
-        WB_TRY(wb_output_lock(output, *target, &locked, err));
-        if (locked)
-            WB_TRY(wb_file_stat(locked, &held, err));
-        if (wb_same_file(&held, &first->status))
+        WB_TRY(lock_first(output, first, err));
+        if (output->locks[0] && wb_same_file(&output->locks[0]->status, &first->status))
             return WB_OK;
+        wb_output_unlock(output);
+        wb_model_release(*out);
+        *out = NULL;
     }
 }
 
@@ -32,6 +39,8 @@ static wb_status describe_first_shard(wb_arena *arena, const wb_model *set, wb_s
                                       wb_error *err) {
     *out = (wb_shard){.count = set->shard_count ? set->shard_count : 1,
                       .set_tensors = wb_model_count(set)};
+    if (out->count > 1)
+        out->mark = wb_shard_mark(set);
     const char **names = wb_arena_alloc(arena, out->count, sizeof *names);
     if (!names)
         return wb_fail_memory(err);
@@ -73,13 +82,12 @@ static int revision_of(const wb_model *model) {
 }
 
 static wb_status edit(wb_output *output, const wb_model *opened, const wb_update *updates,
-                      size_t count, wb_output_file *file, wb_error *err) {
+                      size_t count, wb_error *err) {
     const wb_model *first = wb_model_part(opened, 0);
-    output->format = wb_format_named(first->format);
+    wb_output_file *file = wb_output_file_at(output, 0);
     WB_TRY(describe_first_shard(&output->arena, opened, &file->shard, err));
     WB_TRY(wb_model_new(first, &file->model, err));
     WB_TRY(apply(file->model, first, updates, count, err));
-    WB_TRY(wb_output_add(output, *file, err));
     WB_TRY(wb_output_guard_history(output, file->model, err));
     WB_TRY(wb_output_measure(output, err));
     WB_TRY(refuse_losses(output, err));
@@ -90,15 +98,13 @@ wb_status wb_set_metadata(const char *path, const wb_update *updates, size_t cou
                           const wb_run *run, wb_report **report, wb_error *err) {
     wb_write_options options = {.run = run ? *run : (wb_run){0}};
     wb_output output = {.options = &options};
-    wb_output_file file = {0};
     wb_model *opened = NULL;
     WB_TRY(wb_report_new(&output.report, err));
-    wb_status status = open_locked(&output, path, &opened, &file.path, err);
+    wb_status status = open_locked(&output, path, &opened, err);
     if (!status) {
         options.revision = revision_of(opened);
-        status = edit(&output, opened, updates, count, &file, err);
+        status = edit(&output, opened, updates, count, err);
     }
-    wb_model_release(file.model);
     wb_model_release(opened);
     wb_output_free(&output);
     return wb_report_finish(output.report, status, report, err);

@@ -13,12 +13,12 @@
 
 enum { SECTOR = 512, FILE_HEADER = 128, MOST_CHANGES = 256, MOST_EXHAUSTIVE = 6, GARBLINGS = 12 };
 
-typedef enum change_kind { CREATE, WRITE, RESIZE, RENAME } change_kind;
+typedef enum change_kind { CREATE, WRITE, RESIZE, RENAME, REMOVE } change_kind;
 
 typedef struct change {
     change_kind kind;
     ino_t inode;
-    size_t offset; /* or the new size, or which watched path is renamed onto */
+    size_t offset; /* or the new size, or which watched path is renamed onto or removed */
     bytes written;
     bool durable;
     bool doomed; /* its sync failed, so no later one can be trusted to cover it */
@@ -83,12 +83,16 @@ static void land(bytes *file, const change *write, fate how) {
     }
 }
 
+static bool changes_name(const change *which) {
+    return which->kind == RENAME || which->kind == REMOVE;
+}
+
 /* An inode's number can come back, so the file is the one last created before it got its name. */
 static bytes image_of(size_t path, const fate *fates) {
     size_t named = MOST_CHANGES;
     for (size_t i = 0; i < disk.count; i++)
-        if (disk.log[i].kind == RENAME && disk.log[i].offset == path && fates[i] != DROPPED)
-            named = i;
+        if (changes_name(&disk.log[i]) && disk.log[i].offset == path && fates[i] != DROPPED)
+            named = disk.log[i].kind == RENAME ? i : MOST_CHANGES;
     bytes file = {0};
     for (size_t i = 0; named != MOST_CHANGES && i < disk.count; i++) {
         const change *next = &disk.log[i];
@@ -98,7 +102,7 @@ static bytes image_of(size_t path, const fate *fates) {
             break;
         if (next->kind == WRITE)
             land(&file, next, fates[i]);
-        else if (next->kind != RENAME)
+        else if (!changes_name(next))
             set_size(&file, next->offset);
     }
     return file;
@@ -163,7 +167,7 @@ void simulator_start(simulation how) {
     disk.how = how;
     disk.calls = 0;
     disk.struck = false;
-    for (size_t i = 0; i < WATCHED; i++) {
+    for (size_t i = 0; i < WATCHED && how.paths[i]; i++) {
         struct stat status;
         bytes contents = read_whole(how.paths[i]);
         if (!contents.data)
@@ -225,6 +229,10 @@ WRAP(int, open, const char *path, int flags, ...) {
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it overlooks the va_start above */
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;
     va_end(rest);
+    if (disk.running && disk.how.like_nfs && (flags & O_TMPFILE) == O_TMPFILE) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
     int fd = fails_or_is_interrupted() ? -1 : __real_open(path, flags, mode);
     disk.descriptors += disk.running && fd >= 0;
     if (disk.running && fd >= 0 && creates)
@@ -270,8 +278,7 @@ WRAP(int, fsync, int fd) {
     struct stat status = status_of(fd);
     bool failed = fails_or_is_interrupted();
     for (change *next = disk.log; next < disk.log + disk.count; next++) {
-        bool covered =
-            next->kind == RENAME ? S_ISDIR(status.st_mode) : next->inode == status.st_ino;
+        bool covered = changes_name(next) ? S_ISDIR(status.st_mode) : next->inode == status.st_ino;
         next->doomed |= covered && failed && errno != EINTR && next->kind == WRITE;
         next->durable |= covered && !failed && !next->doomed;
     }
@@ -283,14 +290,36 @@ WRAP(int, sync_file_range, int fd, off_t offset, off_t size, unsigned flags) {
     return fails() ? -1 : 0;
 }
 
+/* Passes on the result of a call that gave this path a file, or took it away. */
+static int record_name(change_kind kind, const char *path, int result) {
+    struct stat status = {0};
+    for (size_t i = 0; disk.running && result == 0 && i < WATCHED && disk.how.paths[i]; i++) {
+        if (strcmp(path, disk.how.paths[i]) != 0)
+            continue;
+        CHECK(kind == REMOVE || __real_stat(path, &status) == 0);
+        record(kind, status.st_ino, i, NULL, 0);
+    }
+    return result;
+}
+
 WRAP(int, rename, const char *from, const char *to) {
-    struct stat status;
-    if (fails())
+    return fails() ? -1 : record_name(RENAME, to, __real_rename(from, to));
+}
+
+WRAP(int, renameat2, int from_folder, const char *from, int to_folder, const char *to,
+     unsigned flags) {
+    errno = EINVAL;
+    if ((disk.running && disk.how.like_nfs) || fails())
         return -1;
-    for (size_t i = 0; disk.running && i < WATCHED; i++)
-        if (strcmp(to, disk.how.paths[i]) == 0 && __real_stat(from, &status) == 0)
-            record(RENAME, status.st_ino, i, NULL, 0);
-    return __real_rename(from, to);
+    return record_name(RENAME, to, __real_renameat2(from_folder, from, to_folder, to, flags));
+}
+
+WRAP(int, link, const char *from, const char *to) {
+    return fails() ? -1 : record_name(RENAME, to, __real_link(from, to));
+}
+
+WRAP(int, remove, const char *path) {
+    return fails() ? -1 : record_name(REMOVE, path, __real_remove(path));
 }
 
 WRAP(int, stat, const char *path, struct stat *out) {

@@ -1,6 +1,6 @@
 # The simulator stands between os/ and the system.
 target_sources(${test} PRIVATE simulator.c)
 foreach(call open close stat fstat pread pwrite ftruncate fsync flock mmap realpath fchmod linkat
-             rename sync_file_range malloc calloc realloc dlopen)
+             rename renameat2 link remove sync_file_range malloc calloc realloc dlopen)
   target_link_options(${test} PRIVATE -Wl,--wrap=${call})
 endforeach()

@@ -1,8 +1,9 @@
 /* A disk that fails and loses power, linked in place of the system calls that os/ makes.
  *
  * Calls go through to real files, and every change is also logged. A change is durable once its
- * file has been synced, and a rename once its folder has. Any other may be kept or dropped, and a
- * write may be garbled sector by sector, unless it is of one byte or of the 128-byte file header.
+ * file has been synced, and a rename or removal once a folder has. Any other may be kept or
+ * dropped, and a write may be garbled sector by sector, unless it is of one byte or of the 128-byte
+ * file header.
  */
 #ifndef WB_TESTS_SIMULATOR_H
 #define WB_TESTS_SIMULATOR_H
@@ -27,16 +28,17 @@ typedef struct bytes {
     size_t size;
 } bytes;
 
-enum { WATCHED = 2 };
+enum { WATCHED = 10 };
 
 typedef struct simulation {
-    const char *paths[WATCHED];
+    const char *paths[WATCHED]; /* the rest are NULL */
     fault fault;
     unsigned at; /* counts the calls that the fault applies to, from 0 */
     /* Optional: shown what a power cut could leave at each path, before each sync and at the end.
      */
     void (*inspect)(const bytes files[WATCHED], bool ended);
     bool exhaustive; /* try every mix of kept and dropped changes, and not just a few */
+    bool like_nfs;   /* it has neither nameless files nor an exclusive rename */
 } simulation;
 
 void simulator_start(simulation how);

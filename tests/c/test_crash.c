@@ -325,7 +325,8 @@ static bool run(fault kind, unsigned at) {
     remove(saved_path);
     trial.violations = 0;
     bool exhaustive = kind == FAULT_NONE || kind == FAULT_NO_SYNC;
-    simulator_start((simulation){{model_path, saved_path}, kind, at, inspect, exhaustive});
+    simulator_start(
+        (simulation){{model_path, saved_path}, kind, at, inspect, .exhaustive = exhaustive});
     trial.acknowledged = trial.scenario->edit(&err) == WB_OK;
     bool struck = simulator_stop();
     const char *name = trial.scenario->name;

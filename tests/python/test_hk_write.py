@@ -386,6 +386,7 @@ def test_shards_are_whole_files_with_hks_own_keys(path):
             "split_count": "2",
             "shard_files": json.dumps(names),
             "index_file": "m.hk.index.json",
+            "weightbox.shard_mark": wb.open(path).header["shard_mark"],
             "total_size_bytes": "3072",
             "total_tensors": "3",
         }

@@ -69,7 +69,7 @@ static wb_status read_pair(reader *r, wb_error *err) {
     if (r->cursor.overrun)
         return wb_fail(err, WB_ERR_FORMAT,
                        "the file is cut short (truncated) or damaged: the metadata key at byte %zu "
-                       "runs past its %zu bytes",
+                       "runs past its %zu bytes: download it again, or copy it in binary mode",
                        start, r->cursor.size);
     wb_value value;
     if (!wb_value_parse(&r->cursor, type, &value, err))

@@ -121,6 +121,10 @@ static void put_metadata(writer *w) {
         put_pair(w, wb_cstr(WB_GGUF_SPLIT_TENSORS_KEY),
                  wb_value_from_int(WB_TYPE_I32, (int64_t)shard->set_tensors));
     }
+    if (shard->mark.size) {
+        put_pair(w, wb_cstr(WB_SHARD_MARK_KEY), wb_value_from_text(WB_TYPE_STRING, shard->mark));
+        w->sink->mark_offset = w->head.size - shard->mark.size;
+    }
 }
 
 static void put_description(wb_buffer *head, const wb_tensor *tensor, uint64_t offset) {

@@ -30,6 +30,33 @@ wb_status wb_hk_read_state(const wb_file *file, wb_hk_state *out, wb_error *err)
     return WB_OK;
 }
 
+static wb_hk_history judge_header(wb_str head, uint64_t file_size) {
+    wb_hk_header header = wb_hk_header_unpack(head.data);
+    bool flagged = header.flags & WB_HK_HAS_APPENDIX;
+    bool in_file = header.appendix_offset >= head.size && header.appendix_offset <= file_size;
+    if (!wb_hk_recognises(head))
+        return flagged && in_file && header.metadata_offset == head.size ? WB_HK_UNREADABLE
+                                                                         : WB_HK_NOT_HK;
+    wb_error unreadable;
+    if (wb_hk_header_read(head, &header, &unreadable))
+        return WB_HK_UNREADABLE;
+    if (!header.appendix_offset || header.appendix_offset == file_size)
+        return WB_HK_NO_HISTORY;
+    return in_file ? WB_HK_HISTORY : WB_HK_UNREADABLE;
+}
+
+wb_status wb_hk_look_for_history(const wb_file *file, wb_hk_history *out, wb_error *err) {
+    char head[WB_HK_HEADER_SIZE];
+    wb_file_status status;
+    *out = WB_HK_NOT_HK;
+    WB_TRY(wb_file_stat(file, &status, err));
+    if (status.size <= sizeof head)
+        return WB_OK;
+    WB_TRY(wb_file_read(file, 0, head, sizeof head, err));
+    *out = judge_header((wb_str){head, sizeof head}, status.size);
+    return WB_OK;
+}
+
 static wb_status store_header(const wb_file *file, const wb_hk_header *header, wb_hk_state *state,
                               wb_error *err) {
     uint8_t bytes[WB_HK_HEADER_SIZE];

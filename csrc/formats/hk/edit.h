@@ -17,10 +17,23 @@ typedef struct wb_hk_state {
 /* WB_ERR_FORMAT if the file is not HK. */
 WB_CHECKED wb_status wb_hk_read_state(const wb_file *file, wb_hk_state *out, wb_error *err);
 
-/* What precedes any change to a file that is locked exclusively: refuses while the journal of
- * HK's own tools lies beside it, and refuses a seal that does not match. Writes nothing. */
+typedef enum wb_hk_history {
+    WB_HK_NOT_HK,
+    WB_HK_NO_HISTORY,
+    WB_HK_HISTORY,
+    WB_HK_UNREADABLE /* it is HK, or was until its magic was damaged, and may hold a history */
+} wb_hk_history;
+
+/* What replacing this file, which may be anything, would lose. */
+WB_CHECKED wb_status wb_hk_look_for_history(const wb_file *file, wb_hk_history *out, wb_error *err);
+
+/* Refuses while the journal of HK's own tools lies beside the file. */
+WB_CHECKED wb_status wb_hk_check_journal(const char *path, wb_error *err);
+/* What precedes any change in place: refuses a journal, and a seal that does not match. */
 WB_CHECKED wb_status wb_hk_check_editable(const wb_file *file, const wb_hk_state *state,
                                           const wb_run *run, wb_error *err);
+/* Hashes the file, and seals it in one write of the header. Does not sync. */
+WB_CHECKED wb_status wb_hk_write_seal(const wb_file *file, const wb_run *run, wb_error *err);
 /* Seals a file that is locked exclusively, and syncs. A seal that is there is only checked. */
 WB_CHECKED wb_status wb_hk_seal(const wb_file *file, const wb_run *run, wb_error *err);
 /* If the file is sealed: clears the seal, syncs, and says so in the report. */

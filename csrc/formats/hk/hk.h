@@ -141,6 +141,7 @@ WB_CHECKED wb_status wb_hk_read_metadata(wb_model *model, wb_hk_file *file, wb_e
 typedef struct wb_hk_metadata {
     wb_buffer bytes;
     uint64_t count;
+    size_t mark_offset; /* in the bytes; 0 without a shard's mark */
 } wb_hk_metadata;
 
 /* The section ends with `checksum_size` zeros: the value of WB_HK_CHECKSUM_KEY, to be filled. */
@@ -155,11 +156,8 @@ WB_CHECKED wb_status wb_hk_verify(const wb_model *part, const wb_model *source,
                                   const wb_verify_options *options, wb_report *report,
                                   wb_error *err);
 
-/* Hashes the file, and seals it in one write of the header. Does not sync. */
-WB_CHECKED wb_status wb_hk_write_seal(const wb_file *file, const wb_run *run, wb_error *err);
-/* Each passes a file without one. */
+/* Passes a file without one. */
 WB_CHECKED wb_status wb_hk_check_seal(const wb_file *file, const wb_hk_state *state,
                                       const wb_run *run, wb_error *err);
-WB_CHECKED wb_status wb_hk_check_journal(const char *path, wb_error *err);
 
 #endif

@@ -98,6 +98,10 @@ static wb_status read_own(reader *r, const pair *p, wb_error *err) {
             file->checksums = bytes;
             return WB_OK;
         }
+    } else if (wb_str_is(p->key, WB_SHARD_MARK_KEY)) {
+        if (p->value.tag == WB_HK_STRING)
+            return wb_model_link(r->model, WB_METADATA, p->key,
+                                 wb_value_from_text(WB_TYPE_STRING, bytes), err);
     } else if (wb_str_is(p->key, GGUF_VERSION_KEY)) {
         if (p->value.tag == WB_HK_INT64 && bytes.size == 8 &&
             wb_load_u64(bytes.data) <= UINT32_MAX) {
@@ -243,6 +247,10 @@ static wb_status put_shard_keys(const wb_shard *shard, wb_hk_metadata *out, wb_e
     WB_TRY(end_pair(out, "", key, start, WB_HK_STRING, err));
     if (shard->index_name)
         WB_TRY(put_fixed(out, "index_file", WB_HK_STRING, wb_cstr(shard->index_name), err));
+    if (shard->mark.size) {
+        WB_TRY(put_fixed(out, WB_SHARD_MARK_KEY, WB_HK_STRING, shard->mark, err));
+        out->mark_offset = out->bytes.size - shard->mark.size;
+    }
     WB_TRY(put_decimal(out, "total_size_bytes", shard->set_bytes, err));
     return put_decimal(out, "total_tensors", shard->set_tensors, err);
 }

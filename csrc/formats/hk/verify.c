@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/hk/hk.h"
 #include "model/packed.h"
+#include "os/lock.h"
 
 /* ---- Damage --------------------------------------------------------------------------------- */
 
@@ -20,15 +21,15 @@ static wb_status absorb(const wb_model *part, wb_report *report, wb_status statu
 /* Under a lock, so that an append cannot be taken for damage. */
 static wb_status check_seal(const wb_model *part, const wb_run *run, wb_error *err) {
     const wb_hk_file *notes = part->native;
-    wb_file *file;
+    wb_lock *lock;
     wb_hk_state state;
     if (!(notes->header.flags & WB_HK_SEALED))
         return WB_OK;
-    WB_TRY(wb_file_open_locked(part->path, WB_READ, WB_LOCK_SHARED, run, &file, err));
-    wb_status status = wb_hk_read_state(file, &state, err);
+    WB_TRY(wb_lock_take(part->path, WB_LOCK_READ, run, &lock, err));
+    wb_status status = wb_hk_read_state(lock->file, &state, err);
     if (status == WB_OK)
-        status = wb_hk_check_seal(file, &state, run, err);
-    wb_file_close(file);
+        status = wb_hk_check_seal(lock->file, &state, run, err);
+    wb_lock_release(lock);
     return status;
 }
 

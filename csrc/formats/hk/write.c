@@ -219,6 +219,8 @@ static wb_status write_file(writer *w, const wb_write_options *options, wb_error
     WB_TRY(wb_hk_write_metadata(w->model, sink, checksum_size(w), &w->metadata, err));
     WB_TRY(lay_out(w, err));
     note_changes(w, options->seal);
+    if (w->metadata.mark_offset)
+        sink->mark_offset = w->header.metadata_offset + w->metadata.mark_offset;
 
     WB_TRY(wb_sink_put_tensors(sink, w->placements, w->count, err));
     fill_checksums(w);
@@ -226,8 +228,7 @@ static wb_status write_file(writer *w, const wb_write_options *options, wb_error
     WB_TRY(wb_sink_put_buffer(sink, w->header.tensor_toc_offset, &w->toc, err));
     WB_TRY(carry_appendix(w, err));
     WB_TRY(put_header(w, err));
-    WB_TRY(wb_sink_extend(sink, w->end, err));
-    return options->seal && sink->file ? wb_hk_write_seal(sink->file, sink->run, err) : WB_OK;
+    return wb_sink_extend(sink, w->end, err);
 }
 
 wb_status wb_hk_write(const wb_model *model, const wb_write_options *options, wb_sink *sink,

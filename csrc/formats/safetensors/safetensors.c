@@ -31,9 +31,8 @@ static wb_status write_file(const wb_model *model, const wb_write_options *optio
     (void)options;
     wb_buffer head = {0};
     wb_placement *placements = calloc(wb_model_count(model) + 1, sizeof *placements);
-    wb_status status = placements
-                           ? wb_safetensors_lay_out(model, &head, placements, sink->report, err)
-                           : wb_fail_memory(err);
+    wb_status status = placements ? wb_safetensors_lay_out_file(model, &head, placements, sink, err)
+                                  : wb_fail_memory(err);
     if (!status)
         status = wb_sink_put_buffer(sink, 0, &head, err);
     if (!status)

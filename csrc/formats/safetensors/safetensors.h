@@ -17,5 +17,9 @@ WB_CHECKED wb_status wb_safetensors_read(wb_model *model, const wb_source *docum
 WB_CHECKED wb_status wb_safetensors_lay_out(const wb_model *model, wb_buffer *head,
                                             wb_placement *placements, wb_report *report,
                                             wb_error *err);
+/* The same for a file, which may be a shard with a mark. */
+WB_CHECKED wb_status wb_safetensors_lay_out_file(const wb_model *model, wb_buffer *head,
+                                                 wb_placement *placements, wb_sink *sink,
+                                                 wb_error *err);
 
 #endif

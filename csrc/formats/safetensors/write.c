@@ -17,7 +17,8 @@ static bool as_text(const wb_value *value, wb_buffer *json, wb_str *out) {
     return held;
 }
 
-static void put_metadata(const wb_model *model, wb_buffer *head, wb_report *report) {
+static void put_metadata(const wb_model *model, wb_buffer *head, wb_sink *sink) {
+    wb_report *report = sink->report;
     wb_buffer json = {0};
     wb_str key, text, first_converted = {0};
     const wb_value *value;
@@ -35,6 +36,11 @@ static void put_metadata(const wb_model *model, wb_buffer *head, wb_report *repo
             first_converted = key;
         wb_json_put_key(head, key);
         wb_json_put_string(head, text);
+    }
+    if (sink->shard.mark.size) {
+        wb_json_put_key(head, wb_cstr(WB_SHARD_MARK_KEY));
+        sink->mark_offset = head->size + strlen("\"");
+        wb_json_put_string(head, sink->shard.mark);
     }
     wb_buffer_put(head, "}", 1);
     if (converted)
@@ -78,14 +84,14 @@ static wb_status put_description(wb_buffer *head, const wb_placement *placement,
     return WB_OK;
 }
 
-wb_status wb_safetensors_lay_out(const wb_model *model, wb_buffer *head, wb_placement *placements,
-                                 wb_report *report, wb_error *err) {
+wb_status wb_safetensors_lay_out_file(const wb_model *model, wb_buffer *head,
+                                      wb_placement *placements, wb_sink *sink, wb_error *err) {
     size_t start = head->size, count = wb_model_count(model);
     place(model, placements);
     wb_buffer_grow(head, sizeof(uint64_t));
     wb_buffer_put(head, "{", 1);
-    if (wb_model_entry_count(model, WB_METADATA))
-        put_metadata(model, head, report);
+    if (wb_model_entry_count(model, WB_METADATA) || sink->shard.mark.size)
+        put_metadata(model, head, sink);
     for (size_t i = 0; i < count; i++)
         WB_TRY(put_description(head, &placements[i], err));
     wb_buffer_put(head, "}", 1);
@@ -100,4 +106,9 @@ wb_status wb_safetensors_lay_out(const wb_model *model, wb_buffer *head, wb_plac
     for (size_t i = 0; i < count; i++)
         placements[i].offsets[WB_STREAM_DATA] += data_offset;
     return WB_OK;
+}
+
+wb_status wb_safetensors_lay_out(const wb_model *model, wb_buffer *head, wb_placement *placements,
+                                 wb_report *report, wb_error *err) {
+    return wb_safetensors_lay_out_file(model, head, placements, &(wb_sink){.report = report}, err);
 }
