@@ -10,12 +10,6 @@ static void release_buffer(void *view) {
     free(view);
 }
 
-/* For the lazy views, which are too quick to be worth releasing the GIL. */
-static PyObject *finish(PyObject *module, wb_status status, wb_tensor **result,
-                        const wb_error *err) {
-    return status ? wbpy_raise(err) : wbpy_tensor_new(module, *result);
-}
-
 static PyObject *tensor_wrap(PyObject *module, PyObject *args) {
     PyObject *exporter;
     const wb_encoding *encoding;
@@ -33,8 +27,8 @@ static PyObject *tensor_wrap(PyObject *module, PyObject *args) {
     wb_memory memory = {view->buf, (size_t)view->len, release_buffer, view};
     wb_tensor *result;
     wb_error err;
-    return finish(module, wb_tensor_wrap(memory, encoding, shape.ndim, shape.sizes, &result, &err),
-                  &result, &err);
+    wb_status status = wb_tensor_wrap(memory, encoding, shape.ndim, shape.sizes, &result, &err);
+    return status ? wbpy_raise(&err) : wbpy_tensor_new(module, result);
 }
 
 /* (tensor, first, shape, encoding, dtype, out, run): decodes as many elements as the shape has. */
@@ -139,50 +133,6 @@ static PyObject *tensor_encode(PyObject *module, PyObject *args) {
     return wbpy_tensor_new(module, result);
 }
 
-static PyObject *tensor_rename(PyObject *module, PyObject *args) {
-    const wb_tensor *tensor;
-    wb_str name;
-    wb_tensor *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_str, &name))
-        return NULL;
-    return finish(module, wb_tensor_rename(tensor, name, &result, &err), &result, &err);
-}
-
-static PyObject *tensor_reshape(PyObject *module, PyObject *args) {
-    const wb_tensor *tensor;
-    wbpy_shape shape;
-    wb_tensor *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_shape, &shape))
-        return NULL;
-    return finish(module, wb_tensor_reshape(tensor, shape.ndim, shape.sizes, &result, &err),
-                  &result, &err);
-}
-
-/* (tensor, rows), with the rows in an aligned array of uint64. */
-static PyObject *tensor_take_rows(PyObject *module, PyObject *args) {
-    const wb_tensor *tensor;
-    Py_buffer rows;
-    wb_tensor *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&y*", wbpy_as_tensor, &tensor, &rows))
-        return NULL;
-    wb_status status =
-        wb_tensor_take_rows(tensor, rows.buf, (size_t)rows.len / sizeof(uint64_t), &result, &err);
-    PyBuffer_Release(&rows);
-    return finish(module, status, &result, &err);
-}
-
-static PyObject *tensor_transpose(PyObject *module, PyObject *handle) {
-    const wb_tensor *tensor;
-    wb_tensor *result;
-    wb_error err;
-    if (!wbpy_as_tensor(handle, &tensor))
-        return NULL;
-    return finish(module, wb_tensor_transpose(tensor, &result, &err), &result, &err);
-}
-
 /* (tensor, histogram, run), with the histogram in a writable array of uint64. */
 static PyObject *tensor_stats(PyObject *module, PyObject *args) {
     (void)module;
@@ -222,10 +172,6 @@ PyMethodDef wbpy_tensor_functions[] = {
     {"tensor_load", tensor_load, METH_VARARGS, NULL},
     {"tensor_private_copy", tensor_private_copy, METH_VARARGS, NULL},
     {"tensor_encode", tensor_encode, METH_VARARGS, NULL},
-    {"tensor_rename", tensor_rename, METH_VARARGS, NULL},
-    {"tensor_reshape", tensor_reshape, METH_VARARGS, NULL},
-    {"tensor_take_rows", tensor_take_rows, METH_VARARGS, NULL},
-    {"tensor_transpose", tensor_transpose, METH_O, NULL},
     {"tensor_stats", tensor_stats, METH_VARARGS, NULL},
     {"tensor_diff", tensor_diff, METH_VARARGS, NULL},
     {0},

@@ -66,6 +66,7 @@ void wb_error_set_os(wb_error *err, int os_errno, const char *format, ...) {
     va_end(args);
     join(err, err->message, ": ", strerror(os_errno));
     err->os_errno = os_errno;
+    err->names_file = true;
 }
 
 void wb_error_prefix(wb_error *err, const char *format, ...) {
@@ -77,6 +78,19 @@ void wb_error_prefix(wb_error *err, const char *format, ...) {
     size_t size = strlen(head.message);
     if (strncmp(err->message, head.message, size) != 0 || err->message[size] != ':')
         join(err, head.message, ": ", err->message);
+}
+
+void wb_error_name_file(wb_error *err, const char *path) {
+    if (!err->names_file)
+        wb_error_prefix(err, "%s", path);
+    err->names_file = true;
+}
+
+void wb_error_name_tensor(wb_error *err, wb_str name) {
+    if (err->names_tensor || name.size == 0)
+        return;
+    wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(name));
+    err->names_tensor = true;
 }
 
 wb_hint wb_hint_for_tensor(const char *option, wb_str name, const char *value) {

@@ -25,6 +25,10 @@ void wb_error_set_list(wb_error *err, wb_status status, const char *format, va_l
 void wb_error_set_os(wb_error *err, int os_errno, const char *format, ...) WB_PRINTF(3, 4);
 /* Puts "<formatted>: " before the message, unless it is already there. */
 void wb_error_prefix(wb_error *err, const char *format, ...) WB_PRINTF(2, 3);
+/* These two put the path, or "tensor '<name>'", before a message that does not have one yet. A
+ * failed system call has named its file. */
+void wb_error_name_file(wb_error *err, const char *path);
+void wb_error_name_tensor(wb_error *err, wb_str name);
 
 /* Both strings must be static. */
 #define WB_HINT(option_, value_) ((wb_hint){.option = (option_), .value = (value_)})

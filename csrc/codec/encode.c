@@ -70,11 +70,11 @@ bool wb_encoder_needs_importance(const wb_encoding *to) {
 
 static wb_status refuse(const wb_encoding *to, float value, wb_error *err) {
     if (!isfinite(value))
-        return wb_fail(err, WB_ERR_ARGUMENT,
+        return wb_fail(err, WB_ERR_DATA,
                        "it holds %s, which %s cannot store: repair the values, or use f32, f16 or "
                        "bf16",
                        isnan(value) ? "NaN" : "an infinity", to->name);
-    return wb_fail(err, WB_ERR_ARGUMENT,
+    return wb_fail(err, WB_ERR_DATA,
                    "the value %.9g would overflow %s, which takes magnitudes up to %.9g: use %s",
                    value, to->name, limits[to->id],
                    fabsf(value) > limits[WB_BF16] ? "f32" : "bf16 or f32");

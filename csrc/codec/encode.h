@@ -14,7 +14,7 @@ WB_CHECKED wb_status wb_check_can_encode(const wb_encoding *to, wb_error *err);
  * takes it, as if all inputs were alike. */
 bool wb_encoder_needs_importance(const wb_encoding *to);
 
-/* Fails with WB_ERR_ARGUMENT on a NaN or infinity that the type lacks, and on a finite value that
+/* Fails with WB_ERR_DATA on a NaN or infinity that the type lacks, and on a finite value that
  * the type, or a block's scale, cannot reach. The caller adds the tensor's name. */
 WB_CHECKED wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count,
                                void *out, wb_error *err);

@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "codec/encoding.h"
 #include "codec/levels.h" /* ahead of the lane types, whose short names it must not see */
+#include "codec/rounding.h"
 #include "codec/search.h"
 
 /* `sum` and `squares` are of each value less the first, so that a large mean cancels exactly. */
@@ -42,6 +43,10 @@ typedef struct wb_lane_kernels {
     wb_pair_sums (*sum_pairs)(const float *a, const float *b, size_t count);
     /* Adds one, for each finite value, to one of the counters of its bin. */
     void (*count_values)(const float *values, size_t count, wb_bins bins, uint32_t *counts);
+    void (*round_at_random)(const float *values, size_t count, wb_float_grid grid, wb_draws draws,
+                            float *out);
+    wb_update_sums (*sum_update)(const float *before, const float *after, const float *stored,
+                                 size_t count);
 } wb_lane_kernels;
 
 extern const wb_lane_kernels wb_lanes_scalar, wb_lanes_avx2, wb_lanes_avx512, wb_lanes_neon;

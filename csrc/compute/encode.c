@@ -47,8 +47,7 @@ static wb_status narrow_doubles(const wb_tensor *input, uint64_t first, size_t c
     for (size_t i = 0; i < count; i++) {
         double value = wb_load_f64((const char *)doubles + i * sizeof value);
         if (isfinite(value) && isinf((float)value))
-            return wb_fail(err, WB_ERR_ARGUMENT, "the value %g would overflow: keep it as f64",
-                           value);
+            return wb_fail(err, WB_ERR_DATA, "the value %g would overflow: keep it as f64", value);
         wb_store_f32(&tile[i], (float)value);
     }
     return WB_OK;

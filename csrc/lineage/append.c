@@ -271,8 +271,7 @@ static wb_status append_locked(wb_history *history, void *context, wb_report *re
     request *self = context;
     self->history = history;
     if (place(self, err) || (!self->payload && make_steps(self, report, err))) {
-        if (!strstr(err->message, wb_model_path(history->base)))
-            wb_error_prefix(err, "%s", history->file->path);
+        wb_error_name_file(err, history->file->path);
         return err->status;
     }
     return wb_edit_append(history, &self->frame, self->payload ? write_bytes : write_steps, self,

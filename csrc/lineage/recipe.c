@@ -52,10 +52,11 @@ static wb_status refuse_diverged(const wb_recipe *recipe, const wb_op *op, const
     bool infinite = stats.infs || stats.min < -FLT_MAX || stats.max > FLT_MAX;
     if (!stats.nans && (!infinite || wb_op_effect_of(op->kind) != WB_EFFECT_ARITHMETIC))
         return WB_OK;
-    return wb_fail(err, WB_ERR_ARGUMENT,
-                   "tensor '%.*s': the adapter holds %s, so its training has diverged: append an "
-                   "earlier checkpoint",
-                   WB_SHOW(op->target), stats.nans ? "NaN" : "an infinite value");
+    wb_error_set(err, wb_tensor_status_for_values(operand),
+                 "the adapter holds %s, so its training has diverged: append an earlier checkpoint",
+                 stats.nans ? "NaN" : "an infinite value");
+    wb_error_name_tensor(err, op->target);
+    return err->status;
 }
 
 /* ---- Arithmetic ----------------------------------------------------------------------------- */

@@ -115,8 +115,7 @@ wb_status wb_tensor_new(wb_str name, const wb_form *form, wb_source *const strea
                          "it is made by more than %d lazy steps: load or save it part of the way",
                          MAX_DEPTH);
     if (status) {
-        if (name.size)
-            wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(name));
+        wb_error_name_tensor(err, name);
         wb_tensor_release(tensor);
         return status;
     }
@@ -264,16 +263,18 @@ static const wb_file *file_behind(const wb_source *source) {
     return source ? source->file : NULL;
 }
 
+wb_status wb_tensor_status_for_values(const wb_tensor *tensor) {
+    return file_behind(tensor->streams[WB_STREAM_DATA]) ? WB_ERR_DATA : WB_ERR_ARGUMENT;
+}
+
 wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err) {
     const wb_file *file = file_behind(tensor->streams[WB_STREAM_DATA]);
-    if (err->status == WB_ERR_DATA && !file) /* the values are the caller's own */
-        err->status = WB_ERR_ARGUMENT;
-    bool named = strstr(err->message, "tensor '") != NULL;
-    if (err->status == WB_ERR_CANCELLED || (file && strstr(err->message, file->path)))
+    if (err->status == WB_ERR_CANCELLED || err->names_file)
         return err->status;
-    if (tensor->name.size && !named)
-        wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(tensor->name));
+    if (err->status == WB_ERR_DATA)
+        err->status = wb_tensor_status_for_values(tensor);
+    wb_error_name_tensor(err, tensor->name);
     if (file)
-        wb_error_prefix(err, "%s", file->path);
+        wb_error_name_file(err, file->path);
     return err->status;
 }

@@ -98,8 +98,10 @@ wb_shape_text wb_form_shape_text(const wb_form *form); /* "[768, 2304]" */
 uint64_t wb_tensor_nbytes(const wb_tensor *tensor);
 /* Whether both read the very same stored bytes in the same form, as tied weights do. */
 bool wb_tensor_same_storage(const wb_tensor *a, const wb_tensor *b);
-/* Starts the message with the tensor's file and name, and returns the error's status.
- * WB_ERR_DATA becomes WB_ERR_ARGUMENT for a tensor that derives from no file. */
+/* For refusing its values: WB_ERR_DATA if it derives from a file, or else WB_ERR_ARGUMENT. */
+wb_status wb_tensor_status_for_values(const wb_tensor *tensor);
+/* Starts the message with the tensor's file and name, unless it already has a file. Returns the
+ * error's status, where WB_ERR_DATA has become the status for the tensor's values. */
 wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err);
 
 /* Must succeed before the streams are read. It is cheap the second time. */

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from . import _core, _indexing
+from . import _core, _indexing, _views
 from ._encodings import BY_DTYPE, ENCODINGS, float_target, numpy_dtype
 from ._optional import need
 from ._running import quiet
@@ -51,10 +51,11 @@ def measure(tensor: _core.Tensor, bins: int, run: _core.Run) -> Stats:
 class Tensor(_core.Tensor, Shown):
     """A read-only tensor in some encoding. Get one from a Model, `quantize` or `from_bytes`."""
 
-    __slots__ = ("__weakref__", "_origin")
+    __slots__ = ("__weakref__", "_made_by", "_origin")
 
     def __init__(self, handle: _core.Tensor, origin: Origin | None = None, /) -> None:
         self._origin = origin
+        self._made_by: tuple[Callable[..., Tensor], tuple[Any, ...]] | None = None
 
     @classmethod
     def from_bytes(cls, data: Any, encoding: str, shape: Iterable[int] | int) -> Tensor:
@@ -134,6 +135,32 @@ class Tensor(_core.Tensor, Shown):
         raw = _stream(_core.tensor_private_copy(dense, quiet()), _DATA, writable=True)
         return torch.from_numpy(raw).view(dtype).reshape(self.shape)
 
+    def take(self, rows: Any) -> Tensor:
+        """A lazy tensor of these entries of the first axis: integers, a slice or a mask."""
+        numbers = _views.row_numbers(rows, self.shape)
+        return _view(_core.tensor_take_rows(self, numbers), Tensor.take, self, numbers)
+
+    @overload
+    def transpose(self) -> Tensor: ...
+    @overload
+    def transpose(self, axes: Any, /, *more: int) -> NDArray[Any]: ...
+    def transpose(self, *axes: Any) -> Tensor | NDArray[Any]:
+        """A lazy transposition of a matrix. A dense one keeps its type, and any other becomes f32.
+
+        With axes, which is how NumPy's own functions call it, it transposes `numpy()`.
+        """
+        if axes:
+            return self.numpy().transpose(*axes)
+        return _view(_core.tensor_transpose(self), Tensor.transpose, self)
+
+    def reshape(self, shape: Iterable[int] | int, *more: int) -> Tensor:
+        """A lazy tensor of that shape, in which one length may be -1.
+
+        Blocks stay as they are if the new rows hold whole ones, and otherwise become f32.
+        """
+        lengths = _views.whole_shape((shape, *more) if more else shape, self.size)
+        return _view(_core.tensor_reshape(self, lengths), Tensor.reshape, self, lengths)
+
     def stats(self, bins: int = 64, threads: int | None = None) -> Stats:
         """Range, moments, counts and a histogram, computed from the stored bytes."""
         return measure(self, bins, quiet(threads))
@@ -188,15 +215,35 @@ class Tensor(_core.Tensor, Shown):
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         if self._origin is not None:
             return (self._origin.token(), self.name)
+        if self._made_by is not None:
+            function, arguments = self._made_by
+            return (function.__name__, _token(arguments))
         streams = (self.raw, self.raw_scales, self.raw_residual)
         return (self.encoding, self.shape, *(hashlib.sha256(s.data).digest() for s in streams))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is not None:
             return (self._origin.tensor, (self.name,))
+        if self._made_by is not None:
+            return self._made_by
         if self.raw.size != self.nbytes:
             raise UnsupportedError(f"save a {self.encoding} tensor to a file before pickling it")
         return (Tensor.from_bytes, (self.raw.tobytes(), self.encoding, self.shape))
+
+
+def _view(handle: _core.Tensor, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """It pickles as the call that made it."""
+    tensor = Tensor(handle)
+    tensor._made_by = (function, arguments)
+    return tensor
+
+
+def _token(argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return argument.__dask_tokenize__()
+    if isinstance(argument, np.ndarray):
+        return hashlib.sha256(argument.data).digest()
+    return tuple(map(_token, argument)) if isinstance(argument, tuple) else argument
 
 
 def _from_torch(value: torch.Tensor) -> _core.Tensor:
@@ -239,6 +286,16 @@ def as_tensor(value: Any, name: str = "") -> _core.Tensor:
         if name:
             error.args = (f"tensor {name!r}: {error}",)
         raise
+
+
+def concat(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+    """Joins Tensors, arrays or torch tensors along an axis, lazily, under the first one's name.
+
+    Blocks of one encoding move undecoded, and floats of unlike encodings become f32. An array is
+    not copied, so the result shows any later change to it.
+    """
+    parts = tuple(part if isinstance(part, Tensor) else Tensor(as_tensor(part)) for part in tensors)
+    return _view(_core.tensor_concat(parts, axis), concat, parts, axis)
 
 
 def quantize(

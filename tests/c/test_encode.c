@@ -157,8 +157,8 @@ static void check_refused(const wb_encoding *to, float bad, const char *cause) {
     for (int round = 0; round < 8; round++) {
         size_t at = round == 0 ? count - 1 : random_next(&seed) % count;
         values[at] = round % 2 ? bad : -bad;
-        CHECK_THAT(wb_encode(to, values, MAX_BLOCKS, bytes, &err) == WB_ERR_ARGUMENT,
-                   "%s: %s took %g", wb_isa(), to->name, bad);
+        CHECK_THAT(wb_encode(to, values, MAX_BLOCKS, bytes, &err) == WB_ERR_DATA, "%s: %s took %g",
+                   wb_isa(), to->name, bad);
         CHECK_THAT(strstr(err.message, cause) && strstr(err.message, to->name), "%s", err.message);
         values[at] = 0;
     }

@@ -5,9 +5,13 @@
 #include "codec/lanes/encode.h"
 #include "codec/lanes/low_rank.h"
 #include "codec/lanes/measure.h"
+#include "codec/lanes/rounding.h"
 #include "codec/lanes/search.h"
 
-#define LANE_KERNELS \
-    { encode, encode_span, low_rank_add, sum_values, sum_pairs, count_values }
+#define LANE_KERNELS                                                                             \
+    {                                                                                            \
+        encode, encode_span, low_rank_add, sum_values, sum_pairs, count_values, round_at_random, \
+            sum_update                                                                           \
+    }
 
 #endif
