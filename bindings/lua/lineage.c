@@ -120,6 +120,8 @@ static int checkout(lua_State *L) {
     request r;
     start(L, 3, &r);
     wb_open_options options = wblua_open_options(L, 3, &r.call);
+    if (lua_getfield(L, 3, "encoding") != LUA_TNIL)
+        options.encoding = wblua_check_encoding(L, lua_gettop(L));
     wblua_handle *result = wblua_handle_new(L, WBLUA_MODEL);
     return wb_lineage_checkout(r.path, ref, &options, &result->model, NULL, &r.call.err)
                ? wblua_fail(&r.call)

@@ -170,6 +170,15 @@ static PyObject *lineage_payload(PyObject *module, PyObject *args) {
 }
 
 /* (path, ref, (verify, mmap), run) gives the model and a list of its record. */
+/* Those of opening, and perhaps an encoding. */
+static int as_checkout_options(PyObject *dict, void *out) {
+    wb_open_options *options = out;
+    if (!wbpy_as_open_options(dict, options))
+        return false;
+    PyObject *encoding = PyDict_GetItemString(dict, "encoding");
+    return !encoding || wbpy_as_encoding(encoding, (void *)&options->encoding);
+}
+
 static PyObject *lineage_checkout(PyObject *module, PyObject *args) {
     (void)module;
     const char *path;
@@ -178,7 +187,7 @@ static PyObject *lineage_checkout(PyObject *module, PyObject *args) {
     wbpy_call call;
     wb_model *model;
     wb_log *which;
-    if (!PyArg_ParseTuple(args, "yO&O&O&", &path, as_ref, &ref, wbpy_as_open_options, &options,
+    if (!PyArg_ParseTuple(args, "yO&O&O&", &path, as_ref, &ref, as_checkout_options, &options,
                           wbpy_as_call, &call))
         return NULL;
     options.run = call.run;

@@ -2,12 +2,16 @@
 #ifndef WB_COMPUTE_UPDATE_H
 #define WB_COMPUTE_UPDATE_H
 
-#include "model/tensor.h"
+#include "model/model.h"
 
 /* For a low-rank, rescale, add or rows operation. Checks the operands, and reads no values. The
  * result has the name of `before`, and carries its unrounded values and those that it started from.
  */
 WB_CHECKED wb_status wb_tensor_update(const wb_tensor *before, const wb_op *op, wb_tensor **out,
                                       wb_error *err);
+
+/* The model with each updated tensor rounded once to f32, f16 or bf16; itself for a NULL `to`. */
+WB_CHECKED wb_status wb_model_encode_changed(const wb_model *model, const wb_encoding *to,
+                                             wb_model **out, wb_error *err);
 
 #endif

@@ -67,14 +67,13 @@ wb_status wb_frame_is_in_place(const wb_file *file, const wb_frame *frame, bool 
 }
 
 wb_status wb_frame_blame(const wb_file *file, const wb_frame *frame, wb_error *err) {
-    size_t length = strlen(file->path);
-    if (strncmp(err->message, file->path, length) == 0 && err->message[length] == ':')
+    if (err->names_file)
         return err->status;
     if (frame->name.size)
-        wb_error_prefix(err, "%s: generation %u ('%.*s')", file->path, frame->generation,
-                        WB_SHOW(frame->name));
+        wb_error_prefix(err, "generation %u ('%.*s')", frame->generation, WB_SHOW(frame->name));
     else
-        wb_error_prefix(err, "%s: generation %u", file->path, frame->generation);
+        wb_error_prefix(err, "generation %u", frame->generation);
+    wb_error_name_file(err, file->path);
     return err->status;
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "compute/update.h"
 #include "lineage/self_play.h"
 #include "model/op_kinds.h"
 
@@ -264,9 +265,13 @@ static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options
 wb_status wb_lineage_checkout(const char *path, wb_ref ref, const wb_open_options *options,
                               wb_model **out, wb_log **which, wb_error *err) {
     wb_log *log;
+    wb_model *model = NULL;
     wb_status status = replay_path(path, ref, options, options ? &options->run : NULL, &log, err);
     if (!status)
-        status = wb_state_model(&log->replay.state, out, err);
+        status = wb_state_model(&log->replay.state, &model, err);
+    if (!status)
+        status = wb_model_encode_changed(model, options ? options->encoding : NULL, out, err);
+    wb_model_release(model);
     if (log)
         wb_replay_free(&log->replay);
     return wb_log_finish(log, status, which);

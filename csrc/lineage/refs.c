@@ -226,7 +226,7 @@ wb_status wb_history_resolve(const wb_history *history, wb_ref ref, const wb_fra
     if (status == WB_ERR_LINEAGE && history->appendix.tail == WB_TAIL_HIDING)
         return wb_appendix_match_end(&history->appendix, history->file, err);
     if (status)
-        wb_error_prefix(err, "%s", history->file->path);
+        wb_error_name_file(err, history->file->path);
     return status;
 }
 

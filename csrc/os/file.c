@@ -116,9 +116,11 @@ wb_status wb_file_read(const wb_file *file, uint64_t offset, void *out, size_t s
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(file->fd, (char *)out + done, wb_min(size - done, LARGEST_TRANSFER),
                             (off_t)(offset + done));
-        if (got == 0)
-            return wb_fail(err, WB_ERR_FORMAT, "%s: the file ends before byte %" PRIu64, file->path,
-                           offset + size);
+        if (got == 0) {
+            wb_error_set(err, WB_ERR_FORMAT, "the file ends before byte %" PRIu64, offset + size);
+            wb_error_name_file(err, file->path);
+            return WB_ERR_FORMAT;
+        }
         if (got < 0 && errno != EINTR)
             return wb_fail_os(err, errno, "%s: cannot read", file->path);
         done += got < 0 ? 0 : (size_t)got;

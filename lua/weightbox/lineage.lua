@@ -146,10 +146,11 @@ function Lineage:append_record(kind, data, options)
   return append(self, data, options)
 end
 
---- A lazy Model of a generation, head by default. Options: verify, mmap.
+--- A lazy Model of a generation, head by default. Options: verify, mmap, encoding.
 function Lineage:checkout(ref, options)
   options = options or {}
-  return model.open(self.path, { at = ref or "head", verify = options.verify, mmap = options.mmap })
+  local given = { verify = options.verify, mmap = options.mmap, encoding = options.encoding }
+  return model.wrap(core.lineage_checkout(self.path, model.ref(ref or "head"), given))
 end
 
 --- Writes a generation out as a model of its own. Options: ref, and those of `convert`.

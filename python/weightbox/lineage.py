@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 from . import _core, _op_fields, adapters
+from ._origin import open_origin
 from ._running import quiet, watched
 from ._shown import Shown
 from ._text import path_bytes, to_bytes
@@ -266,15 +267,23 @@ class Lineage(Shown):
         view = view if view.c_contiguous else memoryview(view.tobytes())
         return self._append(view, kind, name=name, target=target, metrics=metrics)
 
-    def checkout(self, ref: Ref = "head") -> Model:
-        """A lazy model of that generation: a read computes only what it needs."""
-        return open(self.path, at="head" if ref is None else ref)
+    def checkout(self, ref: Ref = "head", encoding: str | None = None) -> Model:
+        """A lazy model of that generation: a read computes only what it needs.
+
+        `encoding` is the float type of the tensors that adapters change: "f32" does not round them.
+        """
+        at = "head" if ref is None else ref
+        if encoding is None:
+            return open(self.path, at=at)
+        origin = open_origin(self.path, at, {"encoding": encoding})
+        return Model(origin.handle, origin)
 
     def merge(self, dst: PathLike, ref: Ref = "head", **options: Any) -> Report:
         """Writes a generation as a model of its own. The options are those of `convert`.
 
         Adapters add in f32 and round once. A changed quantized tensor becomes f16 unless `encoding`
-        asks otherwise, and then the report gives the share of its update that survived.
+        asks otherwise. The report gives the share of each update that survived, and
+        `rounding="stochastic"` keeps one that is too light for the nearest values.
         """
         return convert(self.checkout(ref), dst, **options)
 
