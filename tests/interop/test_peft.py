@@ -384,6 +384,26 @@ def test_a_head_of_an_unknown_name_is_not_untied(tmp_path):
     assert lineage.log() == []
 
 
+def test_an_unknown_model_type_takes_its_heads_name_from_the_live_model(tmp_path):
+    model, lineage = start(tmp_path, "tied")
+    config = json.loads(lineage.checkout().files["config.json"]) | {"model_type": "next_year"}
+    lineage.append([wb.operations.SetFile("config.json", json.dumps(config).encode())])
+    model.unembed = model._modules.pop("lm_head")
+    model.get_output_embeddings = lambda: model.unembed
+    lineage.append_lora(adapted(model, target_modules=["embed_tokens"]), on=1)
+    assert torch.equal(lineage.checkout()["unembed.weight"].torch(), model.unembed.weight)
+
+
+@pytest.mark.parametrize("module", ["lm_head", "model.embed_tokens"])
+def test_a_live_layer_that_changes_its_own_output_is_refused(module, tmp_path):
+    model, lineage = start(tmp_path, "llama")
+    layer = model.get_submodule(module)
+    plain = type(layer)
+    layer.__class__ = type("Own", (plain,), {"forward": lambda self, x: 2 * plain.forward(self, x)})
+    with pytest.raises(wb.UnsupportedError, match=f"{module}' cannot be merged"):
+        lineage.append_lora(adapted(model, target_modules=[module]))
+
+
 def test_training_resumes_from_an_export(tmp_path):
     def train(live):
         optimizer = torch.optim.SGD(live.parameters(), lr=0.1)

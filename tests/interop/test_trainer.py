@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from peft import LoraConfig, PeftModel, get_peft_model
 
 import weightbox as wb
+from llama_tools import byte_tokenizer
 from tiny_models import TOKENS, build, logits, perturb, start
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -107,6 +108,38 @@ def test_a_full_fine_tune_goes_in_as_deltas(kind, tmp_path):
     assert list(lineage.checkout()) == list(lineage.checkout("base"))
     for name, wanted in witness.seen.items():
         assert error_of_merge(lineage, name, tmp_path, wanted, auto=type(model)) == 0
+
+
+@pytest.mark.parametrize("adapt", [lora, lambda model: model], ids=["lora", "full"])
+@pytest.mark.parametrize("given_to", ["trainer", "collator", "callback"])
+def test_checkpoints_carry_the_tokenizer(adapt, given_to, tmp_path):
+    model, tokenizer = build("llama"), byte_tokenizer()
+    model.resize_token_embeddings(len(tokenizer) + 4, mean_resizing=False)
+    model.save_pretrained(tmp_path / "base")
+    tokenizer.chat_template = "old"
+    tokenizer.save_pretrained(tmp_path / "base")
+    wb.convert(tmp_path / "base", tmp_path / "model.hk")
+
+    tokenizer.add_special_tokens({"eos_token": "<end>", "pad_token": "</s>"})
+    tokenizer.chat_template = {"default": "new", "tool_use": "tools"}
+    model.generation_config.update(do_sample=True, temperature=0.25)
+    own = tokenizer if given_to == "callback" else None
+    callback = wb.LineageCallback(tmp_path / "model.hk", tokenizer=own)
+    run = trainer(adapt(model), tmp_path, [callback])
+    if given_to == "trainer":
+        run.processing_class = run.callback_handler.processing_class = tokenizer
+    if given_to == "collator":
+        run.data_collator = hf.DataCollatorForSeq2Seq(tokenizer)
+    run.train()
+
+    assert (tmp_path / "model.hk").read_bytes().count(b'"content": "<end>"') == 1
+    callback.lineage.drop("step-2")
+    callback.lineage.merge(tmp_path / "merged")
+    merged = hf.AutoTokenizer.from_pretrained(tmp_path / "merged")
+    assert (merged.chat_template, merged.eos_token) == (tokenizer.chat_template, "<end>")
+    assert merged("a<end>").input_ids == tokenizer("a<end>").input_ids
+    generation = hf.GenerationConfig.from_pretrained(tmp_path / "merged")
+    assert generation.temperature == 0.25 and merged.eos_token_id in generation.eos_token_id
 
 
 def test_a_full_fine_tune_under_a_new_head(tmp_path):

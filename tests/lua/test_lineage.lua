@@ -46,6 +46,20 @@ function tests.append_checkout_merge_and_roll_back(folder)
   fails("", lin:checkout(record))
 end
 
+function tests.a_generation_takes_its_template(folder)
+  local files = { ["tokenizer_config.json"] = '{"chat_template": "old"}' }
+  assert(wb.save(folder .. "/m.hk", { w = weights(3, 4) }, nil, { files = files }))
+  local lin = assert(wb.lineage(folder .. "/m.hk"))
+  support.write(folder .. "/chat_template.jinja", "new")
+  assert(lin:append_lora(adapter(1), { tokenizer = folder }))
+  equal(lin:checkout().files["chat_template.jinja"], "new")
+  files = { ["tokenizer_config.json"] = '{"chat_template": "newest"}' }
+  assert(wb.save(folder .. "/tuned", { w = weights(3, 4, 5) }, nil, { files = files }))
+  assert(lin:append_delta(folder .. "/tuned"))
+  files = lin:checkout().files
+  assert((files["chat_template.jinja"] or files["tokenizer_config.json"]):find "newest")
+end
+
 function tests.deltas_of_part_and_of_the_whole(folder)
   local lin = fresh(folder)
   assert(lin:append_delta({ bias = wb.array { 1, 2, 4 } }, { compress = false }))

@@ -1,5 +1,6 @@
 """The C sources depend on each other one way only."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -67,3 +68,14 @@ def test_only_the_os_layer_makes_system_calls():
 def test_bindings_use_only_the_public_header():
     for path, text in sources("bindings"):
         assert all(len(header.parts) == 1 for header in includes(text)), path
+
+
+def test_adapters_know_nothing_of_histories():
+    files = sorted((ROOT / "python/weightbox/adapters").glob("*.py"))
+    assert files
+    for path in files:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                dotted = [getattr(node, "module", None) or "", *(a.name for a in node.names)]
+                names = {part.lower() for name in dotted for part in name.split(".")}
+                assert not names & {"lineage", "record", "training"}, f"{path}:{node.lineno}"

@@ -169,12 +169,19 @@ static void restore_token_files(const overlay *o) {
     }
 }
 
+/* Stop tokens that only repeat the base's were saved without a thought for the new tokenizer. */
+static bool states_stops(const overlay *o) {
+    wb_fields old = wb_fields_of_file(o->reading, o->before, WB_GENERATION_FILE);
+    wb_fields newer = wb_fields_of_file(o->reading, o->newer, WB_GENERATION_FILE);
+    const wb_json *stops = wb_field(newer, "eos_token_id");
+    return stops && !wb_json_equal(stops, wb_field(old, "eos_token_id"));
+}
+
 /* A new end of text goes first among the stop tokens, and the earlier ones stay. */
 static void follow_special_tokens(const overlay *o) {
     static const char *const ids[][2] = {{WB_GGML "bos_token_id", "bos_token_id"},
                                          {WB_GGML "padding_token_id", "pad_token_id"},
                                          {WB_GGML "eos_token_id", NULL}};
-    wb_fields generation = wb_fields_of_file(o->reading, o->newer, WB_GENERATION_FILE);
     for (size_t i = 0; i < WB_COUNT(ids); i++) {
         int64_t id;
         if (!wb_model_int(o->new.keys, ids[i][0], &id) ||
@@ -183,8 +190,7 @@ static void follow_special_tokens(const overlay *o) {
         if (ids[i][1])
             wb_replace_configured(o->reading, o->after, ids[i][1], (size_t)id);
         else
-            wb_put_stop_first(o->reading, o->after, (size_t)id,
-                              wb_field(generation, "eos_token_id") != NULL);
+            wb_put_stop_first(o->reading, o->after, (size_t)id, states_stops(o));
     }
 }
 
