@@ -153,6 +153,27 @@ WB_API bool wb_value_to_float(const wb_value *value, double *out); /* any number
 /* Takes the first item off a copy of an array; false once it is empty. */
 WB_API bool wb_value_next(wb_value *array, wb_value *item);
 
+typedef enum wb_node_kind {
+    WB_NODE_NULL,
+    WB_NODE_VALUE,
+    WB_NODE_ARRAY,
+    WB_NODE_OBJECT
+} wb_node_kind;
+
+/* JSON is a list of these, in which an array or an object is followed by all that it holds. */
+typedef struct wb_json_node {
+    wb_node_kind kind;
+    wb_str key;     /* within an object */
+    size_t count;   /* of an array's or an object's own members */
+    wb_value value; /* a bool, a string, an i64, or any other number as an f64 */
+} wb_json_node;
+
+/* Reads what Python's json.load does, a byte-order mark too. Release the nodes with free. */
+WB_API WB_CHECKED wb_status wb_json_decode(wb_str text, wb_json_node **out, wb_error *err);
+/* Writes as Python's json.dumps does, or indented as a file. Release the text with free. */
+WB_API WB_CHECKED wb_status wb_json_encode(const wb_json_node *nodes, size_t count, bool indent,
+                                           char **out, wb_error *err);
+
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
 #define WB_MAX_RANK 8
