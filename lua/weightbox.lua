@@ -11,6 +11,7 @@ local writing = require "weightbox.writing"
 return {
   VERSION = core.VERSION,
   ENCODINGS = core.ENCODINGS,
+  SCHEMES = core.SCHEMES,
   isa = core.isa,
   open = model.open,
   array = tensor.array,

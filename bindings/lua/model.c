@@ -36,6 +36,15 @@ static int finish(lua_State *L, wb_status status, const wb_error *err, int resul
     return status ? luaL_error(L, "%s", err->message) : results;
 }
 
+static int unpack(lua_State *L) {
+    const wb_model *model = check_model(L, 1);
+    wblua_call call;
+    wblua_call_start(L, 2, &call);
+    if (wb_model_unpack(model, &wblua_handle_new(L, WBLUA_MODEL)->model, &call.err))
+        return wblua_fail(&call);
+    return 1;
+}
+
 static int new_model(lua_State *L) {
     const wb_model *like = lua_isnoneornil(L, 1) ? NULL : check_model(L, 1);
     wb_error err;
@@ -198,10 +207,17 @@ static int set(lua_State *L) {
 }
 
 const luaL_Reg wblua_model_functions[] = {
-    {"model_open", open_model},   {"model_new", new_model},
-    {"model_describe", describe}, {"model_names", names},
-    {"model_get", get},           {"model_has", has},
-    {"model_add", add},           {"model_fingerprint", fingerprint},
-    {"model_keys", keys},         {"model_lookup", lookup},
-    {"model_set", set},           {NULL, NULL},
+    {"model_open", open_model},
+    {"model_new", new_model},
+    {"model_describe", describe},
+    {"model_names", names},
+    {"model_get", get},
+    {"model_has", has},
+    {"model_add", add},
+    {"model_fingerprint", fingerprint},
+    {"model_keys", keys},
+    {"model_lookup", lookup},
+    {"model_set", set},
+    {"model_unpack", unpack},
+    {NULL, NULL},
 };

@@ -41,6 +41,12 @@ int luaopen_weightbox_core(lua_State *L) {
     lua_setfield(L, -2, "WRITE_OPTIONS");
     wblua_push_option_names(L, WB_OPEN_OPTIONS);
     lua_setfield(L, -2, "OPEN_OPTIONS");
+    lua_newtable(L);
+    for (size_t i = 0; wb_scheme_name(i); i++) {
+        lua_pushstring(L, wb_scheme_name(i));
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_setfield(L, -2, "SCHEMES");
     push_encodings(L);
     lua_setfield(L, -2, "ENCODINGS");
     return 1;

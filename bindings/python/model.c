@@ -51,6 +51,29 @@ static PyObject *model_new(PyObject *module, PyObject *like_handle) {
 }
 
 /* (format, path, tensor count) */
+/* None if nothing is packed. */
+static PyObject *model_unpack(PyObject *module, PyObject *handle) {
+    (void)module;
+    wb_model *model, *unpacked;
+    wb_error err;
+    if (!wbpy_as_model(handle, &model))
+        return NULL;
+    if (wb_model_unpack(model, &unpacked, &err))
+        return wbpy_raise(&err);
+    if (unpacked != model)
+        return wbpy_model_new(unpacked);
+    wb_model_release(unpacked);
+    Py_RETURN_NONE;
+}
+
+static PyObject *schemes(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyObject *names = PyList_New(0);
+    for (size_t i = 0; names && wb_scheme_name(i); i++)
+        wbpy_append(&names, PyUnicode_FromString(wb_scheme_name(i)));
+    return names;
+}
+
 static PyObject *model_info(PyObject *module, PyObject *handle) {
     (void)module;
     const wb_model *model;
@@ -179,6 +202,8 @@ PyMethodDef wbpy_model_functions[] = {
     {"is_side_file", is_side_file, METH_O, NULL},
     {"model_open", model_open, METH_VARARGS, NULL},
     {"model_new", model_new, METH_O, NULL},
+    {"model_unpack", model_unpack, METH_O, NULL},
+    {"schemes", schemes, METH_NOARGS, NULL},
     {"model_info", model_info, METH_O, NULL},
     {"model_names", model_names, METH_VARARGS, NULL},
     {"model_get", model_get, METH_VARARGS, NULL},

@@ -294,6 +294,7 @@ typedef struct wb_open_options {
     const char *architecture; /* likewise */
     /* For a checkout: the float type of the tensors that adapters change. f32 does not round. */
     const wb_encoding *encoding;
+    bool unpack; /* see wb_model_unpack */
 } wb_open_options;
 
 /* A file (by its magic), any shard of a set, an index, or a Hugging Face folder. */
@@ -301,6 +302,12 @@ WB_API WB_CHECKED wb_status wb_open(const char *path, const wb_open_options *opt
                                     wb_model **out, wb_error *err);
 /* A model without tensors. With `like`, it starts with that model's metadata and files. */
 WB_API WB_CHECKED wb_status wb_model_new(const wb_model *like, wb_model **out, wb_error *err);
+/* A lazy model in which each packed weight (FP8, GPTQ and so on) is one tensor under its own name,
+ * and whose config no longer names a scheme. The tensor is in the block type that holds its values
+ * exactly, or else f32. A model with nothing packed is given back itself. */
+WB_API WB_CHECKED wb_status wb_model_unpack(const wb_model *model, wb_model **out, wb_error *err);
+/* Walks the values of quant_method that can be unpacked; NULL past their end. */
+WB_API const char *wb_scheme_name(size_t index);
 WB_API wb_model *wb_model_retain(const wb_model *model);
 WB_API void wb_model_release(wb_model *model);
 

@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "lineage/edit.h"
 #include "lineage/log.h"
-#include "lineage/recipe.h"
 #include "lineage/shared.h"
+#include "lineage/unpacking.h"
 #include "open/side_files.h"
 #include "os/clock.h"
 
@@ -235,10 +235,14 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
                                .run = self->history->run,
                                .report = report};
     uint64_t rows = wb_recipe_embedding_rows(&self->recipe);
-    for (size_t i = 0; i < self->op_count; i++)
+    for (size_t i = 0; i < self->op_count; i++) {
+        WB_TRY(wb_recipe_unpack_for(&self->recipe, &self->ops[i], err));
         WB_TRY(wb_recipe_add(&self->recipe, &self->ops[i], err));
-    if (self->model)
+    }
+    if (self->model) {
+        WB_TRY(wb_recipe_unpack_for_model(&self->recipe, self->model, err));
         WB_TRY(wb_recipe_add_model(&self->recipe, self->model, err));
+    }
     /* An embedding that was resized needs a vocabulary to match, or a loss that says so. */
     bool resized = !self->model && wb_recipe_embedding_rows(&self->recipe) != rows;
     if (self->options.tokenizer || resized)

@@ -9,6 +9,7 @@
 #include "compute/update.h"
 #include "lineage/self_play.h"
 #include "model/op_kinds.h"
+#include "open/open.h"
 
 struct wb_log {
     wb_arena arena;
@@ -264,13 +265,17 @@ static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options
 
 wb_status wb_lineage_checkout(const char *path, wb_ref ref, const wb_open_options *options,
                               wb_model **out, wb_log **which, wb_error *err) {
+    wb_open_options as_stored = options ? *options : (wb_open_options){0};
+    wb_model *model = NULL, *encoded;
     wb_log *log;
-    wb_model *model = NULL;
-    wb_status status = replay_path(path, ref, options, options ? &options->run : NULL, &log, err);
+    as_stored.unpack = false;
+    wb_status status = replay_path(path, ref, &as_stored, &as_stored.run, &log, err);
     if (!status)
         status = wb_state_model(&log->replay.state, &model, err);
     if (!status)
-        status = wb_model_encode_changed(model, options ? options->encoding : NULL, out, err);
+        status = wb_model_encode_changed(model, as_stored.encoding, &encoded, err);
+    if (!status)
+        status = wb_present(encoded, options, out, err);
     wb_model_release(model);
     if (log)
         wb_replay_free(&log->replay);

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "compute/update.h"
 #include "lineage/delta.h"
+#include "lineage/unpacking.h"
 #include "model/op_kinds.h"
 #include "model/packed.h"
 
@@ -70,6 +71,11 @@ static wb_status assign(wb_state *state, wb_slot value, wb_error *err) {
     wb_tensor_release(slot->tensor);
     *slot = value;
     return WB_OK;
+}
+
+wb_status wb_state_assign(wb_state *state, wb_slot value, wb_error *err) {
+    drop_snapshot(state);
+    return assign(state, value, err);
 }
 
 static wb_status store(wb_state *state, uint32_t generation, const wb_tensor *tensor,
@@ -145,10 +151,6 @@ static wb_status apply_arithmetic(wb_state *state, const wb_op *op, wb_error *er
     wb_slot *slot;
     wb_tensor *updated;
     WB_TRY(get(state, op->target, &slot, err));
-    if (slot->tensor->form.encoding->block_bytes == 1) {
-        WB_TRY(take_snapshot(state, err));
-        WB_TRY(wb_model_refuse_scaled(state->snapshot, slot->tensor, err));
-    }
     if (slot->stacked == MAX_STACKED)
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "more than %d updates are stacked on it: checkpoints of one run replace one "
@@ -237,6 +239,7 @@ static wb_status apply_step(wb_state *state, uint32_t generation, const wb_step 
 wb_status wb_state_apply(wb_state *state, uint32_t generation, const wb_step *step, wb_error *err) {
     const wb_op *op = &step->op;
     wb_op_effect effect = wb_op_effect_of(op->kind);
+    WB_TRY(wb_state_unpack_for(state, op, err));
     wb_status status = apply_step(state, generation, step, err);
     if (effect == WB_EFFECT_ENTRY)
         return status;

@@ -32,6 +32,8 @@ void wb_state_free(wb_state *state);
 /* A step that does not fit is WB_ERR_ARGUMENT or WB_ERR_NOT_FOUND. */
 WB_CHECKED wb_status wb_state_apply(wb_state *state, uint32_t generation, const wb_step *step,
                                     wb_error *err);
+/* Puts the slot under its tensor's name, with a reference of its own. */
+WB_CHECKED wb_status wb_state_assign(wb_state *state, wb_slot value, wb_error *err);
 WB_CHECKED wb_status wb_state_model(const wb_state *state, wb_model **out, wb_error *err);
 
 /* These give NULL for what does not exist, and pointers that the next step invalidates. */

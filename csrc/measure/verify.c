@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "arch/unpack/bundles.h"
 #include "model/packed.h"
 #include "open/formats.h"
 #include "open/shard_marks.h"
@@ -119,6 +120,15 @@ static wb_status check_model(const wb_model *model, const wb_model *source,
     return source ? check_parity(model, source, &options->run, report, err) : WB_OK;
 }
 
+/* A model without packed weights is compared with the values of its source's. */
+static wb_status open_source(const wb_model *model, const char *path, wb_open_options options,
+                             wb_model **out, wb_error *err) {
+    bool is_packed;
+    WB_TRY(wb_model_is_packed(model, &is_packed, err));
+    options.unpack = !is_packed;
+    return wb_open(path, &options, out, err);
+}
+
 wb_status wb_verify_base(const char *path, const wb_verify_options *options, wb_report *report,
                          wb_model **opened, wb_error *err) {
     static const wb_verify_options defaults;
@@ -130,7 +140,7 @@ wb_status wb_verify_base(const char *path, const wb_verify_options *options, wb_
         return wb_report_absorb(report, status == WB_ERR_UNSUPPORTED ? WB_ERR_FORMAT : status, err);
     wb_model *source = NULL;
     if (options->source)
-        status = wb_open(options->source, &unchecked, &source, err);
+        status = open_source(*opened, options->source, unchecked, &source, err);
     if (!status)
         status = check_model(*opened, source, options, report, err);
     wb_model_release(source);

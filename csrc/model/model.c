@@ -197,31 +197,3 @@ wb_status wb_model_get(const wb_model *model, wb_str name, const wb_tensor **out
         wb_error_prefix(err, "%s", wb_model_path(model));
     return WB_ERR_NOT_FOUND;
 }
-
-wb_status wb_model_refuse_scaled(const wb_model *model, const wb_tensor *tensor, wb_error *err) {
-    static const char *const scale_names[] = {"weight_scale", "weight_scale_inv", "scale_weight"};
-    const wb_encoding *encoding = tensor->form.encoding;
-    if (encoding->kind != WB_KIND_FLOAT || encoding->block_bytes != 1 ||
-        !wb_str_ends_with(tensor->name, "weight"))
-        return WB_OK;
-    wb_buffer name = {0};
-    const wb_tensor *scale = NULL;
-
-    wb_buffer_put_str(&name, tensor->name);
-    for (size_t i = 0; i < WB_COUNT(scale_names) && !scale && !name.failed; i++) {
-        name.size = tensor->name.size - strlen("weight");
-        wb_buffer_put_str(&name, wb_cstr(scale_names[i]));
-        scale = wb_model_find(model, wb_buffer_str(&name));
-        if (!scale && model->whole) /* a selection may have left the scale behind */
-            scale = wb_model_find(model->whole, wb_buffer_str(&name));
-    }
-    wb_status status = wb_buffer_check(&name, err);
-    wb_buffer_free(&name);
-    if (status || !scale)
-        return status;
-    wb_error_set(err, WB_ERR_UNSUPPORTED,
-                 "its %s values mean nothing without the scale '%.*s': keep its bytes, or multiply "
-                 "the two and save the product",
-                 encoding->name, WB_SHOW(scale->name));
-    return wb_tensor_blame(tensor, err);
-}

@@ -87,8 +87,4 @@ const wb_value *wb_model_hyperparameter(const wb_model *model, const char *suffi
 /* Whether q and k have GGUF names but Hugging Face's order of rows, where the two orders differ. */
 bool wb_model_has_unpermuted_rows(const wb_model *model);
 
-/* Refuses, by name, an fp8 weight whose real values need a sibling scale tensor. */
-WB_CHECKED wb_status wb_model_refuse_scaled(const wb_model *model, const wb_tensor *tensor,
-                                            wb_error *err);
-
 #endif

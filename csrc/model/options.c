@@ -55,6 +55,8 @@ static const row open_rows[] = {
       "check each tensor's checksum when it is first read"}, OPEN(verify), VERIFY_MODE},
     {{"mmap", WB_OPTION_FLAG, NULL, NULL,
       "map the file, instead of reading it into memory"}, OPEN(no_mmap), INVERTED},
+    {{"unpack", WB_OPTION_FLAG, NULL, NULL,
+      "take each packed weight, such as FP8 or GPTQ, as one tensor"}, OPEN(unpack), AS_GIVEN},
 };
 /* clang-format on */
 

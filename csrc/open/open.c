@@ -1,4 +1,6 @@
 /* Telling what a path names: a folder, a set of shards or one file. */
+#include "open/open.h"
+
 #include "open/names.h"
 #include "open/open_folder.h"
 #include "open/open_shards.h"
@@ -18,10 +20,22 @@ static wb_status open_any(wb_arena *arena, const char *path, const wb_open_optio
     return wb_open_weights(wb_path_exists(index) ? index : path, options, out, err);
 }
 
+wb_status wb_present(wb_model *stored, const wb_open_options *options, wb_model **out,
+                     wb_error *err) {
+    if (!options || !options->unpack) {
+        *out = stored;
+        return WB_OK;
+    }
+    wb_status status = wb_model_unpack(stored, out, err);
+    wb_model_release(stored);
+    return status;
+}
+
 wb_status wb_open(const char *path, const wb_open_options *options, wb_model **out, wb_error *err) {
     static const wb_open_options defaults;
     wb_arena arena = {0};
-    wb_status status = open_any(&arena, path, options ? options : &defaults, out, err);
+    wb_model *stored;
+    wb_status status = open_any(&arena, path, options ? options : &defaults, &stored, err);
     wb_arena_free(&arena);
-    return status;
+    return status ? status : wb_present(stored, options, out, err);
 }

@@ -8,6 +8,7 @@
 #include "model/report.h"
 #include "write/llama_cpp.h"
 #include "write/mixes.h"
+#include "write/unpacking.h"
 
 static wb_status require_code(const wb_format *format, const wb_encoding *encoding, wb_error *err) {
     wb_form one_block = {.encoding = encoding, .ndim = 2, .shape = {1, 256}};
@@ -181,10 +182,10 @@ static void note_second_rounding(const wb_choices *choices) {
 
 wb_status wb_choose(wb_choices *choices, wb_error *err) {
     static wb_status (*const choosers[])(wb_choices *, wb_error *) = {
-        wb_choose_by_rules,           choose_by_format,
-        wb_choose_for_llama_cpp,      wb_choose_by_mix,
-        choose_one_encoding,          replace_what_does_not_fit,
-        wb_choose_around_newer_types,
+        wb_choose_by_rules,      choose_by_format,
+        wb_choose_for_llama_cpp, wb_choose_by_mix,
+        choose_one_encoding,     replace_what_does_not_fit,
+        wb_choose_for_unpacked,  wb_choose_around_newer_types,
     };
     WB_TRY(read_options(choices, err));
     WB_TRY(list_tensors(choices, err));

@@ -5,6 +5,7 @@
 #include "model/packed.h"
 #include "model/ties.h"
 #include "write/llama_cpp.h"
+#include "write/unpacking.h"
 
 #define LEAST_ACCEPTABLE_SURVIVAL 0.9
 
@@ -32,8 +33,6 @@ static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encod
     }
     if (tensor->streams[WB_STREAM_DATA]->data)
         WB_TRY(wb_ties_add(&p->ties, tensor, err));
-    if (wanted != tensor->form.encoding)
-        WB_TRY(wb_model_refuse_scaled(p->model, tensor, err));
     wb_encode_options how = {
         .residual = p->options->residual, .prune = p->options->prune, .run = p->options->run};
     return wb_tensor_encode(tensor, wanted, &how, out, err);
@@ -62,7 +61,6 @@ static wb_status substitute(const planner *p, const wb_tensor *tensor, wb_tensor
                        wb_form_shape_text(&tensor->form).text,
                        weights ? "pass an encoding, such as f16 or f32, or choose another format"
                                : "skip or cast the tensor, or choose another format");
-    WB_TRY(wb_model_refuse_scaled(p->model, tensor, err));
     wb_report_add(p->report, WB_NOTE_FALLBACK,
                   "tensor '%.*s' is stored as row-major %s: %s has no code for %s in %s",
                   WB_SHOW(tensor->name), form.encoding->name, p->format->name, own->name,
@@ -147,9 +145,9 @@ static wb_status plan_all(planner *p, wb_error *err) {
     return wb_label_for_llama_cpp(p->choices, p->planned, err);
 }
 
-wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
-                          const wb_write_options *options, wb_report *report, wb_model **out,
-                          wb_error *err) {
+static wb_status plan_model(const wb_model *model, const wb_format *format,
+                            const wb_write_options *options, wb_report *report, wb_model **out,
+                            wb_error *err) {
     wb_choices choices = {.model = model, .format = format, .options = options, .report = report};
     planner p = {.model = model,
                  .format = format,
@@ -166,5 +164,19 @@ wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
         wb_model_release(p.planned);
     else
         *out = p.planned;
+    return status;
+}
+
+wb_status wb_plan_tensors(const wb_model *model, const wb_format *format,
+                          const wb_write_options *options, wb_report *report, wb_model **out,
+                          wb_error *err) {
+    wb_write_options adapted = *options;
+    wb_arena arena = {0};
+    wb_model *prepared = NULL;
+    wb_status status = wb_unpack_for_writing(model, format, &adapted, &arena, &prepared, err);
+    if (!status)
+        status = plan_model(prepared, format, &adapted, report, out, err);
+    wb_model_release(prepared);
+    wb_arena_free(&arena);
     return status;
 }

@@ -1,10 +1,12 @@
 /* The chooser that follows the caller: globs over names, or a choice for each tensor. */
+#include "write/rules.h"
+
 #include "base/text.h"
 #include "model/report.h"
 #include "write/choose.h"
 
 /* A name with brackets in it still matches itself. */
-static bool matches(const wb_rule *rule, wb_str name) {
+bool wb_rule_matches(const wb_rule *rule, wb_str name) {
     return wb_str_equal(rule->pattern, name) || wb_glob_match(rule->pattern, name);
 }
 
@@ -25,7 +27,7 @@ static wb_status follow_rule(wb_choices *choices, const wb_rule *rule, wb_error 
     bool matched = false;
     WB_TRY(read_wish(choices, rule->encoding, &wish, err));
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
-        if ((matched && choice->decided) || !matches(rule, choice->tensor->name))
+        if ((matched && choice->decided) || !wb_rule_matches(rule, choice->tensor->name))
             continue;
         matched = true;
         if (!choice->decided)

@@ -48,14 +48,27 @@ local function compare(first, second, options)
   return rows
 end
 
+-- A model in an unknown scheme can still be compared as it is stored.
+local function values_of(source)
+  local stored <close>, message, kind = model.from(source)
+  if not stored then
+    return nil, message, kind
+  end
+  local unpacked, refusal, why = stored:unpack()
+  if why == "unsupported" then
+    return model.from(stored)
+  end
+  return unpacked, refusal, why
+end
+
 --- Compares two models, each a path, a Model or a table of tensors. Gives a list of
 -- {name, status, max_error, rmse, cosine}, whose `equal` says whether nothing differs.
 function checking.diff(a, b, options)
-  local first <close>, message, kind = model.from(a)
+  local first <close>, message, kind = values_of(a)
   if not first then
     return nil, message, kind
   end
-  local second <close>, second_message, second_kind = model.from(b)
+  local second <close>, second_message, second_kind = values_of(b)
   if not second then
     return nil, second_message, second_kind
   end

@@ -63,6 +63,11 @@ function Model:select(pattern)
   return model.wrap(subset)
 end
 
+--- A lazy model in which each packed weight, such as FP8 or GPTQ, is one tensor.
+function Model:unpack()
+  return model.wrap(core.model_unpack(self._handle))
+end
+
 --- Each tensor's stats, by name.
 function Model:stats(options)
   local all = {}

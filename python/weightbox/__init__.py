@@ -16,7 +16,7 @@ from .errors import (
     UnsupportedError,
 )
 from .lineage import Lineage
-from .model import Model, open
+from .model import SCHEMES, Model, open
 from .record import Record
 from .results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
 from .tensor import Tensor, quantize
@@ -29,6 +29,7 @@ __version__ = _core.VERSION
 
 __all__ = [
     "ENCODINGS",
+    "SCHEMES",
     "ChecksumError",
     "DataError",
     "Diff",

@@ -44,6 +44,11 @@ class Origin:
     def tensor(self, name: str) -> Tensor:
         return Tensor(_core.model_get(self.handle, to_bytes(name), True), self)
 
+    def unpacked(self, handle: _core.ModelHandle) -> Origin:
+        """Of this model once it is unpacked, as `handle` is."""
+        options = dict(self.arguments.options) | {"unpack": True}
+        return Origin(handle, replace(self.arguments, options=tuple(options.items())))
+
     def token(self) -> tuple[Any, ...]:
         """Equal, in any process, for models that hold the same values and check them alike."""
         at = self.arguments.at

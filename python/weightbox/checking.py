@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from . import _core, architectures
 from ._running import watched
 from ._spread import spread
 from ._text import path_bytes
-from .errors import Error
+from .errors import Error, UnsupportedError
 from .hub import local_path
 from .model import Model, open
 from .results import Diff, TensorDiff, Verification
@@ -63,7 +64,10 @@ def verify(
 
 def _tensors(model: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(model, str | os.PathLike):
-        return open(model)
+        model = open(model)
+    if isinstance(model, Model):
+        with suppress(UnsupportedError):  # an unknown scheme can still be compared as it is stored
+            return model.unpack()
     if not isinstance(model, Mapping):
         raise TypeError(f"diff takes paths, Models or mappings, not {type(model).__name__}")
     return model
@@ -108,8 +112,8 @@ def diff(
 ) -> Diff:
     """Compares two models tensor by tensor. Each is a path, a Model or a mapping of arrays.
 
-    A GGUF is lined up with its Hugging Face original, under the names that `a` has. `executor`
-    shares out the tensors, as in `Model.stats`.
+    Packed weights are unpacked. A GGUF is lined up with its Hugging Face original, under the
+    names that `a` has. `executor` shares out the tensors, as in `Model.stats`.
     """
     pair = _Pair(_tensors(a), _tensors(b))
     names = list(dict.fromkeys([*pair.first, *pair.second]))

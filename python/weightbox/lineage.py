@@ -201,7 +201,7 @@ class Lineage(Shown):
             nonlocal on
             if on is not None:  # whatever others append meanwhile, it goes on what was read
                 on = self.find(on) or "base"
-            return self.checkout("base" if on is None else on)
+            return self.checkout("base" if on is None else on).unpack()
 
         change = adapters.to_change(adapter, parent, alpha, config, transpose)
         given = change.tokenizer if tokenizer is None else tokenizer
@@ -239,6 +239,11 @@ class Lineage(Shown):
         contents: tuple[_core.OpFields, ...] | _core.ModelHandle = model._handle
         if not whole:
             parent = self.checkout("head" if on is None else on)
+            if any(
+                name not in parent or parent[name].encoding != model[name].encoding
+                for name in model
+            ):
+                parent = parent.unpack()
             if whole is None:
                 refuse_adapter(model, parent)
             if whole is not None or not is_path:

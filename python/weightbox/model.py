@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from ._text import PathLike
 
 
+SCHEMES = tuple(_core.schemes())
+"""The values of a config's quant_method that can be unpacked."""
+
+
 class Model(Shown, Mapping[str, Tensor]):
     """A read-only mapping from names to tensors, in stored order. Get one from `open`."""
 
@@ -75,6 +79,18 @@ class Model(Shown, Mapping[str, Tensor]):
         return _subset(
             self._handle, self._origin, _core.model_names(self._handle, to_bytes(pattern))
         )
+
+    def unpack(self) -> Model:
+        """A lazy model in which each packed weight, such as FP8 or GPTQ, is one tensor.
+
+        The tensor has the weight's own name, and is in the block type that holds its values
+        exactly, or else f32. With nothing packed, this gives the model itself.
+        """
+        handle = _core.model_unpack(self._handle)
+        if handle is None:
+            return self
+        is_whole = self._origin is not None and self._origin.handle is self._handle
+        return Model(handle, self._origin.unpacked(handle) if self._origin and is_whole else None)
 
     def stats(
         self,
@@ -181,7 +197,14 @@ def _restore(origin: Origin, names: list[str] | None) -> Model:
     return Model(origin.handle, origin) if names is None else _subset(origin.handle, origin, names)
 
 
-def open(path: PathLike, at: Any = None, verify: bool | None = None, mmap: bool = True) -> Model:
+def open(
+    path: PathLike,
+    at: Any = None,
+    verify: bool | None = None,
+    mmap: bool = True,
+    *,
+    unpack: bool = False,
+) -> Model:
     """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
 
     A path of the form hf://org/name[@revision][/file] is fetched into the Hugging Face cache.
@@ -189,7 +212,8 @@ def open(path: PathLike, at: Any = None, verify: bool | None = None, mmap: bool 
     `at` names a generation of an HK file's history; without it the model is the base. `verify=True`
     checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With
     `mmap=False` the file is read into memory, and so cannot be truncated under its readers.
+    `unpack=True` gives each packed weight as one tensor: see `Model.unpack`.
     """
-    options = {"verify": verify, "mmap": bool(mmap)}
+    options = {"verify": verify, "mmap": bool(mmap), "unpack": bool(unpack)}
     origin = open_origin(path, at, _options.for_core(_options.OPEN, options))
     return Model(origin.handle, origin)

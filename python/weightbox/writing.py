@@ -192,6 +192,8 @@ def convert(
         raise ValueError("at applies to a path: check the generation out, and pass that model")
     model = src if isinstance(src, Model) else open(src, at=at)
     format = _core.output_format(path_bytes(dst), options.get("format"))
+    if callable(encoding):
+        model = model.unpack()
     renamed = architectures.rename(model, names, format, pre_tokenizer)
     report = _write(renamed.model, dst, renamed.adapt(encoding), dry_run, options)
     for loss in () if dry_run else renamed.losses:

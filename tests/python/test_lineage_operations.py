@@ -147,12 +147,10 @@ def test_a_light_update_of_a_4_bit_base_becomes_f16_or_reports_what_survived(tmp
     assert encoding == "q4_0" and kept < 0.2 and reported == pytest.approx(kept, abs=1e-3)
 
 
-@pytest.mark.parametrize("scale", ["weight_scale", "weight_scale_inv", "scale_weight"])
-def test_an_fp8_weight_with_a_scale_is_refused_by_name(path, scale):
+def test_an_fp8_weight_without_a_scale_becomes_f16(path):
     fp8 = weights(8, 16).astype(ml_dtypes.float8_e4m3fn)
-    lin = new_history(path, {"a.weight": fp8, f"a.{scale}": np.ones(1, "f4"), "b.weight": fp8})
+    lin = new_history(path, {"b.weight": fp8})
     a, b = pair(8, 16)
-    refused(lin, wb.UnsupportedError, f"'a.{scale}'", lambda: lin.append_lora({"a.weight": (a, b)}))
     lin.append_lora({"b.weight": (a, b)})
     plain = lin.checkout()["b.weight"]
     assert plain.encoding == "f16"

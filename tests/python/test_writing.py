@@ -8,7 +8,6 @@ import resource
 import signal
 import stat
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -93,22 +92,6 @@ def test_a_type_without_a_code_is_refused_with_the_way_out(tmp_path):
     assert_holds(
         wb.open(tmp_path / "m.safetensors"), {name: t.dequantize() for name, t in blocks.items()}
     )
-
-
-@pytest.mark.parametrize("scale", ["weight_scale", "weight_scale_inv", "scale_weight"])
-def test_scaled_fp8_is_copied_but_not_re_encoded(tmp_path, scale):
-    arrays = {
-        "up.weight": weights(2, 32).astype(ml_dtypes.float8_e4m3fn),
-        f"up.{scale}": weights(1),
-    }
-    wb.save(tmp_path / "m.hk", arrays)
-    with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
-        wb.convert(tmp_path / "m.hk", tmp_path / "m.gguf", "f16")
-    with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
-        wb.convert(wb.open(tmp_path / "m.hk").select("*.weight"), tmp_path / "m.gguf", "f16")
-    wb.Lineage(tmp_path / "m.hk").append_delta({"extra": weights(1)})
-    with pytest.raises(wb.UnsupportedError, match=rf"up\.weight.*up\.{scale}'"):
-        wb.convert(wb.open(tmp_path / "m.hk", at=1).select("*.weight"), tmp_path / "m.gguf", "f16")
 
 
 def test_a_writer_keeps_its_place_when_the_working_directory_changes(tmp_path, monkeypatch):

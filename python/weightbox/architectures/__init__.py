@@ -32,6 +32,12 @@ def rename(model: Model, names: str | None, format: str, pre_tokenizer: str | No
     if not isinstance(pre_tokenizer, str | None):
         raise TypeError(f"pre_tokenizer must be a name, such as 'qwen2', not {pre_tokenizer!r}")
     wanted = names or {"gguf": "gguf", "folder": "hf"}.get(format, "keep")
+    if (
+        has_gguf_names(model) == (wanted == "hf")
+        and wanted != "keep"
+        and (wanted == "hf" or "config.json" in model.files)
+    ):
+        model = model.unpack()
     if wanted == "gguf":
         return to_gguf.convert(model, format, names is not None, pre_tokenizer)
     if wanted == "hf":

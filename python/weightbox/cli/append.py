@@ -136,6 +136,8 @@ def _removed(lineage: Lineage, arguments: Arguments) -> list[str]:
     """The parent's tensors that a whole model lacks. One that lacks them all is no fine-tune."""
     model = open(arguments.source)
     parent = lineage.checkout("head" if arguments.on is None else arguments.on)
+    if model.unpack() is model:
+        parent = parent.unpack()
     missing = [name for name in parent if name not in model]
     if missing and len(missing) == len(parent) and not arguments.delta:
         raise Error(

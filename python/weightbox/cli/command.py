@@ -129,8 +129,15 @@ def add_threads(parser: Parser) -> None:
 def add_open_options(parser: Parser) -> None:
     parser.flag("--no-verify", "open a file whose checksums fail, to salvage what is sound")
     parser.flag("--no-mmap", "read the file into memory instead of mapping it")
+    parser.flag("--unpack", "take each packed weight, such as FP8 or GPTQ, as one tensor")
 
 
 def open_model(arguments: Arguments, path: str, at: int | str | None) -> Model:
     """Opens a model as `add_open_options` allows."""
-    return open(path, at, False if arguments.no_verify else None, not arguments.no_mmap)
+    return open(
+        path,
+        at,
+        False if arguments.no_verify else None,
+        not arguments.no_mmap,
+        unpack=arguments.unpack,
+    )
