@@ -32,6 +32,8 @@ static const row write_rows[] = {
       "replace an HK file although its history would be lost"}, WRITE(discard_history)},
     {{"dry_run", WB_OPTION_FLAG, NULL, NULL,
       "show what would be written, tensor by tensor, and write nothing"}, WRITE(dry_run)},
+    {{"rounding", WB_OPTION_TEXT, "nearest stochastic", NULL,
+      "stochastic keeps a light update on average in f16, bf16 and fp8"}, WRITE(rounding)},
     {{"residual", WB_OPTION_FLAG, NULL, NULL,
       "keep a residual beside HK's dq tensors"}, WRITE(residual)},
     {{"prune", WB_OPTION_FLAG, NULL, NULL,

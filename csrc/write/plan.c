@@ -2,12 +2,12 @@
 
 #include <math.h>
 
+#include "compute/rounded.h"
 #include "model/packed.h"
 #include "model/ties.h"
 #include "write/llama_cpp.h"
+#include "write/survival.h"
 #include "write/unpacking.h"
-
-#define LEAST_ACCEPTABLE_SURVIVAL 0.9
 
 typedef struct planner {
     const wb_model *model;
@@ -16,26 +16,39 @@ typedef struct planner {
     wb_report *report;
     wb_model *planned;
     const wb_choices *choices;
-    wb_ties ties; /* among the tensors that are re-encoded */
-    size_t weakened;
-    const wb_tensor *weakest;
-    double least_survival;
+    wb_ties ties;          /* among the tensors that are re-encoded */
+    wb_ties merged;        /* the tensors that have unrounded values */
+    size_t nearest_blocks; /* the tensors that stochastic rounding was asked for and cannot help */
 } planner;
+
+static wb_status encode(planner *p, const wb_tensor *tensor, const wb_encoding *wanted,
+                        const wb_encode_options *how, wb_tensor **out, wb_error *err) {
+    bool stochastic = wb_wants_stochastic_rounding(p->options);
+    wb_tensor *encoded;
+    WB_TRY(wb_tensor_encode(tensor, wanted, how, &encoded, err));
+    p->nearest_blocks += stochastic && encoded != tensor && !wb_encoding_is_dense(wanted);
+    wb_status status = wb_tensor_round(tensor, encoded, stochastic, out, err);
+    wb_tensor_release(encoded);
+    return status;
+}
 
 /* Tied tensors share one re-encoding, so that they are still stored once. */
 static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encoding *wanted,
                              wb_tensor **out, wb_error *err) {
+    /* A copy of a merged tensor is rounded as that tensor is, unless it changes its encoding. */
+    const wb_tensor *merged =
+        wanted == tensor->form.encoding ? wb_ties_find(&p->merged, tensor) : NULL;
     const wb_tensor *twin = wb_ties_find(&p->ties, tensor);
     const wb_tensor *encoded = twin ? wb_model_find(p->planned, twin->name) : NULL;
     if (encoded && encoded->form.encoding == wanted) {
         *out = wb_tensor_retain(encoded);
         return WB_OK;
     }
-    if (tensor->streams[WB_STREAM_DATA]->data)
+    if (tensor->streams[WB_STREAM_DATA]->data || merged)
         WB_TRY(wb_ties_add(&p->ties, tensor, err));
     wb_encode_options how = {
         .residual = p->options->residual, .prune = p->options->prune, .run = p->options->run};
-    return wb_tensor_encode(tensor, wanted, &how, out, err);
+    return encode(p, merged ? merged : tensor, wanted, &how, out, err);
 }
 
 static bool is_exact_in_f32(const wb_encoding *encoding) {
@@ -68,23 +81,14 @@ static wb_status substitute(const planner *p, const wb_tensor *tensor, wb_tensor
     return wb_tensor_encode(tensor, form.encoding, NULL, out, err);
 }
 
-static wb_status add_row(planner *p, const wb_tensor *tensor, const wb_tensor *stored,
-                         wb_error *err) {
-    wb_report_row row = {tensor->name,
-                         tensor->form.encoding,
-                         stored->form.encoding,
-                         wb_tensor_nbytes(tensor),
-                         wb_tensor_nbytes(stored),
-                         NAN};
-    if (row.encoding != row.source_encoding)
-        WB_TRY(wb_measure_survival(tensor, stored, &p->options->run, &row.survived, err));
-    if (row.survived < LEAST_ACCEPTABLE_SURVIVAL &&
-        (!p->weakened++ || row.survived < p->least_survival)) {
-        p->weakest = tensor;
-        p->least_survival = row.survived;
-    }
+static void add_row(planner *p, const wb_tensor *tensor, const wb_tensor *stored) {
+    wb_report_row row = {.name = tensor->name,
+                         .source_encoding = tensor->form.encoding,
+                         .encoding = stored->form.encoding,
+                         .source_nbytes = wb_tensor_nbytes(tensor),
+                         .nbytes = wb_tensor_nbytes(stored),
+                         .survived = NAN};
     wb_report_add_row(p->report, row);
-    return WB_OK;
 }
 
 static wb_status apply_choice(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
@@ -92,6 +96,8 @@ static wb_status apply_choice(planner *p, const wb_choice *choice, wb_tensor **o
         return encode_once(p, choice->tensor, choice->encoding, out, err);
     if (!p->format->holds(&choice->tensor->form))
         return substitute(p, choice->tensor, out, err);
+    if (choice->tensor->unadapted)
+        return encode_once(p, choice->tensor, choice->tensor->form.encoding, out, err);
     *out = wb_tensor_retain(choice->tensor);
     return WB_OK;
 }
@@ -121,7 +127,7 @@ static wb_status plan_tensor(planner *p, const wb_choice *choice, wb_error *err)
     WB_TRY(apply_choice(p, choice, &stored, err));
     wb_status status = require_storable(p->format, tensor->name, stored, err);
     if (!status)
-        status = add_row(p, tensor, stored, err);
+        add_row(p, tensor, stored);
     if (!status)
         status = wb_model_add(p->planned, tensor->name, stored, err);
     wb_tensor_release(stored);
@@ -129,16 +135,17 @@ static wb_status plan_tensor(planner *p, const wb_choice *choice, wb_error *err)
 }
 
 static void summarise(const planner *p) {
-    if (p->weakened)
-        wb_report_add(
-            p->report, WB_NOTE_LOSS,
-            "rounding erases part of the update in %zu tensor%s: only %.0f%% of it survives "
-            "in '%.*s'. Leave the encoding out, or choose a wider one",
-            p->weakened, p->weakened == 1 ? "" : "s", 100 * p->least_survival,
-            WB_SHOW(p->weakest->name));
+    if (p->nearest_blocks)
+        wb_report_add(p->report, WB_NOTE_FALLBACK,
+                      "stochastic rounding is for float types: quantized tensors (%zu here) get "
+                      "their nearest codes",
+                      p->nearest_blocks);
 }
 
 static wb_status plan_all(planner *p, wb_error *err) {
+    for (const wb_choice *choice = p->choices->begin; choice < p->choices->end; choice++)
+        if (choice->tensor->unrounded)
+            WB_TRY(wb_ties_add(&p->merged, choice->tensor, err));
     for (const wb_choice *choice = p->choices->begin; choice < p->choices->end; choice++)
         WB_TRY(plan_tensor(p, choice, err));
     summarise(p);
@@ -160,6 +167,7 @@ static wb_status plan_model(const wb_model *model, const wb_format *format,
         status = plan_all(&p, err);
     wb_choices_free(&choices);
     wb_ties_free(&p.ties);
+    wb_ties_free(&p.merged);
     if (status)
         wb_model_release(p.planned);
     else

@@ -10,9 +10,4 @@ WB_CHECKED wb_status wb_plan_tensors(const wb_model *model, const wb_format *for
                                      const wb_write_options *options, wb_report *report,
                                      wb_model **out, wb_error *err);
 
-/* How much of a merged update is left in `stored`, a re-encoding of `merged`, measured along the
- * update's direction: 1 is all of it. NaN if there is no update to measure. */
-WB_CHECKED wb_status wb_measure_survival(const wb_tensor *merged, const wb_tensor *stored,
-                                         const wb_run *run, double *out, wb_error *err);
-
 #endif

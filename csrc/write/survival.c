@@ -1,60 +1,85 @@
-/* Rounding to a few bits can erase a light fine-tune, so a merge measures what is left of it. */
+#include "write/survival.h"
+
 #include <math.h>
-#include <stdlib.h>
 
-#include "base/bytes.h"
-#include "os/parallel.h"
-#include "write/plan.h"
+#include "base/text.h"
+#include "compute/rounded.h"
 
-enum { TILE = 32 * 1024 };
+#define LEAST_ACCEPTABLE_SURVIVAL 0.9
 
-typedef struct survival {
-    const wb_tensor *tensors[3]; /* before the update, after it, and as stored */
-    struct sums {
-        double kept, whole;
-    } * sums; /* one for each tile, so that the total does not depend on the threads */
-} survival;
+/* The tensors that lose too much, among those that have one remedy. */
+typedef struct weakened {
+    size_t count;
+    const wb_tensor *weakest;
+    double least;
+} weakened;
 
-static wb_status measure_tile(void *context, uint64_t index, void *scratch, wb_error *err) {
-    const survival *job = context;
-    size_t count = wb_min(TILE, job->tensors[0]->size - index * TILE);
-    float(*values)[TILE] = scratch;
-    for (size_t i = 0; i < WB_COUNT(job->tensors); i++)
-        WB_TRY(wb_tensor_values(job->tensors[i], index * TILE, count, values[i], err));
-    struct sums sums = {0, 0};
-    for (size_t i = 0; i < count; i++) {
-        double update = (double)values[1][i] - values[0][i];
-        sums.kept += ((double)values[2][i] - values[0][i]) * update;
-        sums.whole += update * update;
-    }
-    job->sums[index] = sums;
+typedef struct survey {
+    weakened by_nearest; /* floats, which stochastic rounding would help */
+    weakened by_encoding;
+    bool f16_loses; /* in some tensor, so it is no advice for the whole model */
+} survey;
+
+bool wb_wants_stochastic_rounding(const wb_write_options *options) {
+    return wb_str_is(wb_cstr(options->rounding), "stochastic");
+}
+
+wb_status wb_survival_measure(const wb_model *planned, const wb_write_options *options,
+                              wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(planned, i)); i++)
+        WB_TRY(wb_rounded_measure(tensor, !options->dry_run, &options->run, err));
     return WB_OK;
 }
 
-wb_status wb_measure_survival(const wb_tensor *merged, const wb_tensor *stored, const wb_run *run,
-                              double *out, wb_error *err) {
-    *out = NAN;
-    if (!merged->unadapted || !wb_form_same_shape(&merged->unadapted->form, &merged->form))
-        return WB_OK;
-    survival job = {{merged->unadapted, merged->unrounded ? merged->unrounded : merged, stored},
-                    NULL};
-    for (size_t i = 0; i < WB_COUNT(job.tensors); i++)
-        WB_TRY(
-            wb_tensor_prepare_values(job.tensors[i], &(wb_pass){.run = run, .check = true}, err));
-    uint64_t tiles = wb_div_up(merged->size, TILE);
-    job.sums = calloc(tiles + 1, sizeof *job.sums);
-    if (!job.sums)
-        return wb_fail_memory(err);
-    wb_status status = wb_parallel_for(
-        &(wb_job){measure_tile, &job, tiles, sizeof(float[3][TILE]), wb_tensor_nbytes(stored)}, run,
-        err);
-    struct sums total = {0, 0};
-    for (uint64_t i = 0; i < tiles; i++) {
-        total.kept += job.sums[i].kept;
-        total.whole += job.sums[i].whole;
+static void add_weakened(weakened *group, const wb_tensor *tensor, double survived) {
+    if (group->count == 0 || survived < group->least) {
+        group->weakest = tensor;
+        group->least = survived;
     }
-    free(job.sums);
-    if (total.whole > 0)
-        *out = total.kept / total.whole;
-    return status ? wb_tensor_blame(merged, err) : WB_OK;
+    group->count++;
+}
+
+static double survey_tensor(survey *found, const wb_tensor *tensor, bool stochastic) {
+    wb_update_sums sums = wb_rounded_sums(tensor);
+    if (!(sums.whole > 0))
+        return NAN;
+    double survived = sums.kept / sums.whole, in_f16 = sums.kept_in_f16 / sums.whole;
+    bool draws_help = !stochastic && wb_rounds_stochastically(tensor->form.encoding);
+    found->f16_loses |= !isfinite(in_f16) || in_f16 < LEAST_ACCEPTABLE_SURVIVAL;
+    if (survived < LEAST_ACCEPTABLE_SURVIVAL)
+        add_weakened(draws_help ? &found->by_nearest : &found->by_encoding, tensor, survived);
+    return survived;
+}
+
+static void add_loss(wb_report *report, const weakened *group, const char *advice, wb_hint hint) {
+    wb_report_hint(report, WB_NOTE_LOSS, hint,
+                   "rounding erases part of the update in %zu tensor%s: only %.0f%% of it survives "
+                   "in '%.*s' as %s. To keep it, %s",
+                   group->count, group->count == 1 ? "" : "s", 100 * fmax(group->least, 0),
+                   WB_SHOW(group->weakest->name), group->weakest->form.encoding->name, advice);
+}
+
+/* An encoding for the whole model leaves vectors as they are. */
+static void advise_encoding(wb_report *report, const survey *found) {
+    const wb_tensor *weakest = found->by_encoding.weakest;
+    bool f16_helps = !found->f16_loses && weakest->form.encoding->id != WB_F16;
+    wb_hint hint = weakest->form.ndim < 2 ? wb_hint_for_tensor("encoding", weakest->name, "f32")
+                                          : WB_HINT("encoding", f16_helps ? "f16" : "f32");
+    add_loss(report, &found->by_encoding, "replace any mix or encoding with", hint);
+}
+
+void wb_survival_report(const wb_model *planned, const wb_write_options *options,
+                        wb_report *report) {
+    survey found = {0};
+    wb_report_row *rows = (wb_report_row *)report->rows.data;
+    for (size_t i = 0; wb_report_tensor(report, i); i++) {
+        const wb_tensor *tensor = wb_model_find(planned, rows[i].name);
+        if (tensor)
+            rows[i].survived = survey_tensor(&found, tensor, wb_wants_stochastic_rounding(options));
+    }
+    if (found.by_nearest.count)
+        add_loss(report, &found.by_nearest, "add", WB_HINT("rounding", "stochastic"));
+    if (found.by_encoding.count)
+        advise_encoding(report, &found);
 }

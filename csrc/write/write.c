@@ -4,6 +4,7 @@
 #include "os/path.h"
 #include "write/output.h"
 #include "write/plan.h"
+#include "write/survival.h"
 
 static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
     const wb_format *from = origin && origin->format ? wb_format_named(origin->format) : NULL;
@@ -19,7 +20,11 @@ static wb_status write_planned(wb_output *output, wb_model *planned, const char 
     WB_TRY(wb_output_guard_history(output, planned, err));
     WB_TRY(note_stranded(output, wb_model_origin(planned), err));
     WB_TRY(wb_output_measure(output, err));
-    return output->options->dry_run ? WB_OK : wb_output_commit(output, err);
+    WB_TRY(wb_survival_measure(planned, output->options, err));
+    if (!output->options->dry_run)
+        WB_TRY(wb_output_commit(output, err));
+    wb_survival_report(planned, output->options, output->report);
+    return WB_OK;
 }
 
 static wb_status write_model(wb_output *output, const wb_model *model, const char *path,
