@@ -58,7 +58,6 @@ def advice_of(report):
         ("bf16", "f16", 1e-4, {"rounding": "stochastic"}),
         ("q4_0", "q4_0", 1e-2, {"encoding": "f16"}),
         ("q8_0", "q8_0", 1e-3, {"encoding": "f16"}),
-        ("q1_0", "q1_0", 2e-5, {"encoding": "f32"}),  # its values are those of f16 too
         ("dq4", "dq4", 1e-2, {"encoding": "f16"}),
     ],
 )
@@ -79,6 +78,15 @@ def test_a_lost_update_is_reported_with_advice_that_keeps_it(
     report = lineage.merge(out, **{"encoding": encoding, **advice})
     assert not report.losses
     assert share_kept(wb.open(out)["w"].dequantize(), base, update) == pytest.approx(1, abs=0.1)
+
+
+def test_f16_is_not_advised_where_it_would_lose_the_update_too(tmp_path):
+    path, out = tmp_path / "model.hk", tmp_path / "merged.hk"
+    wb.save(path, {"w": np.sign(normal(SHAPE))}, encoding="q4_0")
+    lineage = wb.Lineage(path)
+    lineage.append([Add("w", normal(SHAPE, 1), 2e-5)])
+    assert advice_of(quietly(lineage.merge, out, encoding="q4_0")) == {"encoding": "f32"}
+    assert lineage.merge(out, encoding="f32").tensors[0].survived == 1
 
 
 def test_the_default_is_still_the_nearest_value(tmp_path):
