@@ -16,6 +16,7 @@ return {
   open = model.open,
   array = tensor.array,
   from_bytes = tensor.from_bytes,
+  concat = tensor.concat,
   quantize = tensor.quantize,
   null = metadata.null,
   typed = metadata.typed,

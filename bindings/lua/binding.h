@@ -16,7 +16,7 @@
 #endif
 
 extern const luaL_Reg wblua_tensor_functions[], wblua_array_functions[], wblua_model_functions[],
-    wblua_write_functions[], wblua_lineage_functions[];
+    wblua_write_functions[], wblua_lineage_functions[], wblua_view_functions[];
 
 /* ---- handle.c ---- */
 

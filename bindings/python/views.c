@@ -68,11 +68,35 @@ static PyObject *tensor_concat(PyObject *module, PyObject *args) {
     return finish(module, status, &result, &err);
 }
 
+static int as_renaming(PyObject *pair, void *out) {
+    wb_renaming *renaming = out;
+    return PyArg_ParseTuple(pair, "O&O&", wbpy_as_str, &renaming->from, wbpy_as_str, &renaming->to);
+}
+
+/* (model, pairs of an old name and a new one) */
+static PyObject *model_rename(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model;
+    PyObject *pairs;
+    wb_model *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O!", wbpy_as_model, &model, &PyTuple_Type, &pairs))
+        return NULL;
+    wb_renaming *renamings = wbpy_convert_each(pairs, sizeof *renamings, as_renaming);
+    if (!renamings)
+        return NULL;
+    wb_status status =
+        wb_model_rename(model, renamings, (size_t)PyTuple_Size(pairs), &result, &err);
+    PyMem_Free(renamings);
+    return status ? wbpy_raise(&err) : wbpy_model_new(result);
+}
+
 PyMethodDef wbpy_view_functions[] = {
     {"tensor_rename", tensor_rename, METH_VARARGS, NULL},
     {"tensor_reshape", tensor_reshape, METH_VARARGS, NULL},
     {"tensor_take_rows", tensor_take_rows, METH_VARARGS, NULL},
     {"tensor_transpose", tensor_transpose, METH_O, NULL},
     {"tensor_concat", tensor_concat, METH_VARARGS, NULL},
+    {"model_rename", model_rename, METH_VARARGS, NULL},
     {0},
 };

@@ -245,7 +245,7 @@ wb_status wb_state_apply(wb_state *state, uint32_t generation, const wb_step *st
         return status;
     if (effect != WB_EFFECT_ARITHMETIC)
         drop_snapshot(state);
-    if (status && status != WB_ERR_NOT_FOUND && !strstr(err->message, "tensor '"))
-        wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(op->target));
+    if (status && status != WB_ERR_NOT_FOUND)
+        wb_error_name_tensor(err, op->target);
     return status;
 }

@@ -63,9 +63,36 @@ function Model:select(pattern)
   return model.wrap(subset)
 end
 
+local function renamings_of(renaming, names)
+  local new_name, list = renaming, {}
+  if type(renaming) ~= "function" then
+    names = arguments.sorted_keys(renaming, "the renaming")
+    new_name = function(name)
+      return renaming[name]
+    end
+  end
+  for _, from in ipairs(names) do
+    local to = new_name(from)
+    if to then
+      list[#list + 1] = { from = from, to = to }
+    end
+  end
+  return list
+end
+
+--- A lazy model with new names, from a table by old name or a function. nil keeps a name.
+--- Packed weights are unpacked first, so that none is parted from its scales.
+function Model:rename(renaming)
+  local unpacked <close>, message, kind = self:unpack()
+  if not unpacked then
+    return nil, message, kind
+  end
+  return model.wrap(core.model_rename(unpacked._handle, renamings_of(renaming, unpacked:names()), {}))
+end
+
 --- A lazy model in which each packed weight, such as FP8 or GPTQ, is one tensor.
 function Model:unpack()
-  return model.wrap(core.model_unpack(self._handle))
+  return model.wrap(core.model_unpack(self._handle, {}))
 end
 
 --- Each tensor's stats, by name.

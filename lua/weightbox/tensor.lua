@@ -64,6 +64,24 @@ function Tensor:elements(first, last, options)
   return decode(self, first - 1, { last - first + 1 }, options)
 end
 
+--- A lazy tensor of the listed entries of the first axis, counted from 1. Blocks move undecoded.
+function Tensor:take(rows)
+  for _, row in ipairs(rows) do
+    check_range(row, row, self.shape[1] or 0, "rows")
+  end
+  return tensor.wrap(core.tensor_take(tensor.handle(self, "self"), rows, {}))
+end
+
+--- A lazy transposition of a matrix. A dense one keeps its type, and any other becomes f32.
+function Tensor:transpose()
+  return tensor.wrap(core.tensor_transpose(tensor.handle(self, "self"), {}))
+end
+
+--- A lazy tensor of that shape. Blocks stay as they are if the new rows hold whole ones.
+function Tensor:reshape(shape)
+  return tensor.wrap(core.tensor_reshape(tensor.handle(self, "self"), shape, {}))
+end
+
 local function stream_reader(stream)
   return function(self, first, last)
     first = first or 1
@@ -131,6 +149,15 @@ end
 --- A tensor over a copy of stored bytes.
 function tensor.from_bytes(data, encoding, shape)
   return tensor.wrap(core.tensor_from_bytes(data, encoding, shape, {}))
+end
+
+--- Joins a list of tensors or arrays lazily along an axis, counted from 1: by default the first.
+function tensor.concat(tensors, axis)
+  local handles = {}
+  for i, member in ipairs(tensors) do
+    handles[i] = tensor.handle(member, ("item %d"):format(i))
+  end
+  return tensor.wrap(core.tensor_concat(handles, axis or 1, {}))
 end
 
 --- Encodes an array or a tensor. Options: residual, prune, importance.
