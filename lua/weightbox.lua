@@ -1,10 +1,12 @@
--- Open, check, decode and write model-weight files: HK, P64, GGUF and safetensors.
+-- Open, check, decode and write model-weight files: HK, P64, GGUF, safetensors and PyTorch's.
 -- Failures return nil, a message and the kind of error. Misuse raises.
 local core = require "weightbox.core"
 local checking = require "weightbox.checking"
+local json = require "weightbox.json"
 local lineage = require "weightbox.lineage"
 local metadata = require "weightbox.metadata"
 local model = require "weightbox.model"
+local operations = require "weightbox.operations"
 local tensor = require "weightbox.tensor"
 local writing = require "weightbox.writing"
 
@@ -28,4 +30,6 @@ return {
   verify = checking.verify,
   diff = checking.diff,
   lineage = lineage.open,
+  operations = operations.constructors,
+  json = { decode = json.decode, encode = json.encode, object = json.object },
 }

@@ -16,7 +16,8 @@
 #endif
 
 extern const luaL_Reg wblua_tensor_functions[], wblua_array_functions[], wblua_model_functions[],
-    wblua_write_functions[], wblua_lineage_functions[], wblua_view_functions[];
+    wblua_write_functions[], wblua_lineage_functions[], wblua_view_functions[],
+    wblua_json_functions[];
 
 /* ---- handle.c ---- */
 
@@ -26,7 +27,8 @@ typedef enum wblua_kind {
     WBLUA_ARRAY,
     WBLUA_REPORT,
     WBLUA_LOG,
-    WBLUA_SPOOL
+    WBLUA_SPOOL,
+    WBLUA_MEMORY /* from malloc */
 } wblua_kind;
 
 typedef struct wblua_handle {
@@ -109,6 +111,9 @@ void wblua_push_message(lua_State *L, const char *text, const wb_hint *hint);
 /* Tells the collector of memory that it cannot see. */
 void wblua_count_memory(lua_State *L, uint64_t bytes);
 
+/* A value as Lua's own, or as a table of the fields of wb_value, which wblua_check_value reads. */
+void wblua_push_value(lua_State *L, wb_value value);
+void wblua_push_fields(lua_State *L, const wb_value *value);
 void wblua_check_value(lua_State *L, int index, wb_value *out);
 wb_open_options wblua_open_options(lua_State *L, int options, const wblua_call *call);
 void wblua_push_report(lua_State *L, const wb_report *report);

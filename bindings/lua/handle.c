@@ -1,9 +1,11 @@
 /* Userdata that own the core's objects. */
 #include "binding.h"
 
-static const char *const type_names[] = {"weightbox.model", "weightbox.tensor",
-                                         "weightbox.array", "weightbox.report",
-                                         "weightbox.log",   "weightbox.writer"};
+#include <stdlib.h>
+
+static const char *const type_names[] = {"weightbox.model",  "weightbox.tensor", "weightbox.array",
+                                         "weightbox.report", "weightbox.log",    "weightbox.writer",
+                                         "weightbox.memory"};
 
 static const char depth_key;
 
@@ -42,6 +44,9 @@ static int release(lua_State *L) {
         break;
     case WBLUA_SPOOL:
         wb_spool_free(owned.spool);
+        break;
+    case WBLUA_MEMORY:
+        free(owned.any);
         break;
     }
     return 0;

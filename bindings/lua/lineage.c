@@ -2,6 +2,8 @@
  * neither. */
 #include "binding.h"
 
+#include <string.h>
+
 static void read_ref(lua_State *L, int index, void *out) {
     wb_ref *ref = out;
     index = lua_absindex(L, index);
@@ -36,6 +38,8 @@ static void push_record(lua_State *L, const wb_record *record) {
     wblua_set_flag(L, "active", record->active);
     wblua_set_flag(L, "head", record->head);
     wblua_set_flag(L, "foreign", record->foreign);
+    if (record->details.size)
+        wblua_set_str(L, "details", record->details);
     lua_createtable(L, 0, (int)record->metric_count);
     for (size_t i = 0; i < record->metric_count; i++) {
         lua_pushlstring(L, record->metrics[i].name.data, record->metrics[i].name.size);
@@ -141,6 +145,7 @@ static wb_append_options append_options(lua_State *L, const request *r) {
         .kind = wblua_field_text(L, r->options, "kind"),
         .name = wblua_field_str(L, r->options, "name"),
         .target = wblua_field_str(L, r->options, "target"),
+        .details = wblua_field_str(L, r->options, "details"),
         .uncompressed = wblua_field_flag(L, r->options, "uncompressed"),
         .tokenizer = wblua_field_text(L, r->options, "tokenizer"),
         .run = r->call.run,
@@ -153,22 +158,86 @@ static wb_append_options append_options(lua_State *L, const request *r) {
     return options;
 }
 
-/* {target, a, b, alpha, transpose} is a LoRA pair, and {target, a} a tensor's new values. */
+static wb_op_kind field_op_kind(lua_State *L, int item) {
+    const char *name = wblua_field_text(L, item, "kind");
+    wb_op_kind kind = WB_OP_LOW_RANK;
+    while (name && wb_op_name(kind) && strcmp(wb_op_name(kind), name) != 0)
+        kind++;
+    if (!name || !wb_op_name(kind))
+        luaL_error(L, "unknown kind of operation");
+    return kind;
+}
+
+static const wb_tensor *field_operand(lua_State *L, int item, const char *key) {
+    return lua_getfield(L, item, key) == LUA_TNIL ? NULL : wblua_tensor_check(L, -1);
+}
+
+/* The value's memory is kept in the operation's table, as its first item. */
+static const wb_value *field_value(lua_State *L, int item) {
+    if (lua_getfield(L, item, "value") == LUA_TNIL)
+        return NULL;
+    wb_value *value = lua_newuserdatauv(L, sizeof *value, 0);
+    wblua_check_value(L, -2, value);
+    lua_rawseti(L, item, 1);
+    return value;
+}
+
+/* The fields of a wb_op. A low-rank one may have `alpha` in place of its scale. */
 static void read_op(lua_State *L, int item, void *out) {
-    wb_str target = wblua_field_str(L, item, "target");
-    lua_getfield(L, item, "a");
-    const wb_tensor *a = wblua_tensor_check(L, -1);
-    if (lua_getfield(L, item, "b") == LUA_TNIL) {
-        *(wb_op *)out = (wb_op){.kind = WB_OP_DELTA, .target = target, .a = a};
+    wb_op *op = out;
+    op->kind = field_op_kind(L, item);
+    op->transposed = wblua_field_flag(L, item, "transposed");
+    op->target = wblua_field_str(L, item, "target");
+    op->source = wblua_field_str(L, item, "source");
+    op->a = field_operand(L, item, "a");
+    op->b = field_operand(L, item, "b");
+    op->value = field_value(L, item);
+    op->scale = lua_getfield(L, item, "scale") == LUA_TNIL ? 1 : lua_tonumber(L, -1);
+    if (lua_getfield(L, item, "alpha") == LUA_TNIL)
         return;
-    }
-    const wb_tensor *b = wblua_tensor_check(L, -1);
-    bool scaled = lua_getfield(L, item, "alpha") != LUA_TNIL;
-    if (scaled && lua_type(L, -1) != LUA_TNUMBER)
+    if (lua_type(L, -1) != LUA_TNUMBER)
         luaL_error(L, "alpha must be a number");
     double alpha = lua_tonumber(L, -1);
-    *(wb_op *)out =
-        wb_op_lora(target, a, b, scaled ? &alpha : NULL, wblua_field_flag(L, item, "transpose"));
+    *op = wb_op_lora(op->target, op->a, op->b, &alpha, op->transposed);
+}
+
+static void set_operand(lua_State *L, const char *key, const wb_tensor *operand) {
+    if (!operand)
+        return;
+    wblua_handle *handle = wblua_handle_new(L, WBLUA_TENSOR);
+    handle->tensor = wb_tensor_retain(operand);
+    lua_setfield(L, -2, key);
+}
+
+static void push_op(lua_State *L, const wb_op *op) {
+    lua_createtable(L, 0, 8);
+    wblua_set_str(L, "kind", wb_cstr(wb_op_name(op->kind)));
+    wblua_set_flag(L, "transposed", op->transposed);
+    wblua_set_str(L, "target", op->target);
+    wblua_set_str(L, "source", op->source);
+    wblua_set_number(L, "scale", op->scale);
+    set_operand(L, "a", op->a);
+    set_operand(L, "b", op->b);
+    if (op->value) {
+        wblua_push_fields(L, op->value);
+        lua_setfield(L, -2, "value");
+    }
+}
+
+/* (path, ref, options) */
+static int operations(lua_State *L) {
+    wb_ref ref = check_ref(L, 2);
+    request r;
+    start(L, 3, &r);
+    if (wb_lineage_operations(r.path, ref, &r.call.run, &r.log->log, &r.call.err))
+        return wblua_fail(&r.call);
+    const wb_record *record = wb_log_record(r.log->log, 0);
+    lua_newtable(L);
+    for (size_t i = 0; record && i < record->op_count; i++) {
+        push_op(L, &record->ops[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    return 1;
 }
 
 static wb_status append_ops(lua_State *L, const wb_append_options *options, request *r) {
@@ -226,7 +295,14 @@ static int repair(lua_State *L) {
 }
 
 const luaL_Reg wblua_lineage_functions[] = {
-    {"lineage_log", read_log},      {"lineage_best", best},     {"lineage_payload", payload},
-    {"lineage_checkout", checkout}, {"lineage_append", append}, {"lineage_rollback", rollback},
-    {"lineage_drop", drop},         {"lineage_repair", repair}, {NULL, NULL},
+    {"lineage_log", read_log},
+    {"lineage_best", best},
+    {"lineage_payload", payload},
+    {"lineage_checkout", checkout},
+    {"lineage_append", append},
+    {"lineage_rollback", rollback},
+    {"lineage_drop", drop},
+    {"lineage_repair", repair},
+    {"lineage_operations", operations},
+    {NULL, NULL},
 };

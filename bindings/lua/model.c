@@ -125,7 +125,7 @@ static int keys(lua_State *L) {
 }
 
 /* A u64 above Lua's integers becomes a float. JSON stays text here. */
-static void push_value(lua_State *L, wb_value value) {
+void wblua_push_value(lua_State *L, wb_value value) {
     int64_t whole;
     double real;
     wb_value item;
@@ -133,7 +133,7 @@ static void push_value(lua_State *L, wb_value value) {
     if (value.type == WB_TYPE_ARRAY) {
         lua_newtable(L);
         for (lua_Integer i = 1; wb_value_next(&value, &item); i++) {
-            push_value(L, item);
+            wblua_push_value(L, item);
             lua_rawseti(L, -2, i);
         }
     } else if (value.type == WB_TYPE_BOOL) {
@@ -147,7 +147,7 @@ static void push_value(lua_State *L, wb_value value) {
     }
 }
 
-static void push_fields(lua_State *L, const wb_value *value) {
+void wblua_push_fields(lua_State *L, const wb_value *value) {
     lua_createtable(L, 0, 6);
     wblua_set_str(L, "type", wb_cstr(wb_type_name(value->type)));
     wblua_set_str(L, "item_type", wb_cstr(wb_type_name(value->item_type)));
@@ -164,9 +164,9 @@ static int lookup(lua_State *L) {
     if (!value)
         return 0;
     if (lua_toboolean(L, 4))
-        push_fields(L, value);
+        wblua_push_fields(L, value);
     else
-        push_value(L, *value);
+        wblua_push_value(L, *value);
     lua_pushstring(L, wb_type_name(value->type));
     return 2;
 }
@@ -196,6 +196,14 @@ void wblua_check_value(lua_State *L, int index, wb_value *out) {
     lua_pop(L, 1);
 }
 
+/* (fields) */
+static int decode_value(lua_State *L) {
+    wb_value value;
+    wblua_check_value(L, 1, &value);
+    wblua_push_value(L, value);
+    return 1;
+}
+
 /* (model, table, key, fields) */
 static int set(lua_State *L) {
     wb_value value;
@@ -219,5 +227,6 @@ const luaL_Reg wblua_model_functions[] = {
     {"model_lookup", lookup},
     {"model_set", set},
     {"model_unpack", unpack},
+    {"value_decode", decode_value},
     {NULL, NULL},
 };

@@ -2,6 +2,7 @@
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local model = require "weightbox.model"
+local reports = require "weightbox.reports"
 
 local checking = {}
 
@@ -16,7 +17,7 @@ function checking.verify(path, options)
   elseif #report.problems > 0 then
     return nil, table.concat(report.problems, "\n"), report.problems
   end
-  return { ok = true, problems = report.problems, notes = report.notes }
+  return reports.verification { ok = true, problems = report.problems, notes = report.notes }
 end
 
 local function names_in_either(first, second)
@@ -45,7 +46,7 @@ local function compare(first, second, options)
     row.name = name
     rows[i], rows.equal = row, rows.equal and row.status == "equal"
   end
-  return rows
+  return reports.diff(rows)
 end
 
 -- A model in an unknown scheme can still be compared as it is stored.

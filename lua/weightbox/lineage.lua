@@ -2,7 +2,10 @@
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local checking = require "weightbox.checking"
+local json = require "weightbox.json"
 local model = require "weightbox.model"
+local operations = require "weightbox.operations"
+local reports = require "weightbox.reports"
 local tensor = require "weightbox.tensor"
 local writing = require "weightbox.writing"
 
@@ -13,6 +16,7 @@ local Lineage = { __name = "weightbox.Lineage" }
 local Record = { __name = "weightbox.Record" }
 Record.__index = Record
 
+local append_options = arguments.options "kind compress details on name metrics tokenizer"
 local lora_options = arguments.options "alpha transpose on name metrics tokenizer"
 local delta_options = arguments.options "compress on name metrics tokenizer"
 local record_options = arguments.options "name target metrics"
@@ -24,12 +28,24 @@ function Record:data()
   return core.lineage_payload(self._path, model.ref(self), self.nbytes, {})
 end
 
+--- What it does to its parent. The operands are read when they are used.
+function Record:operations()
+  local list, message, kind = core.lineage_operations(self._path, model.ref(self), {})
+  if not list then
+    return nil, message, kind
+  end
+  for i, stored in ipairs(list) do
+    list[i] = operations.from_core(stored)
+  end
+  return list
+end
+
 function Record.__eq(a, b)
   return a.id == b.id and a.generation == b.generation
 end
 
 function Record:__tostring()
-  return ("Record %d %q %s"):format(self.generation, self.name, self.kind)
+  return ("Record %d %s %s"):format(self.generation, reports.quoted(self.name), self.kind)
 end
 
 local function as_record(self, fields, ...)
@@ -37,6 +53,7 @@ local function as_record(self, fields, ...)
     return fields, ...
   end
   fields._path = self.path
+  fields.details = fields.details and json.decode_stored(fields.details, "a record's details")
   return setmetatable(fields, Record)
 end
 
@@ -84,6 +101,12 @@ function Lineage:log()
   return as_records(self, core.lineage_log(self.path, nil, {}))
 end
 
+--- The record that a ref names. For the base, nil without a message.
+function Lineage:find(ref)
+  assert(ref ~= nil, "find needs a ref")
+  return first(as_records(self, core.lineage_log(self.path, model.ref(ref), {})))
+end
+
 --- The record with the best value of a metric. `mode` is "min" or "max", and optional for a loss.
 function Lineage:best(metric, mode)
   return as_record(self, core.lineage_best(self.path, metric, mode, {}))
@@ -98,22 +121,37 @@ local function append(self, contents, options)
   return first(as_records(self, core.lineage_append(self.path, contents, options)))
 end
 
+--- Appends one generation made of a list of weightbox.operations, which apply in order.
+-- Options: kind, compress, details, on, name, metrics, tokenizer.
+function Lineage:append(list, options)
+  options = append_options(options)
+  assert(type(list) == "table" and json.is_list(list), "append takes a list of operations")
+  local stored = {}
+  for i, op in ipairs(list) do
+    stored[i] = operations.to_core(op)
+  end
+  options.uncompressed = options.compress == false
+  options.details = options.details ~= nil and json.encode(options.details) or nil
+  return append(self, stored, options)
+end
+
 --- Appends {[tensor name] = {A, B}}, with A [r, in] and B [out, r].
 -- Options: alpha, transpose, on, name, metrics, tokenizer (the folder that holds it).
 function Lineage:append_lora(adapter, options)
   options = lora_options(options)
-  local operations = {}
+  local stored = {}
   for i, target in ipairs(arguments.sorted_keys(adapter, "the adapter")) do
     local pair = type(adapter[target]) == "table" and adapter[target] or {}
-    operations[i] = {
+    stored[i] = {
+      kind = "low_rank",
       target = target,
       a = tensor.handle(pair[1], ("A for %q"):format(target)),
       b = tensor.handle(pair[2], ("B for %q"):format(target)),
       alpha = options.alpha,
-      transpose = options.transpose,
+      transposed = options.transpose,
     }
   end
-  return append(self, operations, options)
+  return append(self, stored, options)
 end
 
 --- Appends new values exactly: a path or a Model is the whole model, and a table is part of it.
@@ -131,11 +169,11 @@ function Lineage:append_delta(weights, options)
     end
     return append(self, whole._handle, options)
   end
-  local operations = {}
+  local stored = {}
   for i, target in ipairs(arguments.sorted_keys(weights, "the weights")) do
-    operations[i] = { target = target, a = tensor.handle(weights[target], ("tensor %q"):format(target)) }
+    stored[i] = { kind = "delta", target = target, a = tensor.handle(weights[target], ("tensor %q"):format(target)) }
   end
-  return append(self, operations, options)
+  return append(self, stored, options)
 end
 
 --- Appends opaque bytes as any of HK's six kinds. Options: name, target, metrics.
@@ -163,7 +201,7 @@ end
 --- Makes a generation head. With `discard`, also cuts off every record after it.
 function Lineage:rollback(ref, options)
   assert(ref ~= nil, "rollback needs a ref")
-  return core.lineage_rollback(self.path, model.ref(ref), rollback_options(options))
+  return reports.report(core.lineage_rollback(self.path, model.ref(ref), rollback_options(options)))
 end
 
 --- Removes records, by replacing the file atomically.
@@ -172,7 +210,7 @@ function Lineage:drop(...)
   for i = 1, refs.n do
     refs[i] = model.ref(assert(refs[i], "drop needs refs, not nil"))
   end
-  return core.lineage_drop(self.path, refs, {})
+  return reports.report(core.lineage_drop(self.path, refs, {}))
 end
 
 function Lineage:verify(options)
@@ -181,7 +219,7 @@ end
 
 --- Takes out a torn tail and damaged records, and saves their bytes in the report's `paths`.
 function Lineage:repair(options)
-  return core.lineage_repair(self.path, arguments.run(options))
+  return reports.report(core.lineage_repair(self.path, arguments.run(options)))
 end
 
 return lineage

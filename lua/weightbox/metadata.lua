@@ -95,6 +95,20 @@ function metadata.typed(kind, value)
   return setmetatable(is_array and array(kind, value, 1) or scalar(kind, value), Stored)
 end
 
+--- The core's form of any value.
+function metadata.stored(value)
+  return encode(value, 1)
+end
+
+--- The inverse. `key` is for a message.
+function metadata.decoded(stored, key)
+  local value = core.value_decode(stored)
+  if stored.type == "json" then
+    return json.decode_stored(value, "the value of " .. key)
+  end
+  return value
+end
+
 --- A read-only table over a model's "metadata", "header" or "files". Values are decoded on access,
 -- and `pairs` gives them in stored order.
 function metadata.proxy(handle, name)
@@ -103,7 +117,7 @@ function metadata.proxy(handle, name)
     if decoded[key] == nil and type(key) == "string" then
       local value, kind = core.model_lookup(handle, name, key)
       if kind == "json" then
-        value = json.decode(value)
+        value = json.decode_stored(value, "the value of " .. key)
       end
       decoded[key] = value
     end

@@ -10,11 +10,17 @@ local Model = { __name = "weightbox.Model" }
 
 local open_options = arguments.options("at " .. core.OPEN_OPTIONS)
 
+-- A model that came from no file lacks these fields, which must not give a tensor instead.
+local OPTIONAL_FIELDS = { format = true, path = true }
+
+--- Any name that is not a member's gives the tensor of that name, or nil.
 function Model:__index(key)
   if key == "fingerprint" then
     return assert(core.model_fingerprint(self._handle, {}))
+  elseif Model[key] or OPTIONAL_FIELDS[key] or type(key) ~= "string" then
+    return Model[key]
   end
-  return Model[key]
+  return core.model_has(self._handle, key) and self:tensor(key) or nil
 end
 
 --- A Model over a handle from the core. A failure passes through.

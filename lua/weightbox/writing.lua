@@ -3,6 +3,7 @@ local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local metadata = require "weightbox.metadata"
 local model = require "weightbox.model"
+local reports = require "weightbox.reports"
 local tensor = require "weightbox.tensor"
 
 local writing = {}
@@ -19,7 +20,7 @@ local function warn_of_losses(report, ...)
   for _, loss in ipairs(report.losses) do
     warn("weightbox: ", loss)
   end
-  return report
+  return reports.report(report)
 end
 
 -- A table has no order, so in a map the longer, more particular patterns go first.
@@ -61,10 +62,12 @@ local function write(source, path, options)
   elseif type(given.encoding) == "table" then
     given.rules, given.encoding = rules_of(given.encoding), given.encoding.rest
   end
-  if given.dry_run then
-    return core.write(source._handle, path, given)
+  local report, message, kind = core.write(source._handle, path, given)
+  if report and given.dry_run then
+    report.dry_run = true
+    return reports.report(report)
   end
-  return warn_of_losses(core.write(source._handle, path, given))
+  return warn_of_losses(report, message, kind)
 end
 
 local function furnish(target, values, files)

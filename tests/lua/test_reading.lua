@@ -85,13 +85,12 @@ function tests.metadata_of_every_kind(folder)
   end)
 end
 
-function tests.json_escapes_decode()
-  local json = require "weightbox.json"
-  equal(json.decode [[ {"a": "\ud83d\ude42\u00e9\t\\u0041", "b": [], "c": -1e2} ]],
-    { a = "🙂é\t\\u0041", b = {}, c = -100.0 })
-  for _, text in ipairs { "", "[1,", '{"a" 1}', '"\\x"', "1 2", ("["):rep(100) } do
-    raises("not the JSON", json.decode, text)
-  end
+function tests.a_model_is_indexed_by_name(folder)
+  local tensors = { ["a.weight"] = weights(2, 3), format = weights(1, 2), names = weights(1, 4) }
+  assert(wb.save(folder .. "/m.hk", tensors))
+  local m <close> = assert(wb.open(folder .. "/m.hk"))
+  equal({ m["a.weight"].shape, m.absent, m[1] }, { { 2, 3 } })
+  equal({ m.format, m:names(), m:tensor("names").shape }, { "hk", { "a.weight", "format", "names" }, { 1, 4 } })
 end
 
 function tests.failures_return_nil_a_message_and_a_kind(folder)

@@ -51,4 +51,68 @@ function tests.keep_best(folder)
   equal({ kept, lin.head.generation }, { { 1, 3, 4, 6 }, 4 })
 end
 
+local LAYER, LORA = "model.layers.0.mlp.up_proj", "base_model.model.model.layers.0.mlp.up_proj.lora_"
+
+local function save_base(path, model_type)
+  local files = { ["config.json"] = wb.json.encode { model_type = model_type } }
+  assert(wb.save(path, { [LAYER .. ".weight"] = wb.array(1, { 3, 3 }) }, nil, { files = files }))
+end
+
+local function save_adapter(path, changes)
+  local config = { peft_type = "LORA", r = 4, lora_alpha = 8, bias = "none", use_dora = false, revision = wb.null }
+  local tensors = { [LORA .. "A.weight"] = wb.array(0.5, { 4, 3 }), [LORA .. "B.weight"] = wb.array(1, { 3, 4 }) }
+  for key, value in pairs(changes.config or {}) do
+    config[key] = value
+  end
+  for name, tensor in pairs(changes.tensors or {}) do
+    tensors[name] = tensor or nil
+  end
+  local files = { ["adapter_config.json"] = wb.json.encode(config), ["chat_template.jinja"] = changes.template }
+  assert(wb.save(path, tensors, nil, { files = files }))
+end
+
+function tests.append_peft(folder)
+  save_base(folder .. "/m.hk", "llama")
+  for name, expected in pairs { plain = 5.0, rslora = 9.0 } do
+    save_adapter(folder .. "/" .. name, { config = { use_rslora = name == "rslora" } })
+    assert(select(2, run("append_peft.lua", folder .. "/m.hk", folder .. "/" .. name, name)))
+    equal(wb.open(folder .. "/m.hk", { at = name })[LAYER .. ".weight"]:dequantize()[9], expected)
+  end
+end
+
+function tests.append_peft_carries_a_template(folder)
+  save_base(folder .. "/m.hk", "llama")
+  save_adapter(folder .. "/adapter", { template = "{{ new }}" })
+  assert(select(2, run("append_peft.lua", folder .. "/m.hk", folder .. "/adapter")))
+  equal(wb.open(folder .. "/m.hk", { at = 1 }).files["chat_template.jinja"], "{{ new }}")
+end
+
+function tests.append_peft_refuses_any_other(folder)
+  local head = "base_model.model.lm_head.lora_"
+  local elsewhere = LORA:gsub("up_proj", "down_proj")
+  local a, b = wb.array(1, { 4, 3 }), wb.array(1, { 3, 4 })
+  for i, case in ipairs {
+    { "peft_type is .IA3", config = { peft_type = "IA3" } },
+    { "sets .use_dora", config = { use_dora = true } },
+    { "sets .rank_pattern", config = { rank_pattern = { up_proj = 2 } } },
+    { "sets .next_years_variant", config = { next_years_variant = 1 } },
+    { "pissa", config = { init_lora_weights = "pissa" } },
+    { "trains biases", config = { bias = "all" } },
+    { "of rank 2", config = { r = 2 } },
+    { "not half of a pair", tensors = { [LORA .. "B.weight"] = false } },
+    { "lm_head", tensors = { [head .. "A.weight"] = a, [head .. "B.weight"] = b } },
+    { "no tensor is named", tensors = { [elsewhere .. "A.weight"] = a, [elsewhere .. "B.weight"] = b } },
+    { "up_proj", tensors = { [LORA .. "B.weight"] = wb.array(1, { 5, 4 }) } },
+    { "transposed", model_type = "gpt2" },
+  } do
+    local base, adapter = ("%s/%d.hk"):format(folder, i), ("%s/%d"):format(folder, i)
+    save_base(base, case.model_type or "llama")
+    save_adapter(adapter, case)
+    local before = support.read(base)
+    local output, _, _, status = run("append_peft.lua", base, adapter, "2>&1")
+    assert(status == 1 and output:find(case[1]) and not output:find "traceback", output)
+    assert(support.read(base) == before)
+  end
+end
+
 support.run(tests)
