@@ -68,21 +68,46 @@ wb_status wb_model_fingerprint(const wb_model *model, const wb_run *run, char ou
     return status;
 }
 
+static void add_table(wb_sha256 *sha, const wb_model *model, wb_table table) {
+    const wb_value *value;
+    wb_str key;
+    add_u64(sha, wb_model_entry_count(model, table));
+    for (size_t i = 0; (value = wb_model_entry(model, table, i, &key)); i++) {
+        add_text(sha, key);
+        add_u64(sha, value->type);
+        add_u64(sha, value->type == WB_TYPE_ARRAY ? value->item_type : value->bits);
+        add_text(sha, value->data);
+    }
+}
+
+static wb_status add_part(wb_sha256 *sha, const wb_model *part, const wb_run *run, wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(part, i)); i++)
+        add_text(sha, tensor->name);
+    /* Appending changes an HK file's size and time, and both formats store their checksums. */
+    if (strcmp(part->format, "hk") == 0 || strcmp(part->format, "p64") == 0) {
+        char fingerprint[WB_DIGEST_HEX];
+        WB_TRY(wb_model_fingerprint(part, run, fingerprint, err));
+        add_text(sha, wb_cstr(fingerprint));
+        return WB_OK;
+    }
+    add_u64(sha, part->status.inode); /* not the device, which differs between NFS clients */
+    add_u64(sha, part->status.size);
+    add_u64(sha, part->status.modified_ns);
+    return WB_OK;
+}
+
 wb_status wb_model_identity(const wb_model *model, const wb_run *run, char out[WB_DIGEST_HEX],
                             wb_error *err) {
-    const wb_model *origin = wb_model_origin(model), *part;
-    if (!origin)
+    const wb_model *opened = wb_model_origin(model), *part;
+    if (!opened)
         return wb_fail(err, WB_ERR_ARGUMENT, "the model came from no file");
-    /* Appending changes an HK file's size and time, and both formats store their checksums. */
-    if (strcmp(origin->format, "hk") == 0 || strcmp(origin->format, "p64") == 0)
-        return wb_model_fingerprint(origin, run, out, err);
     wb_sha256 sha;
     wb_sha256_start(&sha);
-    for (size_t i = 0; (part = wb_model_part(origin, i)); i++) {
-        add_u64(&sha, part->status.inode); /* not the device, which differs between NFS clients */
-        add_u64(&sha, part->status.size);
-        add_u64(&sha, part->status.modified_ns);
-    }
+    add_table(&sha, opened, WB_METADATA);
+    add_table(&sha, opened, WB_FILES);
+    for (size_t i = 0; (part = wb_model_part(opened, i)); i++)
+        WB_TRY(add_part(&sha, part, run, err));
     finish_hex(&sha, out);
     return WB_OK;
 }

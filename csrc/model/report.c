@@ -1,5 +1,6 @@
 #include "model/report.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,6 +112,8 @@ void wb_report_add_row(wb_report *report, wb_report_row row) {
 
 wb_status wb_report_absorb(wb_report *report, wb_status status, const wb_error *err) {
     if (status != WB_ERR_FORMAT && status != WB_ERR_CHECKSUM && status != WB_ERR_LINEAGE)
+        return status;
+    if (err->os_errno == EBUSY) /* a file that could not be locked is not damaged */
         return status;
     wb_report_add_note(report, (wb_note){WB_NOTE_PROBLEM, err->message, err->hint});
     return WB_OK;

@@ -152,6 +152,13 @@ static wb_status try_lock(const wb_lock *lock, bool *taken, wb_error *err) {
     return WB_OK;
 }
 
+static wb_status fail_busy(const wb_lock *lock, const char *by_whom, wb_error *err) {
+    wb_error_set(err, WB_ERR_LINEAGE, "%s: it is in use %s: try again when that call has returned",
+                 lock->file->path, by_whom);
+    err->os_errno = EBUSY;
+    return WB_ERR_LINEAGE;
+}
+
 /* Polls, because a blocking flock could be neither cancelled nor interrupted by Ctrl-C. */
 static wb_status wait_for(waiter *self, const wb_lock *lock, wb_error *err) {
     long pause_ns = FIRST_PAUSE_NS;
@@ -164,11 +171,10 @@ static wb_status wait_for(waiter *self, const wb_lock *lock, wb_error *err) {
         if (taken)
             return WB_OK;
         if (waited_ns > OUT_OF_ORDER_WAIT_NS && !is_in_order(lock))
-            return wb_fail(err, WB_ERR_LINEAGE,
-                           "%s: it is in use, and a callback or signal handler cannot wait for it "
-                           "while the call that it interrupted has another file locked: try again "
-                           "when that call has returned",
-                           lock->file->path);
+            return fail_busy(lock,
+                             "by another call, and a callback or signal handler cannot wait "
+                             "while the call that it interrupted has a file locked",
+                             err);
         renew_place(self);
         WB_TRY(wb_run_tick(self->run, 0, 0, err));
         nanosleep(&(struct timespec){0, pause_ns}, NULL);
@@ -181,10 +187,7 @@ static wb_status wait_for(waiter *self, const wb_lock *lock, wb_error *err) {
 static wb_status acquire(waiter *self, wb_lock *lock, wb_error *err) {
     const wb_lock *own = find_own(lock);
     if (own && lock->mode != WB_LOCK_READ)
-        return wb_fail(err, WB_ERR_LINEAGE,
-                       "%s: it is in use by the call that this callback or signal handler "
-                       "interrupted: change it when that call has returned",
-                       lock->file->path);
+        return fail_busy(lock, "by the call that this callback or signal handler interrupted", err);
     if (own)
         lock->inside_edit = own->inside_edit || own->mode == WB_LOCK_EDIT;
     else

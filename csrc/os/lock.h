@@ -40,7 +40,7 @@ typedef struct wb_lock {
     struct wb_lock *next; /* of the locks that this thread holds */
 } wb_lock;
 
-/* The wait can be cancelled through `run`. */
+/* The wait can be cancelled through `run`. Rules 1 and 2 fail with WB_ERR_LINEAGE and EBUSY. */
 WB_CHECKED wb_status wb_lock_take(const char *path, wb_lock_mode mode, const wb_run *run,
                                   wb_lock **out, wb_error *err);
 /* WB_LOCK_REPLACE on all of the files or none. `out[i]` is NULL where `paths[i]` names no file. */

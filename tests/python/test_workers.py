@@ -54,6 +54,37 @@ def test_a_shard_overwritten_in_place_is_noticed(tmp_path, entry):
         pickle.loads(data)
 
 
+@pytest.mark.parametrize("name", ["m.hk", "m.gguf"])
+def test_a_pickle_notices_new_metadata(tmp_path, name):
+    wb.save(tmp_path / name, small_model(), {"k": "old"})
+    data = pickle.dumps(wb.open(tmp_path / name))
+    assert pickle.loads(data).metadata["k"] == "old"
+    wb.set_metadata(tmp_path / name, {"k": "new"})
+    with pytest.raises(wb.Error, match="replaced"):
+        pickle.loads(data)
+
+
+def test_a_pickle_notices_other_shards_but_not_an_append(path):
+    path = path.with_name("set.hk")
+    wb.save(path, small_model(), max_shard_size=13000)
+    data = pickle.dumps(wb.open(path))
+    wb.Lineage(path).append_record("code_eval", b"x")
+    assert len(pickle.loads(data)) == 4
+    wb.convert(path, path, max_shard_size=6200)
+    with pytest.raises(wb.Error, match="replaced"):
+        pickle.loads(data)
+
+
+@pytest.mark.parametrize("name", ["config.json", "additional_chat_templates/tools.jinja"])
+def test_a_pickle_notices_a_side_file_edited_in_place(tmp_path, name):
+    wb.save(tmp_path, small_model(), files={name: b"{}"})
+    data = pickle.dumps(wb.open(tmp_path))
+    assert pickle.loads(data).files[name] == b"{}"
+    (tmp_path / name).write_bytes(b"{ }")
+    with pytest.raises(wb.Error, match="replaced"):
+        pickle.loads(data)
+
+
 def test_a_checkout_pickles_small_and_keeps_its_generation(path):
     lineage, name = wb.Lineage(path), "layer.0.bias"
     first = [wb.operations.Delta(name, weights(6, seed=7))]
