@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -77,11 +78,21 @@ def open_origin(path: PathLike, at: Any, options: dict[str, Any]) -> Origin:
     )
 
 
+def _files_in(folder: str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        yield entry.path
+        if entry.is_dir():
+            with suppress(OSError):
+                names = [f"{entry.name}/{name}" for name in os.listdir(entry.path)]
+                inner = [name for name in names if _core.is_side_file(os.fsencode(name))]
+                yield from (os.path.join(folder, name) for name in inner)
+
+
 def _stamp(path: str) -> tuple[tuple[int, ...], ...]:
     """Changes whenever a file does that the model may be made of."""
     paths = [path]
     if os.path.isdir(path):
-        paths = [entry.path for entry in os.scandir(path)]
+        paths = list(_files_in(path))
     elif re.search(r"-of-\d{5}|\.json$", os.path.basename(path)):
         paths = [entry.path for entry in os.scandir(os.path.dirname(path))]
     found = []

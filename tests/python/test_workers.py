@@ -56,10 +56,10 @@ def test_a_shard_overwritten_in_place_is_noticed(tmp_path, entry):
 
 @pytest.mark.parametrize("name", ["m.hk", "m.gguf"])
 def test_a_pickle_notices_new_metadata(tmp_path, name):
-    wb.save(tmp_path / name, small_model(), {"k": "old"})
+    wb.save(tmp_path / name, small_model(), {"general.name": "old"})
     data = pickle.dumps(wb.open(tmp_path / name))
-    assert pickle.loads(data).metadata["k"] == "old"
-    wb.set_metadata(tmp_path / name, {"k": "new"})
+    assert pickle.loads(data).metadata["general.name"] == "old"
+    wb.set_metadata(tmp_path / name, {"general.name": "new"})
     with pytest.raises(wb.Error, match="replaced"):
         pickle.loads(data)
 

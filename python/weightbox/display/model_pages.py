@@ -151,7 +151,7 @@ def model_page(model: Model) -> Page:
         return Page("Model", title, [("format", model.format), ("state", "closed")])
     tensors = [model[name] for name in layers.in_order(model)]
     facts = [("format", model.format or "in memory")]
-    if model._origin is not None and isinstance(at := model._origin.recipe.at, Record):
+    if model._origin is not None and isinstance(at := model._origin.arguments.at, Record):
         facts.append(("generation", figures.generation(at)))
     if architecture := _architecture(model):
         facts.append(("architecture", architecture))
