@@ -64,10 +64,10 @@ def write_inputs(folder: Path, layers: int) -> None:
     wb.Lineage(folder / "model.hk").append_lora(folder / "adapter")
 
 
-def ours(folder: Path) -> str:
+def ours(folder: Path, rounding: str = "nearest") -> str:
     return f"""
 import weightbox as wb
-wb.Lineage({str(folder / "model.hk")!r}).merge({str(folder / "ours")!r})
+wb.Lineage({str(folder / "model.hk")!r}).merge({str(folder / "ours")!r}, rounding={rounding!r})
 """
 
 
@@ -113,11 +113,14 @@ def main(layers: int = LAYERS) -> None:
         idle = harness.peak_private_mib("import numpy, weightbox")
         memory = [harness.peak_private_mib(code(folder)) for code in (ours, theirs)]
         differing = share_that_differs(folder / "ours", folder / "theirs")
+        clear()
+        memory.append(harness.peak_private_mib(ours(folder, "stochastic")))
         # Imports are paid in the first round, which the best time leaves out.
         times = harness.race(
             lambda: exec(ours(folder), {}),
             lambda: exec(theirs(folder), {}),
             theirs_durably,
+            lambda: exec(ours(folder, "stochastic"), {}),
             rounds=4,
             between=clear,
         )
@@ -126,11 +129,13 @@ def main(layers: int = LAYERS) -> None:
         ["", "Seconds", "Synced to disk", "Peak private MiB"],
         [
             ["weightbox", times[0], "yes", memory[0]],
+            ["weightbox, stochastic rounding", times[3], "yes", memory[2]],
             ["PEFT", times[1], "no", memory[1]],
             ["PEFT, then fsync", times[2], "yes", memory[1]],
         ],
     )
     harness.target("merge: times faster than PEFT", times[1] / times[0], at_least=3)
+    harness.target("merge: stochastic rounding / nearest", times[3] / times[0], at_most=1.1)
     extra = memory[0] - idle - adapter
     harness.target("merge: private MiB beyond the interpreter and the adapter", extra, at_most=128)
     harness.target("merge: share of values that differ from PEFT's", differing, at_most=1e-3)
