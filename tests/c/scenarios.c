@@ -439,6 +439,11 @@ static wb_status discard(job *j) {
     return expect_matrix(j, "m.hk", "f32", 0);
 }
 
+static wb_status from_pytorch(job *j) {
+    WB_TRY(convert(j, FIXTURES "checkpoint.pt", "torch.hk", (wb_write_options){0}));
+    return expect_sound(j, FIXTURES "checkpoint.pt", "torch.hk");
+}
+
 /* ---- The list ------------------------------------------------------------------------------- */
 
 #define NAMED(function) \
@@ -457,7 +462,7 @@ static const struct {
     NAMED(append_model), NAMED(append_bytes),   NAMED(inspect_history),
     NAMED(merge),        NAMED(carry_history),  NAMED(roll_back),
     NAMED(drop),         NAMED(damage),         NAMED(repair),
-    NAMED(discard),
+    NAMED(discard),      NAMED(from_pytorch),
 };
 
 const char *scenario_name(size_t index) {
