@@ -19,7 +19,7 @@ typedef struct wb_turn wb_turn;
 typedef struct wb_pass {
     const wb_run *run;
     bool check;    /* verify the stored checksum of every tensor that the bytes derive from */
-    wb_turn *turn; /* see model/turn.h; without one, what is loaded stays until its source goes */
+    wb_turn *turn; /* never NULL: see model/turn.h */
 } wb_pass;
 
 typedef struct wb_source_ops {

@@ -89,9 +89,7 @@ static wb_status prepare_in_turn(wb_source *source, const wb_pass *pass, wb_erro
 
 wb_status wb_source_prepare(const wb_source *source, const wb_pass *pass, wb_error *err) {
     wb_source *shared = (wb_source *)source;
-    if (pass->turn && (source->inputs[0] || source->ops->load))
-        return prepare_in_turn(shared, pass, err);
-    if (source->ops->load)
-        add_reader(shared);
-    return prepare(shared, pass, err);
+    /* Most tensors are slices of a file, which need no record of having been prepared. */
+    bool is_lazy = source->inputs[0] || source->ops->load;
+    return is_lazy ? prepare_in_turn(shared, pass, err) : prepare(shared, pass, err);
 }

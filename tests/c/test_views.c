@@ -1,6 +1,8 @@
 /* Lazy views against the same rearrangements done index by index, and what they cost to read. */
 #include <math.h>
 #include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/bytes.h"
 #include "check.h"
@@ -18,10 +20,13 @@ static uint64_t below(uint64_t limit) {
 /* ---- A source that is read in large units, and counts what it is asked for ------------------ */
 
 static atomic_size_t bytes_read, now_loaded, most_loaded;
+static void (*during_read)(void);
 
 static wb_status read_counted(const wb_source *source, uint64_t offset, size_t size, void *out,
                               wb_error *error) {
     CHECK(atomic_load(&source->loaded));
+    if (during_read)
+        during_read();
     atomic_fetch_add(&bytes_read, size);
     return wb_source_read(source->inputs[0]->streams[WB_STREAM_DATA], offset, size, out, error);
 }
@@ -317,10 +322,26 @@ static void *read_often(void *unused) {
     return unused;
 }
 
+/* The child finds a chunk that was started, and that nobody will finish for it. */
+static void read_in_child(void) {
+    int status;
+    during_read = NULL;
+    pid_t child = fork();
+    if (child == 0) {
+        read_shared();
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static void test_readers_at_once(void) {
     pthread_t threads[3];
     shared = transposed_stack();
     expected = values_of(shared);
+    float first;
+    during_read = read_in_child;
+    CHECK_OK(wb_tensor_read(shared, 0, 1, WB_ENCODING(WB_F32), &first, NULL, &err));
+    CHECK(first == expected[0] && !during_read);
     for (size_t i = 0; i < WB_COUNT(threads); i++)
         CHECK(pthread_create(&threads[i], NULL, read_often, NULL) == 0);
     for (size_t i = 0; i < WB_COUNT(threads); i++)
