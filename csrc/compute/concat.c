@@ -84,7 +84,7 @@ static wb_status read_joined(const wb_source *source, uint64_t offset, size_t si
 
 /* ---- Making one ----------------------------------------------------------------------------- */
 
-typedef enum part { VALUES, UNROUNDED, UNADAPTED } part;
+typedef enum part { VALUES, UNROUNDED, UNADAPTED, UNSCALED, FACTORS } part;
 
 typedef struct joining {
     const wb_tensor *const *tensors;
@@ -93,8 +93,10 @@ typedef struct joining {
     wb_form form; /* the result's shape */
 } joining;
 
-/* A tensor without that companion stands for itself. */
+/* A tensor without its unrounded or unadapted values stands for them itself. */
 static const wb_tensor *part_of(const wb_tensor *tensor, part which) {
+    if (which == UNSCALED || which == FACTORS)
+        return which == UNSCALED ? tensor->unscaled : tensor->factors;
     if (which == UNROUNDED && tensor->unrounded)
         return tensor->unrounded;
     return which == UNADAPTED && tensor->unadapted ? tensor->unadapted : tensor;
@@ -105,6 +107,13 @@ static bool has_part(const joining *job, part which) {
         if (part_of(job->tensors[i], which) != job->tensors[i])
             return true;
     return false;
+}
+
+static bool all_have_factors(const joining *job) {
+    for (size_t i = 0; i < job->count; i++)
+        if (!job->tensors[i]->factors)
+            return false;
+    return true;
 }
 
 /* The encoding that all share, or else the float type that holds all their values. */
@@ -194,7 +203,9 @@ wb_status wb_tensor_concat(const wb_tensor *const *tensors, size_t count, int ax
     WB_TRY(find_shape(&job, err));
     WB_TRY(join(&job, VALUES, &result, err));
     if ((has_part(&job, UNROUNDED) && join(&job, UNROUNDED, &result->unrounded, err)) ||
-        (has_part(&job, UNADAPTED) && join(&job, UNADAPTED, &result->unadapted, err))) {
+        (has_part(&job, UNADAPTED) && join(&job, UNADAPTED, &result->unadapted, err)) ||
+        (all_have_factors(&job) && (join(&job, UNSCALED, &result->unscaled, err) ||
+                                    join(&job, FACTORS, &result->factors, err)))) {
         wb_tensor_release(result);
         return err->status;
     }

@@ -41,6 +41,7 @@ typedef struct wb_quantized {
     bool factors_divide;
 
     const wb_encoding *model_type; /* what the checkpoint's own library rounds the values to */
+    bool is_from_gguf;             /* the scales are a .scale tensor, which llama.cpp applies */
 } wb_quantized;
 
 static inline uint64_t wb_groups_down(const wb_quantized *weight) {

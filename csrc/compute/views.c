@@ -10,7 +10,9 @@ wb_status wb_view_apply(const wb_tensor *tensor, wb_view_maker *make, const void
     if (make(tensor, how, &result, err))
         return wb_tensor_blame(tensor, err);
     if ((tensor->unrounded && make(tensor->unrounded, how, &result->unrounded, err)) ||
-        (tensor->unadapted && make(tensor->unadapted, how, &result->unadapted, err))) {
+        (tensor->unadapted && make(tensor->unadapted, how, &result->unadapted, err)) ||
+        (tensor->unscaled && make(tensor->unscaled, how, &result->unscaled, err)) ||
+        (tensor->factors && make(tensor->factors, how, &result->factors, err))) {
         wb_tensor_release(result);
         return wb_tensor_blame(tensor, err);
     }

@@ -152,7 +152,9 @@ wb_status wb_tensor_rename(const wb_tensor *tensor, wb_str name, wb_tensor **out
     wb_tensor *result;
     WB_TRY(wb_tensor_relabel(tensor, name, &tensor->form, &result, err));
     if (rename_companion(tensor->unrounded, name, &result->unrounded, err) ||
-        rename_companion(tensor->unadapted, name, &result->unadapted, err)) {
+        rename_companion(tensor->unadapted, name, &result->unadapted, err) ||
+        rename_companion(tensor->unscaled, name, &result->unscaled, err) ||
+        rename_companion(tensor->factors, name, &result->factors, err)) {
         wb_tensor_release(result);
         return err->status;
     }
@@ -207,6 +209,8 @@ void wb_tensor_release(wb_tensor *tensor) {
         wb_source_release(tensor->streams[stream]);
     wb_tensor_release(tensor->unrounded);
     wb_tensor_release(tensor->unadapted);
+    wb_tensor_release(tensor->unscaled);
+    wb_tensor_release(tensor->factors);
     free(atomic_load(&tensor->packed_index));
     free(tensor);
 }

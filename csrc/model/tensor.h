@@ -50,6 +50,8 @@ struct wb_tensor {
     uint64_t source_offset; /* within the data region of the file that it first came from */
     wb_tensor *unrounded;   /* owned: the f32 values that it rounds, so that merges round once */
     wb_tensor *unadapted;   /* owned: its values before a merged update, to measure what survives */
+    wb_tensor *unscaled; /* owned, as is the next: two tensors of its shape whose product it is */
+    wb_tensor *factors;
 
     atomic_bool crc_verified;
     void *_Atomic packed_index; /* see model/packed.h; freed with free */

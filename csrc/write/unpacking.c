@@ -145,9 +145,9 @@ wb_status wb_choose_for_unpacked(wb_choices *choices, wb_error *err) {
     const wb_encoding *narrow = NULL;
     size_t rounded = 0;
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
-        const wb_encoding *usual = NULL;
-        if (!choice->encoding && !choice->skipped)
-            usual = usual_encoding(choices, choice->tensor);
+        if (choice->encoding || choice->skipped)
+            continue;
+        const wb_encoding *usual = usual_encoding(choices, choice->tensor);
         if (usual)
             wb_decide(choice, usual);
         if (usual && usual->id != WB_F32) {

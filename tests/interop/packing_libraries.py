@@ -27,7 +27,7 @@ class Sample:
     """Under the module "layer"."""
     config: dict
     decode: Callable[[], object]
-    """Gives the float32 values."""
+    """Gives the values in float32, or in bfloat16 where the library offers nothing wider."""
 
     def save(self, folder):
         wb.save(folder, self.tensors, files={"config.json": json.dumps(self.config).encode()})
@@ -96,8 +96,7 @@ def compressed_tensors(weight, layout, **weights):
 
 
 def modelopt(weight):
-    for package in ("modelopt.torch", "modelopt.torch.quantization"):
-        _bare_package(package)
+    _bare_package("modelopt.torch")
     from modelopt.torch.quantization.qtensor.nvfp4_tensor import NVFP4QTensor
 
     packed, scales, factor = NVFP4QTensor.quantize(weight, 16)
@@ -250,7 +249,9 @@ def main(folder):
     for kind in SAMPLES:
         sample = make(kind, 256, 384)
         sample.save(Path(folder, kind))
-        np.save(Path(folder, f"{kind}.npy"), np.asarray(sample.decode()))
+        values = sample.decode()
+        values = values if isinstance(values, torch.Tensor) else np.array(values)
+        wb.save(Path(folder, f"{kind}.safetensors"), {"values": values})
 
 
 if __name__ == "__main__":

@@ -87,6 +87,7 @@ wb_status wb_describe_gguf(wb_unpacker *self) {
     wb_shape_like_codes(self, wb_form_row_length(&weight->codes->form));
     weight->group_rows = weight->rows;
     weight->group_columns = weight->columns;
+    weight->is_from_gguf = true;
     weight->model_type = WB_ENCODING(WB_F16);
     bool fits = scales->size == 1 || scales->size == weight->matrices;
     return fits && scales->form.encoding->kind == WB_KIND_FLOAT ? WB_OK

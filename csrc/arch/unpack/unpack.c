@@ -2,6 +2,7 @@
 #include "arch/unpack/schemes.h"
 #include "base/bytes.h"
 #include "base/text.h"
+#include "compute/factored.h"
 #include "compute/views.h"
 
 typedef struct unpacking {
@@ -44,18 +45,19 @@ static wb_status check_members(const wb_unpacker *self) {
 
 static wb_status make_weight(wb_unpacker *self, wb_tensor **out) {
     const wb_encoding *type;
-    wb_tensor *stored;
+    wb_tensor *values;
     WB_TRY(check_members(self));
     WB_TRY(take_scales(self));
     WB_TRY(self->bundle->scheme->describe(self));
     WB_TRY(wb_reading_check(self->reading));
     WB_TRY(wb_exact_block_type(&self->weight, &type, self->err));
-    WB_TRY(wb_dequantize(self->bundle->name, &self->weight, type, self->transpose ? &stored : out,
-                         self->err));
-    if (!self->transpose)
-        return WB_OK;
-    wb_status status = wb_tensor_permute(stored, (const int[]){0, 2, 1}, out, self->err);
-    wb_tensor_release(stored);
+    WB_TRY(wb_dequantize(self->bundle->name, &self->weight, type, &values, self->err));
+    wb_status status = wb_attach_factors(values, &self->weight, self->err);
+    if (!status && self->transpose)
+        status = wb_tensor_permute(values, (const int[]){0, 2, 1}, out, self->err);
+    else if (!status)
+        *out = wb_tensor_retain(values);
+    wb_tensor_release(values);
     return status;
 }
 
