@@ -188,7 +188,7 @@ static bool makes_dict(const wb_object *callee, const wb_object *arguments) {
 static wb_status make_call(machine *self, const instruction *how) {
     operands call;
     WB_TRY(pop(self, how->operands, &call));
-    if (call.items[1]->kind != WB_OBJECT_TUPLE)
+    if (call.count < 2 || call.items[1]->kind != WB_OBJECT_TUPLE)
         return malformed(self, "the arguments of a call are not a tuple");
     if (makes_dict(call.items[0], call.items[1]))
         return push_container(self, WB_OBJECT_DICT, (operands){0});
