@@ -77,5 +77,10 @@ static wb_status make_mapped(const wb_tensor *tensor, const void *how, wb_tensor
 
 wb_status wb_tensor_map(const wb_tensor *tensor, wb_map how, float constant, wb_tensor **out,
                         wb_error *err) {
-    return wb_view_apply(tensor, make_mapped, &(function){how, constant}, out, err);
+    WB_TRY(wb_view_apply(tensor, make_mapped, &(function){how, constant}, out, err));
+    /* A function of a product is not the product of the functions. */
+    wb_tensor_release((*out)->unscaled);
+    wb_tensor_release((*out)->factors);
+    (*out)->unscaled = (*out)->factors = NULL;
+    return WB_OK;
 }

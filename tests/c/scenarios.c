@@ -403,6 +403,24 @@ static wb_status merge(job *j) {
     return expect_close(j, wb_model_find(tuned, wb_cstr(MATRIX)), merged, 0.005);
 }
 
+/* The transposition buffers the merged values, and the write rounds and measures them. */
+static wb_status merge_views(job *j) {
+    wb_open_options unrounded = {.run = j->how.run, .encoding = encoding("f32")};
+    wb_model **checkout = model_slot(j);
+    WB_TRY(wb_lineage_checkout("m.hk", generation(1), &unrounded, checkout, NULL, j->err));
+    wb_model **renamed = model_slot(j);
+    WB_TRY(wb_model_rename(*checkout, &(wb_renaming){wb_cstr(MATRIX), wb_cstr("w")}, 1, renamed,
+                           j->err));
+    const wb_tensor *matrix = wb_model_find(*renamed, wb_cstr("w"));
+    wb_tensor **view = tensor_slot(j);
+    WB_TRY(wb_tensor_slice(matrix, 1, 3, 5, &view[0], j->err));
+    WB_TRY(wb_tensor_concat((const wb_tensor *[]){matrix, view[0]}, 2, 1, &view[1], j->err));
+    WB_TRY(wb_tensor_transpose(view[1], &view[2], j->err));
+    WB_TRY(wb_model_add(*renamed, wb_cstr("view"), view[2], j->err));
+    wb_write_options options = {.encoding = "bf16", .rounding = "stochastic"};
+    return write_model(j, *renamed, "merged.safetensors", options);
+}
+
 static wb_status carry_history(job *j) {
     WB_TRY(convert(j, "m.hk", "m.hk", (wb_write_options){.alignment = 4096}));
     return expect_log(j, "12*3");
@@ -460,9 +478,9 @@ static const struct {
     NAMED(set_metadata), NAMED(seal),           NAMED(measure),
     NAMED(views),        NAMED(sparsify),       NAMED(append_adapter),
     NAMED(append_model), NAMED(append_bytes),   NAMED(inspect_history),
-    NAMED(merge),        NAMED(carry_history),  NAMED(roll_back),
-    NAMED(drop),         NAMED(damage),         NAMED(repair),
-    NAMED(discard),      NAMED(from_pytorch),
+    NAMED(merge),        NAMED(merge_views),    NAMED(carry_history),
+    NAMED(roll_back),    NAMED(drop),           NAMED(damage),
+    NAMED(repair),       NAMED(discard),        NAMED(from_pytorch),
 };
 
 const char *scenario_name(size_t index) {
