@@ -33,6 +33,8 @@ find_package(Threads REQUIRED)
 
 # The directory is the list of sources, here as in setup.py.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/*.c)
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS csrc/*.json)
+set_source_files_properties(csrc/arch/builtin.c PROPERTIES OBJECT_DEPENDS "${embedded_files}")
 add_library(weightbox_objects OBJECT ${core_sources})
 target_include_directories(weightbox_objects PRIVATE csrc csrc/include)
 target_compile_definitions(weightbox_objects PRIVATE WB_BUILD_SHARED)

@@ -24,7 +24,7 @@ abi3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
 core = Extension(
     "weightbox._core",
     sources=files("*.c"),
-    depends=files("*.h"),
+    depends=files("*.h") + files("*.json"),
     include_dirs=["csrc", "csrc/include", numpy.get_include()],
     define_macros=[("_GNU_SOURCE", "1"), *([("Py_LIMITED_API", "0x030B0000")] if abi3 else [])],
     # Without -ffp-contract=off, compilers fuse multiplies with adds and the tiers differ.

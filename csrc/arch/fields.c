@@ -36,6 +36,10 @@ static const char *or_empty(const char *text) {
     return text ? text : "";
 }
 
+const char *wb_reading_text(wb_reading *reading, wb_str text) {
+    return or_empty(wb_arena_copy(&reading->arena, text));
+}
+
 const char *wb_reading_show(wb_reading *reading, const wb_json *value) {
     if (!value)
         return "missing";
@@ -242,4 +246,10 @@ const wb_json *wb_field_list(wb_fields fields, const char *key, wb_json_type ite
         return value;
     wb_field_wrong(fields, key, wanted[item_type]);
     return &empty;
+}
+
+const wb_json *wb_field_members(wb_fields fields, const char *key) {
+    static const wb_json empty = {.type = WB_JSON_OBJECT};
+    const wb_json *object = wb_fields_part(fields, key).json;
+    return object ? object : &empty;
 }

@@ -23,6 +23,9 @@ WB_CHECKED wb_status wb_reading_end(wb_reading *reading, wb_status status);
 void wb_reading_fail(wb_reading *reading, wb_status status, const char *format, ...)
     WB_PRINTF(3, 4);
 
+/* Makes a call that fills in `reading->err`, unless there has been a failure. */
+#define WB_THEN(reading, call) ((void)(wb_reading_check(reading) || ((reading)->status = (call))))
+
 /* A JSON object, or a model's metadata. With neither, it is empty. */
 typedef struct wb_fields {
     wb_reading *reading;
@@ -65,6 +68,13 @@ double wb_field_real(wb_fields fields, const char *key, double otherwise);
 /* A list whose items all have one type; never NULL, and empty if it is missing. */
 const wb_json *wb_field_list(wb_fields fields, const char *key, wb_json_type item_type);
 
+/* An inner object's members, for WB_JSON_EACH; never NULL, and empty if it is missing. */
+const wb_json *wb_field_members(wb_fields fields, const char *key);
+
+/* A copy that ends in a NUL, and formatted text. When memory runs out, these give "". */
+const char *wb_reading_text(wb_reading *reading, wb_str text);
+#define wb_reading_printf(reading, ...) \
+    (wb_cstr(wb_arena_printf(&(reading)->arena, __VA_ARGS__)).data)
 /* A value as short text, for a message: "missing" for NULL. */
 const char *wb_reading_show(wb_reading *reading, const wb_json *value);
 /* For messages: the model's path, or "the model". */

@@ -349,6 +349,28 @@ WB_API WB_CHECKED wb_status wb_model_fingerprint(const wb_model *model, const wb
 WB_API WB_CHECKED wb_status wb_model_identity(const wb_model *model, const wb_run *run,
                                               char out[WB_DIGEST_HEX], wb_error *err);
 
+/* ---- Families and names --------------------------------------------------------------------- */
+
+/* The JSON of each built-in description of a family; NULL past the end. */
+WB_API const char *wb_family_description(size_t index);
+
+/* The model's tensors, lazily, under the names and in the arrangement that they have in `like`:
+ * with or without a root, under GGUF's names, fused or stacked. The others keep their names. Like
+ * the next call, it gives a new reference to a model that needs no change. */
+WB_API WB_CHECKED wb_status wb_model_arrange_like(const wb_model *model, const wb_model *like,
+                                                  wb_model **out, wb_error *err);
+/* For comparing: both models under the first one's names, less what only one runtime stores. */
+WB_API WB_CHECKED wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **first,
+                                             wb_model **second, wb_error *err);
+
+#define WB_POSITION_BITS 40
+
+/* The model under "gguf" or "hf" names, the latter in every form. In place of each value is its
+ * address, a lazy uint64: its tensor's index in the model, shifted up by WB_POSITION_BITS, plus its
+ * position in that tensor. */
+WB_API WB_CHECKED wb_status wb_model_locate(const wb_model *model, const char *names,
+                                            wb_model **out, wb_error *err);
+
 /* ---- Reports -------------------------------------------------------------------------------- */
 
 typedef struct wb_report wb_report;
@@ -428,6 +450,10 @@ typedef struct wb_write_options {
 /* The format that a write to `path` would produce. */
 WB_API WB_CHECKED wb_status wb_output_format(const char *path, const char *format, const char **out,
                                              wb_error *err);
+/* The lazy model that such a write would encode: see `names`. Writing it gives the same file. */
+WB_API WB_CHECKED wb_status wb_model_for_writing(const wb_model *model, const char *path,
+                                                 const wb_write_options *options, wb_model **out,
+                                                 wb_error *err);
 /* Plans, writes a temporary file, syncs and renames. `report` may be NULL. */
 WB_API WB_CHECKED wb_status wb_write(const wb_model *model, const char *path,
                                      const wb_write_options *options, wb_report **report,

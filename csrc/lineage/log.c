@@ -9,7 +9,7 @@
 #include "compute/update.h"
 #include "lineage/self_play.h"
 #include "model/op_kinds.h"
-#include "open/open.h"
+#include "open/present.h"
 
 struct wb_log {
     wb_arena arena;
@@ -265,10 +265,9 @@ static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options
 
 wb_status wb_lineage_checkout(const char *path, wb_ref ref, const wb_open_options *options,
                               wb_model **out, wb_log **which, wb_error *err) {
-    wb_open_options as_stored = options ? *options : (wb_open_options){0};
+    wb_open_options as_stored = wb_options_for_stored(options);
     wb_model *model = NULL, *encoded;
     wb_log *log;
-    as_stored.unpack = false;
     wb_status status = replay_path(path, ref, &as_stored, &as_stored.run, &log, err);
     if (!status)
         status = wb_state_model(&log->replay.state, &model, err);

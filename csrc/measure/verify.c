@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "arch/family.h"
 #include "arch/unpack/bundles.h"
 #include "model/packed.h"
 #include "open/formats.h"
@@ -106,7 +107,36 @@ static wb_status check_parity(const wb_model *model, const wb_model *source, con
     return status;
 }
 
-static wb_status check_model(const wb_model *model, const wb_model *source,
+static wb_status compare_values(const wb_model *model, const wb_model *lined_up,
+                                const wb_model *source, const wb_run *run, wb_report *report,
+                                wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(lined_up, i)); i++) {
+        wb_difference difference;
+        wb_status status =
+            wb_tensor_diff(wb_model_find(source, tensor->name), tensor, run, &difference, err);
+        WB_TRY(wb_report_absorb(report, status, err));
+        if (!status && difference.status != WB_DIFF_EQUAL)
+            wb_report_add(report, WB_NOTE_PROBLEM, "%s: tensor '%.*s' is %s, against the source",
+                          model->path, WB_SHOW(tensor->name),
+                          wb_diff_status_name(difference.status));
+    }
+    for (size_t i = 0; (tensor = wb_model_tensor(source, i)); i++)
+        if (!wb_model_find(lined_up, tensor->name))
+            wb_report_add(report, WB_NOTE_PROBLEM, "%s: the source's tensor '%.*s' is missing",
+                          model->path, WB_SHOW(tensor->name));
+    return WB_OK;
+}
+
+/* Under GGUF's names if either has them, since only the steps that lead there are exact. */
+static wb_status line_up(const wb_model *model, const wb_model *source, wb_model *sides[2],
+                         wb_error *err) {
+    if (wb_has_gguf_names(source) && !wb_has_gguf_names(model))
+        return wb_model_line_up(source, model, &sides[1], &sides[0], err);
+    return wb_model_line_up(model, source, &sides[0], &sides[1], err);
+}
+
+static wb_status check_alone(const wb_model *model, const wb_model *source,
                              const wb_verify_options *options, wb_report *report, wb_error *err) {
     const wb_format *format = wb_format_named(model->format);
     const wb_model *part;
@@ -116,8 +146,24 @@ static wb_status check_model(const wb_model *model, const wb_model *source,
     }
     for (size_t i = 0; format->verify && (part = wb_model_part(model, i)); i++)
         WB_TRY(wb_report_absorb(report, format->verify(part, source, options, report, err), err));
-    WB_TRY(check_tensors(model, &options->run, report, err));
-    return source ? check_parity(model, source, &options->run, report, err) : WB_OK;
+    return check_tensors(model, &options->run, report, err);
+}
+
+/* Renaming widens norms and moves rows, so there it is the values that must be the same. */
+static wb_status check_model(const wb_model *model, const wb_model *source,
+                             const wb_verify_options *options, wb_report *report, wb_error *err) {
+    wb_model *sides[2];
+    if (!source)
+        return check_alone(model, NULL, options, report, err);
+    WB_TRY(line_up(model, source, sides, err));
+    bool renamed = sides[0] != model || sides[1] != source;
+    wb_status status = check_alone(model, renamed ? NULL : source, options, report, err);
+    if (!status)
+        status = renamed ? compare_values(model, sides[0], sides[1], &options->run, report, err)
+                         : check_parity(model, source, &options->run, report, err);
+    wb_model_release(sides[0]);
+    wb_model_release(sides[1]);
+    return status;
 }
 
 /* A model without packed weights is compared with the values of its source's. */

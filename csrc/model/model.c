@@ -26,6 +26,11 @@ static wb_status inherit(wb_model *model, const wb_model *like, wb_error *err) {
     model->gguf_version = like->gguf_version;
     model->whole = like->whole ? like->whole : like;
     model->is_checkout = like->is_checkout;
+    model->description = like->description;
+    model->description_path = like->description_path;
+    model->remarks = like->remarks;
+    model->remark_count = like->remark_count;
+    model->renamed = like->renamed;
     WB_TRY(wb_model_link_table(model, like, WB_METADATA, err));
     return wb_model_link_table(model, like, WB_FILES, err);
 }
@@ -68,6 +73,8 @@ void wb_model_release(wb_model *model) {
     wb_buffer_free(&model->kept_models);
     wb_buffer_free(&model->shards);
     wb_index_free(&model->names);
+    wb_buffer_free(&model->formers);
+    wb_index_free(&model->former_names);
     wb_source_release(model->file);
     wb_arena_free(&model->arena);
     free(model);

@@ -46,6 +46,15 @@ struct wb_model {
     const wb_model *origin;
     const wb_model *whole; /* the opened model or checkout that it may be only a part of */
     bool is_checkout;      /* it stands for one generation, so the history does not go with it */
+
+    /* Models made like this one share these. See arch/family.h and model/renaming.h. */
+    wb_str description; /* of a family, from the caller */
+    const char *description_path;
+    const wb_note *remarks;
+    size_t remark_count;
+    const wb_model *renamed; /* the one that holds the next two */
+    wb_buffer formers;
+    wb_index former_names;
 };
 
 /* The model itself if it was opened, the one that it derives from, or NULL. */

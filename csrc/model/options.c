@@ -24,6 +24,12 @@ typedef struct row {
 static const row write_rows[] = {
     {{"format", WB_OPTION_TEXT, NULL, NULL,
       "hk, p64, gguf, safetensors or folder (default: by the extension)"}, WRITE(format)},
+    {{"names", WB_OPTION_TEXT, "auto keep gguf hf", NULL,
+      "the tensors' names; auto is gguf for a GGUF, hf for a folder, and else keep"}, WRITE(names)},
+    {{"architecture", WB_OPTION_PATH, NULL, NULL,
+      "the JSON description of a family that is not built in"}, WRITE(architecture)},
+    {{"pre_tokenizer", WB_OPTION_TEXT, NULL, NULL,
+      "llama.cpp's name for how the tokenizer splits text, if unknown"}, WRITE(pre_tokenizer)},
     {{"max_shard_size", WB_OPTION_SIZE, NULL, "hk gguf safetensors",
       "split into shards, such as 5GB or 512MiB"}, WRITE(max_shard_size)},
     {{"overwrite", WB_OPTION_FLAG, NULL, NULL,
@@ -57,6 +63,10 @@ static const row open_rows[] = {
       "check each tensor's checksum when it is first read"}, OPEN(verify), VERIFY_MODE},
     {{"mmap", WB_OPTION_FLAG, NULL, NULL,
       "map the file, instead of reading it into memory"}, OPEN(no_mmap), INVERTED},
+    {{"names", WB_OPTION_TEXT, "keep gguf hf", NULL,
+      "show the tensors under llama.cpp's names, or those of transformers"}, OPEN(names), AS_GIVEN},
+    {{"architecture", WB_OPTION_PATH, NULL, NULL,
+      "the JSON description of a family that is not built in"}, OPEN(architecture), AS_GIVEN},
     {{"unpack", WB_OPTION_FLAG, NULL, NULL,
       "take each packed weight, such as FP8 or GPTQ, as one tensor"}, OPEN(unpack), AS_GIVEN},
 };

@@ -1,9 +1,8 @@
 /* Telling what a path names: a folder, a set of shards or one file. */
-#include "open/open.h"
-
 #include "open/names.h"
 #include "open/open_folder.h"
 #include "open/open_shards.h"
+#include "open/present.h"
 #include "os/path.h"
 
 static wb_status open_any(wb_arena *arena, const char *path, const wb_open_options *options,
@@ -18,17 +17,6 @@ static wb_status open_any(wb_arena *arena, const char *path, const wb_open_optio
     if (!index)
         return wb_fail_memory(err);
     return wb_open_weights(wb_path_exists(index) ? index : path, options, out, err);
-}
-
-wb_status wb_present(wb_model *stored, const wb_open_options *options, wb_model **out,
-                     wb_error *err) {
-    if (!options || !options->unpack) {
-        *out = stored;
-        return WB_OK;
-    }
-    wb_status status = wb_model_unpack(stored, out, err);
-    wb_model_release(stored);
-    return status;
 }
 
 wb_status wb_open(const char *path, const wb_open_options *options, wb_model **out, wb_error *err) {

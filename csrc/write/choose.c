@@ -26,6 +26,10 @@ static bool is_only_a_mix(const char *name) {
     return wb_mix_find(name) && wb_encoding_find(name, &encoding, &unknown);
 }
 
+bool wb_asks_for_mix(const wb_write_options *options) {
+    return is_only_a_mix(options->encoding);
+}
+
 wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
                                    const wb_encoding **out, wb_error *err) {
     *out = NULL;

@@ -33,6 +33,8 @@ typedef struct wb_choices {
 WB_CHECKED wb_status wb_choose(wb_choices *choices, wb_error *err);
 void wb_choices_free(wb_choices *choices);
 
+bool wb_asks_for_mix(const wb_write_options *options);
+
 /* ---- For the choosers ----------------------------------------------------------------------- */
 
 /* By the caller's rules, or list of choices. */

@@ -4,6 +4,7 @@
 
 #include "compute/rounded.h"
 #include "model/packed.h"
+#include "model/renaming.h"
 #include "model/ties.h"
 #include "write/llama_cpp.h"
 #include "write/survival.h"
@@ -81,6 +82,19 @@ static wb_status substitute(const planner *p, const wb_tensor *tensor, wb_tensor
     return wb_tensor_encode(tensor, form.encoding, NULL, out, err);
 }
 
+/* A row compares with the tensors of the source, as they were before any renaming. */
+static wb_report_row from_source(const wb_model *model, wb_report_row row) {
+    const wb_former *former = wb_model_former(model, row.name);
+    if (!former || !former->source_count)
+        return row;
+    uint64_t nbytes = 0;
+    for (size_t i = 0; i < former->source_count; i++)
+        nbytes += wb_tensor_nbytes(former->sources[i]);
+    row.source_encoding = former->sources[0]->form.encoding;
+    row.source_nbytes = nbytes / former->sibling_count;
+    return row;
+}
+
 static void add_row(planner *p, const wb_tensor *tensor, const wb_tensor *stored) {
     wb_report_row row = {.name = tensor->name,
                          .source_encoding = tensor->form.encoding,
@@ -88,7 +102,7 @@ static void add_row(planner *p, const wb_tensor *tensor, const wb_tensor *stored
                          .source_nbytes = wb_tensor_nbytes(tensor),
                          .nbytes = wb_tensor_nbytes(stored),
                          .survived = NAN};
-    wb_report_add_row(p->report, row);
+    wb_report_add_row(p->report, from_source(p->model, row));
 }
 
 static wb_status apply_choice(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
@@ -123,6 +137,12 @@ static wb_status plan_tensor(planner *p, const wb_choice *choice, wb_error *err)
         wb_report_add(p->report, WB_NOTE_INFO, "tensor '%.*s' is skipped", WB_SHOW(tensor->name));
         return WB_OK;
     }
+    const wb_former *former = wb_model_former(p->model, tensor->name);
+    if (former && former->refusal)
+        return wb_fail_hint(
+            err, WB_ERR_UNSUPPORTED, wb_hint_for_tensor("encoding", tensor->name, WB_SKIP),
+            "%s: keep the names, or if the model does without it, leave it out with",
+            former->refusal);
     wb_tensor *stored;
     WB_TRY(apply_choice(p, choice, &stored, err));
     wb_status status = require_storable(p->format, tensor->name, stored, err);

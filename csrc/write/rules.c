@@ -2,12 +2,22 @@
 #include "write/rules.h"
 
 #include "base/text.h"
+#include "model/renaming.h"
 #include "model/report.h"
 #include "write/choose.h"
 
 /* A name with brackets in it still matches itself. */
 bool wb_rule_matches(const wb_rule *rule, wb_str name) {
     return wb_str_equal(rule->pattern, name) || wb_glob_match(rule->pattern, name);
+}
+
+/* A rule may know a tensor by a name that it had before it was renamed. */
+static bool matches_any_name(const wb_rule *rule, const wb_model *model, wb_str name) {
+    const wb_former *former = wb_model_former(model, name);
+    for (size_t i = 0; former && i < former->source_count; i++)
+        if (wb_rule_matches(rule, former->sources[i]->name))
+            return true;
+    return wb_rule_matches(rule, name);
 }
 
 /* What an encoding's name, WB_SKIP or NULL asks for. */
@@ -27,7 +37,8 @@ static wb_status follow_rule(wb_choices *choices, const wb_rule *rule, wb_error 
     bool matched = false;
     WB_TRY(read_wish(choices, rule->encoding, &wish, err));
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
-        if ((matched && choice->decided) || !wb_rule_matches(rule, choice->tensor->name))
+        if ((matched && choice->decided) ||
+            !matches_any_name(rule, choices->model, choice->tensor->name))
             continue;
         matched = true;
         if (!choice->decided)

@@ -1,9 +1,11 @@
 /* Every save, conversion and merge: plan the tensors, list the files, measure them, write them. */
+#include "arch/naming.h"
 #include "model/options.h"
 #include "open/formats.h"
 #include "os/path.h"
 #include "write/output.h"
 #include "write/plan.h"
+#include "write/prepare.h"
 #include "write/survival.h"
 
 static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
@@ -27,18 +29,31 @@ static wb_status write_planned(wb_output *output, wb_model *planned, const char 
     return WB_OK;
 }
 
+static wb_status write_prepared(wb_output *output, const wb_model *model, const char *path,
+                                const char *format, wb_error *err) {
+    wb_model *planned;
+    WB_TRY(wb_note_preparation(model, output->options, format, output->report, err));
+    WB_TRY(wb_plan_tensors(model, output->format, output->options, output->report, &planned, err));
+    wb_status status = WB_OK;
+    if (output->format == &wb_format_gguf)
+        status = wb_note_unloadable(planned, output->report, err);
+    if (!status)
+        status = write_planned(output, planned, path, !wb_format_named(format), err);
+    wb_model_release(planned);
+    return status;
+}
+
 static wb_status write_model(wb_output *output, const wb_model *model, const char *path,
                              wb_error *err) {
-    const char *name;
-    WB_TRY(wb_output_format(path, output->options->format, &name, err));
-    bool folder = !wb_format_named(name);
-    output->format = folder ? &wb_format_safetensors : wb_format_named(name);
+    const char *format, *destination;
+    wb_model *prepared;
+    WB_TRY(wb_output_format(path, output->options->format, &format, err));
+    output->format = wb_format_named(format) ? wb_format_named(format) : &wb_format_safetensors;
     WB_TRY(wb_options_check(WB_WRITE_OPTIONS, output->options, output->format->name, err));
-    WB_TRY(wb_path_for_writing(&output->arena, path, &path, err));
-    wb_model *planned;
-    WB_TRY(wb_plan_tensors(model, output->format, output->options, output->report, &planned, err));
-    wb_status status = write_planned(output, planned, path, folder, err);
-    wb_model_release(planned);
+    WB_TRY(wb_path_for_writing(&output->arena, path, &destination, err));
+    WB_TRY(wb_model_for_writing(model, path, output->options, &prepared, err));
+    wb_status status = write_prepared(output, prepared, destination, format, err);
+    wb_model_release(prepared);
     return status;
 }
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
+from ._families import ARCHITECTURES
 from .checking import diff, verify
 from .errors import (
     ChecksumError,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __version__ = _core.VERSION
 
 __all__ = [
+    "ARCHITECTURES",
     "ENCODINGS",
     "SCHEMES",
     "ChecksumError",

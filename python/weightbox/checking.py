@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import _core, architectures
+from . import _core
 from ._running import watched
 from ._spread import spread
 from ._text import path_bytes
-from .errors import Error, UnsupportedError
+from .errors import UnsupportedError
 from .hub import local_path
 from .model import Model, open
 from .results import Diff, TensorDiff, Verification
 from .tensor import as_tensor
+from .writing import assemble
 
 if TYPE_CHECKING:
     from ._running import Progress
@@ -23,12 +24,19 @@ if TYPE_CHECKING:
     from ._text import PathLike
 
 
-def _need_lining_up(path: PathLike, source: PathLike) -> bool:
-    try:
-        with open(path) as a, open(source) as b:
-            return architectures.line_up(a, b)[0] is not a
-    except (Error, OSError):
-        return False  # the core says what is wrong
+# The file goes first in the diff, since only the steps that lead to GGUF's names are exact.
+_FROM_THE_SOURCE = {"added": "removed", "removed": "added"}
+
+
+def line_up(
+    a: Mapping[str, Any], b: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """The two sides under the first one's names. One that needs no change is given back."""
+    if not (isinstance(a, Model) and isinstance(b, Model)) and a.keys() == b.keys():
+        return a, b
+    models = [side if isinstance(side, Model) else assemble(side) for side in (a, b)]
+    first, second = _core.model_line_up(models[0]._handle, models[1]._handle)
+    return (a if first is None else Model(first)), (b if second is None else Model(second))
 
 
 def verify(
@@ -47,12 +55,13 @@ def verify(
     So it is when `source` is a Model, such as the checkout that was merged.
     """
     path = local_path(path)
-    if source is not None and (isinstance(source, Model) or _need_lining_up(path, source)):
-        origin = (source.path or "the source") if isinstance(source, Model) else os.fspath(source)
+    if isinstance(source, Model):
+        origin = source.path or "the source"
         found = verify(path, None, strict, threads=threads, progress=progress)
-        rows = diff(source, path, threads=threads, progress=progress).values() if found else ()
+        rows = diff(path, source, threads=threads, progress=progress).values() if found else ()
         differing = [
-            f"{os.fspath(path)}: tensor {row.name!r} is {row.status}, against {origin}"
+            f"{os.fspath(path)}: tensor {row.name!r} is "
+            f"{_FROM_THE_SOURCE.get(row.status, row.status)}, against {origin}"
             for row in rows
             if row.status != "equal"
         ]
@@ -78,7 +87,7 @@ class _Pair:
 
     def __init__(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> None:
         self._given = a, b
-        self.first, self.second = architectures.line_up(a, b)
+        self.first, self.second = line_up(a, b)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (_Pair, self._given)

@@ -203,7 +203,9 @@ def open(
     verify: bool | None = None,
     mmap: bool = True,
     *,
+    names: str | None = None,
     unpack: bool = False,
+    architecture: PathLike | None = None,
 ) -> Model:
     """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
 
@@ -212,8 +214,15 @@ def open(
     `at` names a generation of an HK file's history; without it the model is the base. `verify=True`
     checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With
     `mmap=False` the file is read into memory, and so cannot be truncated under its readers.
-    `unpack=True` gives each packed weight as one tensor: see `Model.unpack`.
+    `unpack=True` gives each packed weight as one tensor: see `Model.unpack`. `names`, "gguf" or
+    "hf", shows the model as `convert` would write it, and `architecture` is as there.
     """
-    options = {"verify": verify, "mmap": bool(mmap), "unpack": bool(unpack)}
+    options = {
+        "verify": verify,
+        "mmap": bool(mmap),
+        "unpack": bool(unpack),
+        "names": names,
+        "architecture": architecture,
+    }
     origin = open_origin(path, at, _options.for_core(_options.OPEN, options))
     return Model(origin.handle, origin)

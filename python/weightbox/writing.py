@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from . import _core, _options, architectures
+from . import _core, _options
 from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
 from .errors import warn_loss
@@ -38,6 +38,12 @@ def _write(
     model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: Mapping[str, Any]
 ) -> Report:
     given = _options.for_core(_options.WRITE, {**options, "dry_run": dry_run})
+    if callable(encoding):  # it is to see the tensors that are written
+        model = Model(
+            _core.model_for_writing(model.unpack()._handle, path_bytes(path), given, quiet())
+        )
+        given["names"] = b"keep"
+        given.pop("pre_tokenizer", None)
     given |= _encoding_options(model, encoding)
     with watched("write", options.get("threads"), options.get("progress")) as run:
         report = Report._from_core(
@@ -187,18 +193,13 @@ def convert(
     `names` is "keep", "gguf" or "hf". The default is "gguf" for a GGUF, "hf" for a folder, and
     otherwise "keep". A glob may match a tensor's old name or its new one; a function sees the new.
     `pre_tokenizer` is llama.cpp's name for a tokenizer's way of splitting text, if it is unknown.
+    `architecture` is the path of the description of a family that is not in `ARCHITECTURES`.
     """
     if isinstance(src, Model) and at is not None:
         raise ValueError("at applies to a path: check the generation out, and pass that model")
     model = src if isinstance(src, Model) else open(src, at=at)
-    format = _core.output_format(path_bytes(dst), options.get("format"))
-    if callable(encoding):
-        model = model.unpack()
-    renamed = architectures.rename(model, names, format, pre_tokenizer)
-    report = _write(renamed.model, dst, renamed.adapt(encoding), dry_run, options)
-    for loss in () if dry_run else renamed.losses:
-        warn_loss(loss)
-    return renamed.complete(report)
+    naming = {"names": names or "auto", "pre_tokenizer": pre_tokenizer}
+    return _write(model, dst, encoding, dry_run, options | naming)
 
 
 def set_metadata(

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..architectures import line_up
-from ..checking import diff, verify
+from ..checking import diff, line_up, verify
 from ..display.figures import bits, counted
 from ..display.page import percent
 from ..display.text import human_bytes, human_count

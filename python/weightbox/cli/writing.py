@@ -62,10 +62,6 @@ def _add_write_options(parser: Parser, at: str | None) -> None:
     )
     add("--encoding", action="append", default=[], metavar="[GLOB=]E", help=help)
     add_at(parser, at)
-    help = "the tensors' names (default: gguf for a GGUF, hf for a folder, else keep)"
-    add("--names", choices=("keep", "gguf", "hf"), help=help)
-    help = "llama.cpp's name for the tokenizer's way of splitting text, if it is unknown"
-    add("--pre-tokenizer", metavar="NAME", help=help)
     single = parser.add_argument_group("options of single formats")
     for option in WRITE.values():
         _add_option(single if option.formats else parser, option)
@@ -139,12 +135,10 @@ def _report_blocks(report: Report, dst: str) -> Iterator[Block]:
 def _write(arguments: Arguments) -> Outcome:
     given = vars(arguments)
     options: Any = {name: given[name] for name in [*WRITE, "threads"]}
-    if arguments.pre_tokenizer is not None:
-        options["pre_tokenizer"] = arguments.pre_tokenizer
     encoding = _encoding_rule(arguments.encoding)
     write = partial(convert, open_model(arguments, arguments.file, arguments.at), arguments.dst)
     try:
-        report = write(encoding, names=arguments.names, **options)
+        report = write(encoding, **options)
     except DataError:
         raise
     except ValueError as error:  # what is wrong with a file has another type

@@ -1,0 +1,78 @@
+/* Families of models, and the matching of names between two models. */
+#include "binding.h"
+
+static PyObject *family_descriptions(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyObject *texts = PyList_New(0);
+    for (size_t i = 0; texts && wb_family_description(i); i++)
+        wbpy_append(&texts, PyUnicode_FromString(wb_family_description(i)));
+    return texts;
+}
+
+/* None stands for a model that needed no change. */
+static PyObject *changed(wb_model *result, const wb_model *given) {
+    if (result != given)
+        return wbpy_model_new(result);
+    wb_model_release(result);
+    Py_RETURN_NONE;
+}
+
+/* (model, path, options, run) */
+static PyObject *model_for_writing(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model;
+    const char *path;
+    PyObject *given;
+    wbpy_call call;
+    wb_write_options options = {0};
+    wb_model *result;
+    if (!PyArg_ParseTuple(args, "O&yO!O&", wbpy_as_model, &model, &path, &PyDict_Type, &given,
+                          wbpy_as_call, &call) ||
+        !wbpy_read_options(WB_WRITE_OPTIONS, given, &options) ||
+        !WBPY_RUN(&call, wb_model_for_writing(model, path, &options, &result, &call.err)))
+        return NULL;
+    return wbpy_model_new(result);
+}
+
+static PyObject *model_line_up(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *a, *b;
+    wb_model *first, *second;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &a, wbpy_as_model, &b))
+        return NULL;
+    if (wb_model_line_up(a, b, &first, &second, &err))
+        return wbpy_raise(&err);
+    return Py_BuildValue("NN", changed(first, a), changed(second, b));
+}
+
+static PyObject *model_arrange_like(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model, *like;
+    wb_model *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &model, wbpy_as_model, &like))
+        return NULL;
+    return wb_model_arrange_like(model, like, &result, &err) ? wbpy_raise(&err)
+                                                             : changed(result, model);
+}
+
+static PyObject *model_locate(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model;
+    const char *names;
+    wb_model *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&s", wbpy_as_model, &model, &names))
+        return NULL;
+    return wb_model_locate(model, names, &result, &err) ? wbpy_raise(&err) : wbpy_model_new(result);
+}
+
+PyMethodDef wbpy_name_functions[] = {
+    {"family_descriptions", family_descriptions, METH_NOARGS, NULL},
+    {"model_for_writing", model_for_writing, METH_VARARGS, NULL},
+    {"model_line_up", model_line_up, METH_VARARGS, NULL},
+    {"model_arrange_like", model_arrange_like, METH_VARARGS, NULL},
+    {"model_locate", model_locate, METH_VARARGS, NULL},
+    {0},
+};

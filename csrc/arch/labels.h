@@ -1,0 +1,10 @@
+/* The keys by which people, and llama.cpp's tools, tell one GGUF from another. */
+#ifndef WB_ARCH_LABELS_H
+#define WB_ARCH_LABELS_H
+
+#include "arch/converter.h"
+
+/* Sets general.type, general.name and general.size_label, where `to` lacks them. */
+void wb_label_model(wb_converter *converter, const wb_model *from, wb_model *to);
+
+#endif
