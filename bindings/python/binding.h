@@ -15,7 +15,8 @@ typedef struct wbpy_state {
 /* Each file's part of the module. */
 extern PyMethodDef wbpy_tensor_functions[], wbpy_model_functions[], wbpy_value_functions[],
     wbpy_write_functions[], wbpy_lineage_functions[];
-extern PyMethodDef wbpy_option_functions[], wbpy_name_functions[], wbpy_view_functions[];
+extern PyMethodDef wbpy_remote_functions[], wbpy_option_functions[], wbpy_name_functions[],
+    wbpy_view_functions[];
 extern PyType_Spec wbpy_tensor_spec;
 
 /* ---- call.c: errors, the GIL, and common arguments ---- */

@@ -277,8 +277,24 @@ typedef enum wb_table {
     WB_FILES   /* a Hugging Face folder's config and tokenizer files, as bytes */
 } wb_table;
 
-/* Whether a folder's file of this name belongs in WB_FILES. */
+/* Whether a folder's file, by its path inside the folder, belongs in WB_FILES. */
 WB_API bool wb_is_side_file(wb_str name);
+
+/* A tree of files that lie elsewhere, such as a repository on the Hub. */
+typedef struct wb_remote {
+    const char *name;         /* for messages */
+    const char *const *paths; /* relative, with slashes */
+    size_t count;
+    /* Gives the path of a local copy, valid until the next call, or NULL to cancel. It is asked
+     * only for a config or an index. */
+    const char *(*fetch)(void *user, size_t index);
+    void *user;
+} wb_remote;
+
+/* Sets `needed[i]` for each file that wb_open would read. `path` names a file or a folder in the
+ * tree, and is "" for its top. */
+WB_API WB_CHECKED wb_status wb_needed_files(const wb_remote *remote, const char *path, bool *needed,
+                                            wb_error *err);
 
 typedef enum wb_verify_mode {
     WB_VERIFY_DEFAULT, /* what the format requires: P64's checksums, on first access */
@@ -345,7 +361,8 @@ WB_API WB_CHECKED wb_status wb_model_set(wb_model *model, wb_table table, wb_str
 /* Over the tensors' names, encodings, shapes and checksums: the same in every container. */
 WB_API WB_CHECKED wb_status wb_model_fingerprint(const wb_model *model, const wb_run *run,
                                                  char out[WB_DIGEST_HEX], wb_error *err);
-/* Cheap, and changes when the model's files are replaced; appending does not change it. */
+/* Cheap, and changes with the model's tensors, metadata, files or shards, but not with an append.
+ */
 WB_API WB_CHECKED wb_status wb_model_identity(const wb_model *model, const wb_run *run,
                                               char out[WB_DIGEST_HEX], wb_error *err);
 
