@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import errno
-import json
+import glob
 import os
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -17,7 +16,6 @@ from . import _core
 from ._optional import need
 from ._running import someone_is_watching
 from ._text import to_bytes
-from .errors import FormatError
 
 if TYPE_CHECKING:
     from ._text import PathLike
@@ -26,26 +24,8 @@ __all__: list[str] = []
 
 _SCHEME = r"hf://?"  # pathlib drops the second slash
 _NAME = r"[\w.-]+/[\w.-]+"
+_EXTENSION = r"\.[A-Za-z][A-Za-z0-9]*$"  # a model's name has dots too, as in "Qwen2.5-0.5B"
 _URL = rf"{_SCHEME}({_NAME})(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*?))?/?"
-_SHARD_NUMBER = r"-\d{5}(-of-\d{5}(?:\.[^./]*)?)$"
-_INDEX = ".index.json"
-
-# What opening a folder looks for, which has to be known before there is a folder.
-_WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "*.safetensors.index.json",
-    "*.safetensors",
-    "*.hk.index.json",
-    "*.hk",
-    "*.gguf",
-    "*.p64",
-)
-
-
-def _set_of(name: str) -> str:
-    """The same for every shard of one set."""
-    return re.sub(_SHARD_NUMBER, r"-*\1", name)
 
 
 class _Repository:
@@ -54,8 +34,7 @@ class _Repository:
     def __init__(self, url: str, name: str, revision: str | None) -> None:
         self.hub = need("huggingface_hub", f"{url}: opening a model on the Hub")
         self._name, self._revision = name, revision
-        self._snapshot: str | None = None
-        self._online = True
+        self._offline_snapshot: str | None = None
         try:
             self.files = sorted(self.hub.list_repo_files(name, revision=revision))
         except Exception as error:  # what a failed connection raises varies with the HTTP library
@@ -76,65 +55,31 @@ class _Repository:
             raise ConnectionError(
                 f"{url}: it is not in the cache, and the Hub cannot be reached: {cause}"
             ) from cause
-        self._snapshot, self._online = root, False
+        self._offline_snapshot = root
         return sorted(
             os.path.relpath(os.path.join(folder, name), root)
             for folder, _, names in os.walk(root)
             for name in names
         )
 
-    def fetch(self, name: str) -> str:
-        if self._snapshot is not None and not self._online:
-            return os.path.join(self._snapshot, name)
-        path: str = self.hub.hf_hub_download(self._name, name, revision=self._revision)
-        if self._snapshot is None:  # the rest come from the same commit, even if the branch moves
-            self._snapshot = path[: -len(name) - 1]
-            self._revision = os.path.basename(self._snapshot)
-        return path
-
-    def matching(self, folder: str, *patterns: str) -> list[str]:
-        return [
-            path
-            for path, (parent, name) in ((path, posixpath.split(path)) for path in self.files)
-            if parent == folder and name[0] != "." and any(fnmatchcase(name, p) for p in patterns)
-        ]
-
-
-def _shards_in_index(path: str) -> set[str]:
-    try:
-        with open(path, "rb") as file:
-            return set(json.loads(file.read())["weight_map"].values())
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return set()  # opening it will say what is wrong
-
-
-def _fetch_with_shards(repository: _Repository, name: str) -> str:
-    path = repository.fetch(name)
-    indexed = _shards_in_index(path) if name.endswith(_INDEX) else set()
-    for other in repository.matching(posixpath.dirname(name), "*"):
-        if other != name and (
-            posixpath.basename(other) in indexed or _set_of(other) == _set_of(name)
-        ):
-            repository.fetch(other)
-    return path
-
-
-def _choose_weights(url: str, repository: _Repository, folder: str) -> str:
-    for pattern in _WEIGHTS:
-        models = {_set_of(name): name for name in reversed(repository.matching(folder, pattern))}
-        if len(models) > 1:
-            names = ", ".join(sorted(map(posixpath.basename, models.values())))
-            raise FormatError(f"{url}: it holds several models: add one to the path: {names}")
-        if models:
-            return models.popitem()[1]
-    if pickles := repository.matching(folder, "*.bin", "*.pt*"):
-        raise FormatError(
-            f"{url}: its weights are a pickle checkpoint ({pickles[0]}), which is never "
-            "unpickled: load the model and save it as safetensors"
+    def download(self, names: list[str]) -> str:
+        """The cache's folder for the revision, with these files in it, all from one commit."""
+        if self._offline_snapshot is not None:
+            return self._offline_snapshot
+        patterns = [glob.escape(name) for name in names]
+        root: str = self.hub.snapshot_download(
+            self._name, revision=self._revision, allow_patterns=patterns
         )
-    others = [name for name in repository.files if any(fnmatchcase(name, p) for p in _WEIGHTS)]
-    hint = f": the repository has {', '.join(others[:20])}" if others else ""
-    raise FileNotFoundError(f"{url}: no weights are there{hint}")
+        return root
+
+    def needed_files(self, url: str, inside: str) -> list[str]:
+        def fetch(index: int) -> bytes:
+            name = self.files[index]
+            return os.fsencode(os.path.join(self.download([name]), name))
+
+        paths = tuple(map(to_bytes, self.files))
+        needed = _core.needed_files(to_bytes(url), paths, to_bytes(inside), fetch)
+        return list(compress(self.files, needed))
 
 
 @contextmanager
@@ -157,7 +102,7 @@ def _refuse_bare_name(path: str) -> None:
     """Other libraries fetch "org/name". Here a mistyped path must never start a download."""
     if not re.fullmatch(_NAME, path) or os.path.lexists(os.path.dirname(path)):
         return
-    if not any(fnmatchcase(path, pattern) for pattern in (*_WEIGHTS, "*.json")):
+    if not re.search(_EXTENSION, path):
         advice = f"{path}: {os.strerror(errno.ENOENT)}: for a model on the Hub, say hf://{path}"
         raise FileNotFoundError(errno.ENOENT, advice)
 
@@ -174,13 +119,5 @@ def local_path(path: PathLike) -> PathLike:
     repository = _Repository(url, match[1], match[2] and unquote(match[2]))
     inside = match[3] or ""
     with _no_bars_in_a_pipe(repository.hub.utils):
-        if inside in repository.files:
-            return _fetch_with_shards(repository, inside)
-        name = _choose_weights(url, repository, inside)
-        weights = _fetch_with_shards(repository, name)
-        if not name.removesuffix(_INDEX).endswith(".safetensors"):
-            return weights  # the other formats describe themselves
-        for other in repository.matching(inside, "*"):
-            if _core.is_side_file(to_bytes(posixpath.basename(other))):
-                repository.fetch(other)
-        return os.path.dirname(weights)
+        root = repository.download(repository.needed_files(url, inside))
+    return os.path.join(root, inside) if inside else root

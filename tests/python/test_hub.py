@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import pytest
 
 import weightbox as wb
 from models import assert_holds, small_model
+from pytorch_builder import checkpoint
 
 
 class FakeHub:
@@ -31,12 +33,13 @@ class FakeHub:
             raise self.failure
         return self._listing(self.remote)
 
-    def hf_hub_download(self, repository, name, revision):
-        self.revisions.append(revision)
-        (self.snapshot / name).parent.mkdir(parents=True, exist_ok=True)
-        return str(shutil.copy(self.remote / name, self.snapshot / name))
-
-    def snapshot_download(self, repository, revision, local_files_only, allow_patterns):
+    def snapshot_download(self, repository, revision, allow_patterns, local_files_only=False):
+        if not local_files_only:
+            self.revisions.append(revision)
+        for name in self._listing(self.remote):
+            if any(fnmatch(name, pattern) for pattern in allow_patterns):
+                (self.snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self.remote / name, self.snapshot / name)
         return str(self.snapshot.resolve(strict=True))
 
 
@@ -50,7 +53,8 @@ def fake(tmp_path, monkeypatch):
 @pytest.mark.parametrize("folder", ["", "unet"])
 @pytest.mark.parametrize("max_shard_size", [None, 7000])
 def test_a_repository_gives_its_weights_and_side_files_alone(fake, folder, max_shard_size):
-    files = {"config.json": b"{}", "tokenizer.json": b"{}"}
+    names = ["config.json", "tokenizer.json", "modules.json", "1_Pooling/config.json"]
+    files = dict.fromkeys([*names, "additional_chat_templates/[tools].jinja"], b"{}")
     report = wb.save(
         fake.remote / folder, small_model(), files=files, max_shard_size=max_shard_size
     )
@@ -78,8 +82,23 @@ def test_a_shard_brings_its_set(fake, format):
 def test_all_files_come_from_one_commit_of_the_revision(fake, written, meant):
     wb.save(fake.remote / "m.gguf", small_model(), max_shard_size=7000)
     wb.open(f"hf://org/name@{written}")
-    assert fake.revisions[0] == meant
-    assert set(fake.revisions[1:]) == {"c0ffee"}
+    assert fake.revisions == [meant]
+
+
+def test_the_config_decides_which_weights_are_fetched(fake):
+    wb.save(fake.remote / "other.safetensors", small_model())
+    (fake.remote / "model.safetensors").write_text("not needed")
+    (fake.remote / "config.json").write_text('{"transformers_weights": "other.safetensors"}')
+    assert_holds(wb.open("hf://org/name"), small_model())
+    assert fake.fetched() == ["config.json", "other.safetensors"]
+
+
+def test_a_pytorch_checkpoint_comes_with_its_config(fake):
+    (fake.remote / "pytorch_model.bin").write_bytes(checkpoint(small_model()))
+    for name in ("config.json", "training_args.bin"):
+        (fake.remote / name).write_text("{}")
+    assert_holds(wb.open("hf://org/name"), small_model())
+    assert fake.fetched() == ["config.json", "pytorch_model.bin"]
 
 
 def test_every_source_may_be_on_the_hub(fake, tmp_path):
@@ -94,8 +113,8 @@ def test_every_source_may_be_on_the_hub(fake, tmp_path):
 @pytest.mark.parametrize(
     ("files", "url", "error", "message"),
     [
-        (["a.gguf", "b.gguf"], "hf://org/name", wb.FormatError, r"several.*a\.gguf, b\.gguf"),
-        (["pytorch_model.bin"], "hf://org/name", wb.FormatError, "pickle"),
+        (["a.gguf", "b.gguf"], "hf://org/name", wb.FormatError, r"2 models.*a\.gguf, b\.gguf"),
+        (["optimizer.pt"], "hf://org/name", FileNotFoundError, "no weights"),
         (["a.gguf"], "hf://org/name/b.gguf", FileNotFoundError, r"repository has a\.gguf"),
         ([], "hf://name", ValueError, "hf://org/name"),
     ],
