@@ -49,10 +49,8 @@ bool wb_search_rows(wb_span job, float *scratch, double *error) {
     size_t columns = job.guide->runs * WB_RUN;
     size_t row_bytes = columns / job.to->block_elements * job.to->block_bytes;
     size_t step = job.guide->tiles ? WB_FEEDBACK_ROWS : WB_WIDEST_LANES;
-    wb_grid_index index;
-    if (job.search->grid)
-        wb_grid_index_build(job.search->grid, &index);
-    job.index = &index;
+    wb_grid_index spare;
+    job.index = job.search->grid ? wb_grid_index_of(job.search->grid, &spare) : NULL;
     if (job.guide->tiles)
         job.changes = scratch + -((uintptr_t)scratch / sizeof(float)) % WB_WIDEST_LANES;
     for (size_t left = job.rows; left > 0; left -= job.rows) {

@@ -4,6 +4,7 @@
 #define WB_CODEC_SEARCH_H
 
 #include "codec/encoding.h"
+#include "codec/grid_index.h"
 #include "codec/guide.h"
 
 typedef enum wb_level_kind {
@@ -12,22 +13,6 @@ typedef enum wb_level_kind {
     WB_LEVELS_IQ4,     /* wb_iq4_levels */
     WB_LEVELS_GRID,    /* points of a grid, for eight values at a time */
 } wb_level_kind;
-
-typedef enum wb_grid_signs {
-    WB_SIGNS_FREE,          /* the grid holds magnitudes, and each value has a sign */
-    WB_SIGNS_EVEN,          /* the same, with an even number of minus signs in each eight */
-    WB_SIGNS_SHIFTED,       /* the grid is signed, and each eight shift by an eighth, up or down */
-    WB_SIGNS_GROUP_SHIFTED, /* the same, with one shift for a group */
-} wb_grid_signs;
-
-typedef struct wb_grid {
-    const int8_t *points;
-    uint32_t point_count, dimensions, level_count;
-    int8_t levels[8];
-    wb_grid_signs signs;
-    float unit_share; /* a scale is an odd multiple of this share of the block's unit */
-    float guess[4];   /* a first scale: see guess_grid_scale */
-} wb_grid;
 
 enum { WB_MOST_TRIALS = 24 };
 
@@ -39,48 +24,29 @@ typedef struct wb_trial {
     float low, high;
 } wb_trial;
 
+/* How many of a search's trials are run, from the first. */
+typedef struct wb_effort {
+    uint32_t scouts; /* on every group beforehand, to choose the block's unit */
+    uint32_t trials;
+} wb_effort;
+
 typedef struct wb_search {
     wb_level_kind kind;
     uint32_t group_size;
     float low_level, high_level;
     /* A scale is this many of the block's unit. Both are zero where it is an f16 of its own. */
     float low_count, high_count;
-    /* An error weighs its column's weight times 1 + emphasis * x^2 / the group's mean of x^2. The
-     * second is for error feedback. */
-    float emphasis[2];
-    float gain;      /* without feedback, values are multiplied by this, against shrinking */
-    float headroom;  /* the unit reaches this times the largest scale that the scouts want */
-    uint32_t scouts; /* the first trials, which are run on every group to choose the unit */
-    uint32_t trial_count;
+    float headroom; /* the unit reaches this times the largest scale that the scouts want */
+    /* Feedback takes most of the time where it is used, so there more trials cost little. */
+    wb_effort alone, with_feedback;
     wb_trial trials[WB_MOST_TRIALS];
     const wb_grid *grid;
+    float guess[3]; /* a first scale on the grid: see guess_grid_scale */
     bool needs_importance;
 } wb_search;
 
 /* NULL if the type has no search. */
 const wb_search *wb_search_of(const wb_encoding *to);
-
-/* A point has four quarters, of one or two coordinates. Each is one of at most nine options, so a
- * hex digit names it, and a byte names half a point. Points with one high half make a family. */
-enum { WB_OPTIONS = 9, WB_HALVES = WB_OPTIONS * WB_OPTIONS, WB_TEAM = 4, WB_MOST_POINTS = 2048 };
-
-/* Families of like size, which are searched side by side. */
-typedef struct wb_team {
-    uint8_t size; /* that of the largest; the others repeat a point */
-    uint8_t high_halves[WB_TEAM];
-} wb_team;
-
-/* A grid, arranged for an exhaustive search. */
-typedef struct wb_grid_index {
-    size_t option_count, team_count;
-    int8_t coordinates[2][16]; /* of each option */
-    wb_team teams[(WB_HALVES + WB_TEAM - 1) / WB_TEAM];
-    /* By team, then by point, then by family. Here and below, a half is a number in base nine. */
-    uint8_t low_halves[WB_MOST_POINTS + WB_TEAM * WB_HALVES];
-    uint16_t numbers[WB_HALVES * WB_HALVES]; /* of each point, by its high and low halves */
-} wb_grid_index;
-
-void wb_grid_index_build(const wb_grid *grid, wb_grid_index *out);
 
 /* A kernel's task: the runs at positions `start` to `end`, which are whole blocks, of some rows. */
 typedef struct wb_span {

@@ -10,10 +10,10 @@
 
 /* Correlations in one text are partly chance and partly its own, so only this share is trusted.
  * That also makes the moments of a short text, which are singular, safe to factor. */
-#define TRUSTED_SHARE 0.8f
+#define TRUSTED_SHARE 0.85f
 /* An input that was silent may not stay so: this share of the median is added to every mean
  * square. The mean would not do, as a few inputs can be a million times the rest. */
-#define DAMPING 0.01
+#define DAMPING 0.1
 #define LEAST_WEIGHT 0x1p-40
 
 enum { CACHE_LINE = 64 };

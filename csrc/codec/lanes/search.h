@@ -25,6 +25,7 @@ typedef struct block_state {
     const wb_span *span;
     size_t row, start, end; /* its first row, and its runs' positions */
     size_t first_column;
+    wb_effort effort;
     floats given[WB_SPAN]; /* in the row's own order */
     run_state run;
     coded_block coded;
@@ -64,9 +65,9 @@ KERNEL void start_run(block_state *block, size_t position) {
     const floats *given = block->given + column_in_block(block, position);
     run->column_weights = span->guide->weights + position * WB_RUN;
     run->shares = span->changes ? wb_guide_tile(span->guide, position, position) : NULL;
+    const float *changes = span->changes ? changes_at(block, position) : NULL;
     for (size_t i = 0; i < WB_RUN; i++)
-        run->x[i] = span->changes ? given[i] + load(changes_at(block, position) + i * span->stride)
-                                  : given[i] * span->search->gain;
+        run->x[i] = changes ? given[i] + load(changes + i * span->stride) : given[i];
 }
 
 /* Stores the run's errors, and feeds them into the rest of the span. */
@@ -119,7 +120,7 @@ INLINE void choose_units(block_state *block) {
         start_run(block, position);
         for (run->first = 0; run->first < WB_RUN; run->first += search->group_size) {
             choice wanted;
-            choose_group(run, search->scouts, &wanted);
+            choose_group(run, block->effort.scouts, &wanted);
             scale = pick(is_less(magnitude(scale), magnitude(wanted.scale)), wanted.scale, scale);
             minimum = greater(wanted.minimum, minimum);
         }
@@ -153,7 +154,7 @@ INLINE void search_block(block_state *block) {
         for (run->first = 0; run->first < WB_RUN; run->first += search->group_size) {
             size_t column = column_in_block(block, position) + run->first;
             choice chosen;
-            choose_group(run, search->trial_count, &chosen);
+            choose_group(run, block->effort.trials, &chosen);
             record_choice(block, &chosen, column);
             group_searches[search->kind].assign(run, &chosen, &block->coded, column);
         }
@@ -181,6 +182,7 @@ KERNEL bool encode_span(const wb_span *span) {
     size_t block_runs = span->to->block_elements / WB_RUN;
     block_state block;
     block.span = span;
+    block.effort = span->changes ? span->search->with_feedback : span->search->alone;
     block.run.search = span->search;
     block.run.index = span->index;
     for (block.row = 0; block.row < span->rows; block.row += LANES) {

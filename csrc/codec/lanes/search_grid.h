@@ -1,8 +1,8 @@
 /* The search of a group whose values take points of a grid, eight values at a time.
  *
  * For a given scale, the nearest point is found exhaustively. A point's cost is the sum of its
- * halves' costs, so each point takes one load and one minimum. The low 16 bits of a cost are
- * replaced by the point's name, which the minimum then carries along. */
+ * halves' costs, so a point takes a load and a minimum at most: see codec/grid_index.h. The low 16
+ * bits of a cost are replaced by the point's name, which the minimum then carries along. */
 #ifndef WB_CODEC_LANES_SEARCH_GRID_H
 #define WB_CODEC_LANES_SEARCH_GRID_H
 
@@ -39,37 +39,52 @@ INLINE floats named_cost(floats cost, words name) {
     return from_bits((bits_of(cost) & ~NAME_BITS) | name);
 }
 
-/* The name of the point nearest to `y`: the options of its quarters, as hex digits. */
-INLINE words nearest_point(const run_state *run, const floats *y, const floats *weights) {
-    const wb_grid_index *index = run->index;
-    floats quarters[4][WB_OPTIONS], halves[WB_HALVES];
-    quarters[0][WB_OPTIONS - 1] = splat(0); /* a grid with eight options never uses the sums */
-    cost_quarters(run->search->grid, y, weights, quarters);
+INLINE floats cost_at(const floats *costs, wb_place place) {
+    return *(const floats *)((const char *)costs + place * sizeof(floats) / WB_PLACE_STEP);
+}
+
+/* The named cost of each low half, and then of the cheaper of each pair. */
+INLINE void cost_entries(const wb_grid_index *index, floats quarters[4][WB_OPTIONS],
+                         floats *entries) {
     ROLLED for (uint32_t second = 0; second < index->option_count; second++) {
         UNROLL for (uint32_t first = 0; first < WB_OPTIONS; first++) {
             floats cost = quarters[0][first] + quarters[1][second];
-            halves[second * WB_OPTIONS + first] =
+            entries[second * WB_OPTIONS + first] =
                 named_cost(cost, splat_word(second << 4) | splat_word(first));
         }
     }
+    ROLLED for (size_t i = 0; i < index->pair_count; i++) {
+        const wb_place *pair = index->pairs[i];
+        entries[WB_HALVES + i] = lesser(cost_at(entries, pair[0]), cost_at(entries, pair[1]));
+    }
+}
+
+/* The name of the point nearest to `y`: the options of its quarters, as hex digits. */
+INLINE words nearest_point(const run_state *run, const floats *y, const floats *weights) {
+    const wb_grid_index *index = run->index;
+    floats quarters[4][WB_OPTIONS], entries[WB_MOST_ENTRIES];
+    quarters[0][WB_OPTIONS - 1] = splat(0); /* a grid with eight options never uses its sums */
+    cost_quarters(run->search->grid, y, weights, quarters);
+    cost_entries(index, quarters, entries);
 
     floats best = named_cost(splat(FLT_MAX), splat_word(0));
-    const uint8_t *low_halves = index->low_halves;
+    const wb_place *members = index->members;
     ROLLED for (const wb_team *team = index->teams; team < index->teams + index->team_count;
                 team++) {
         floats least[WB_TEAM];
         UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
-            least[i] = halves[*low_halves++];
+            least[i] = cost_at(entries, *members++);
         }
-        ROLLED for (size_t point = 1; point < team->size; point++) {
+        ROLLED for (size_t member = 1; member < team->size; member++) {
             UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
-                least[i] = lesser(least[i], halves[*low_halves++]);
+                least[i] = lesser(least[i], cost_at(entries, *members++));
             }
         }
         UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
-            uint32_t high = team->high_halves[i];
-            floats cost = least[i] + (quarters[2][high & 15] + quarters[3][high >> 4]);
-            least[i] = named_cost(cost, (bits_of(least[i]) & NAME_BITS) | splat_word(high << 8));
+            const wb_high_half *high = &team->highs[i];
+            floats cost = cost_at(quarters[2], high->third) + cost_at(quarters[3], high->fourth);
+            words name = (bits_of(least[i]) & NAME_BITS) | splat_word(high->name);
+            least[i] = named_cost(least[i] + cost, name);
         }
         best = lesser(lesser(lesser(least[0], least[1]), lesser(least[2], least[3])), best);
     }
@@ -163,11 +178,11 @@ INLINE choice try_grid(const run_state *run, floats scale, floats shift) {
     return (choice){fitted, shift, fitted * fused(fitted, squares, -2 * products)};
 }
 
-/* A blend of four measures of the group's size: the mean magnitude, the weighted mean magnitude,
- * the weighted mean square over that, and the largest magnitude. */
+/* A blend of three measures of the group's size: the mean magnitude, the weighted mean square over
+ * the weighted mean magnitude, and the largest magnitude. */
 INLINE floats guess_grid_scale(const run_state *run, floats peak) {
     const floats *x = run->x + run->first;
-    const float *blend = run->search->grid->guess;
+    const float *blend = run->search->guess;
     size_t size = run->search->group_size;
     floats sum = splat(0), mean = splat(0), square = splat(0);
     for (size_t i = 0; i < size; i++) {
@@ -176,8 +191,8 @@ INLINE floats guess_grid_scale(const run_state *run, floats peak) {
         mean += weighted;
         square = fused(weighted, magnitude(x[i]), square);
     }
-    return sum * (blend[0] / (float)size) + mean * blend[1] +
-           divide_or_zero(square, mean) * blend[2] + peak * blend[3];
+    floats typical = divide_or_zero(square, mean);
+    return sum * (blend[0] / (float)size) + typical * blend[1] + peak * blend[2];
 }
 
 KERNEL void choose_grid(const run_state *run, size_t trials, choice *out) {

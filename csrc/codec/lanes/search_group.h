@@ -54,14 +54,16 @@ typedef struct run_state {
 } run_state;
 
 /* An error counts for more the larger the value is, so large weights are not shrunk to suit small
- * ones. */
+ * ones: its column's weight times 1 + EMPHASIS * x^2 / the group's mean of x^2. */
+#define EMPHASIS 0.1f
+
 INLINE void weigh_group(run_state *run) {
     size_t size = run->search->group_size;
     const floats *x = run->x + run->first;
     floats squares = splat(NEGLIGIBLE * NEGLIGIBLE), total = splat(0);
     for (size_t i = 0; i < size; i++)
         squares = fused(x[i], x[i], squares);
-    floats emphasis = run->search->emphasis[run->shares != NULL] * (float)size / squares;
+    floats emphasis = EMPHASIS * (float)size / squares;
     for (size_t i = 0; i < size; i++) {
         floats share = fused(x[i] * x[i], emphasis, splat(1));
         run->weights[i] = share * run->column_weights[run->first + i];

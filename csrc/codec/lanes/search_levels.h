@@ -13,11 +13,13 @@ typedef struct centred_group {
     floats x[WB_RUN], mean, variance;
 } centred_group;
 
-/* Weighted means over a trial's misses: how far each scaled value lies above its level. Unlike sums
- * of the levels themselves, these keep their precision when one weight dwarfs the rest. */
-typedef struct misses {
+/* The levels nearest to x * inverse + shift, by weighted means over their misses: how far each
+ * scaled value lies above its level. Unlike sums of the levels themselves, these keep their
+ * precision when one weight dwarfs the rest. */
+typedef struct layout {
+    floats inverse, shift;
     floats mean, square, product;
-} misses;
+} layout;
 
 INLINE floats near_level(wb_level_kind kind, const wb_search *search, floats scaled) {
     floats bounded = clamp(scaled, search->low_level, search->high_level);
@@ -26,9 +28,9 @@ INLINE floats near_level(wb_level_kind kind, const wb_search *search, floats sca
     return bounded + ROUNDER - ROUNDER;
 }
 
-INLINE misses measure_misses(wb_level_kind kind, const run_state *run, const centred_group *group,
-                             floats inverse, floats shift) {
-    misses sums = {splat(0), splat(0), splat(0)};
+INLINE layout lay_levels(wb_level_kind kind, const run_state *run, const centred_group *group,
+                         floats inverse, floats shift) {
+    layout sums = {inverse, shift, splat(0), splat(0), splat(0)};
     ROLLED for (size_t first = 0; first < run->search->group_size; first += 4) {
         UNROLL for (size_t i = first; i < first + 4; i++) {
             floats scaled = fused(group->x[i], inverse, shift);
@@ -43,17 +45,16 @@ INLINE misses measure_misses(wb_level_kind kind, const run_state *run, const cen
     return sums;
 }
 
-/* Tries the levels nearest to x * inverse + shift. */
-INLINE choice try_levels(wb_level_kind kind, const run_state *run, const centred_group *group,
-                         floats inverse, floats shift) {
-    misses miss = measure_misses(kind, run, group, inverse, shift);
+INLINE choice fit_levels(wb_level_kind kind, const run_state *run, const centred_group *group,
+                         layout miss) {
+    floats inverse = miss.inverse;
     floats miss_variance = fused(-miss.mean, miss.mean, miss.square);
     floats covariance = fused(inverse, group->variance, -miss.product);
     floats level_variance = fused(inverse, covariance - miss.product, miss_variance);
     floats scale = divide_or_zero(covariance, level_variance), minimum = splat(0), bias = splat(0);
     if (kind == WB_LEVELS_OFFSET) {
         /* Equal levels give no slope. Once the minimum is rounded, the scale is fitted again. */
-        floats mean_level = shift - miss.mean;
+        floats mean_level = miss.shift - miss.mean;
         scale = pick(is_less(splat(1e-4f), level_variance), scale, inverse_or_zero(inverse));
         scale = nearest_mark(&run->scales, scale);
         minimum = nearest_mark(&run->minimums, fused(scale, mean_level, -group->mean));
@@ -83,7 +84,6 @@ INLINE void centre_group(wb_level_kind kind, const run_state *run, centred_group
     group->variance = variance;
 }
 
-/* After the listed trials, the last takes the levels nearest under the best choice so far. */
 INLINE void choose_levels(wb_level_kind kind, const run_state *run, size_t trials, choice *out) {
     const wb_search *search = run->search;
     centred_group group;
@@ -100,19 +100,19 @@ INLINE void choose_levels(wb_level_kind kind, const run_state *run, size_t trial
     }
     floats per_reach = pick(is_less(magnitude(reach), splat(NEGLIGIBLE)), splat(0), 1 / reach);
 
-    ROLLED for (size_t t = 0; t <= trials; t++) {
-        floats inverse, shift = splat(0);
-        if (t == trials) {
-            inverse = inverse_or_zero(best.scale);
-            shift = (group.mean + best.minimum) * inverse;
-        } else if (kind == WB_LEVELS_OFFSET) {
-            wb_trial trial = search->trials[t];
+    /* In two loops, so that one trial's divisions do not hold up the next trial. */
+    layout tried[WB_MOST_TRIALS];
+    ROLLED for (size_t t = 0; t < trials; t++) {
+        wb_trial trial = search->trials[t];
+        floats inverse = per_reach * trial.high, shift = splat(0);
+        if (kind == WB_LEVELS_OFFSET) {
             inverse = per_reach * (search->high_level + trial.low + trial.high);
             shift = fused(group.mean - low, inverse, splat(-trial.low));
-        } else {
-            inverse = per_reach * search->trials[t].high;
         }
-        keep_better(&best, try_levels(kind, run, &group, inverse, shift));
+        tried[t] = lay_levels(kind, run, &group, inverse, shift);
+    }
+    ROLLED for (size_t t = 0; t < trials; t++) {
+        keep_better(&best, fit_levels(kind, run, &group, tried[t]));
     }
     *out = best;
 }
