@@ -2,6 +2,7 @@
 -- Failures return nil, a message and the kind of error. Misuse raises.
 local core = require "weightbox.core"
 local checking = require "weightbox.checking"
+local families = require "weightbox.families"
 local json = require "weightbox.json"
 local lineage = require "weightbox.lineage"
 local metadata = require "weightbox.metadata"
@@ -14,6 +15,7 @@ return {
   VERSION = core.VERSION,
   ENCODINGS = core.ENCODINGS,
   SCHEMES = core.SCHEMES,
+  ARCHITECTURES = families,
   isa = core.isa,
   open = model.open,
   array = tensor.array,

@@ -45,6 +45,24 @@ static int unpack(lua_State *L) {
     return 1;
 }
 
+/* Gives both models, under the first one's names. */
+static int line_up(lua_State *L) {
+    const wb_model *a = check_model(L, 1), *b = check_model(L, 2);
+    wblua_call call = {.L = L};
+    wblua_handle *first = wblua_handle_new(L, WBLUA_MODEL);
+    wblua_handle *second = wblua_handle_new(L, WBLUA_MODEL);
+    return wb_model_line_up(a, b, &first->model, &second->model, &call.err) ? wblua_fail(&call) : 2;
+}
+
+static int family_descriptions(lua_State *L) {
+    lua_newtable(L);
+    for (size_t i = 0; wb_family_description(i); i++) {
+        lua_pushstring(L, wb_family_description(i));
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    return 1;
+}
+
 static int new_model(lua_State *L) {
     const wb_model *like = lua_isnoneornil(L, 1) ? NULL : check_model(L, 1);
     wb_error err;
@@ -227,6 +245,8 @@ const luaL_Reg wblua_model_functions[] = {
     {"model_lookup", lookup},
     {"model_set", set},
     {"model_unpack", unpack},
+    {"model_line_up", line_up},
+    {"family_descriptions", family_descriptions},
     {"value_decode", decode_value},
     {NULL, NULL},
 };

@@ -80,17 +80,37 @@ static wb_write_options read_options(lua_State *L, int table, const wb_model *mo
     return options;
 }
 
-/* (model, path, options) */
-static int write_model(lua_State *L) {
-    const wb_model *model = wblua_handle_check(L, 1, WBLUA_MODEL)->model;
-    const char *path = wblua_check_path(L, 2);
+typedef struct request {
+    const wb_model *model;
+    const char *path;
+    wb_write_options options;
     wblua_call call;
-    wblua_call_start(L, 3, &call);
-    wb_write_options options = read_options(L, 3, model);
-    options.run = call.run;
+} request;
+
+/* (model, path, options) */
+static void start(lua_State *L, request *r) {
+    r->model = wblua_handle_check(L, 1, WBLUA_MODEL)->model;
+    r->path = wblua_check_path(L, 2);
+    wblua_call_start(L, 3, &r->call);
+    r->options = read_options(L, 3, r->model);
+    r->options.run = r->call.run;
+}
+
+static int write_model(lua_State *L) {
+    request r;
+    start(L, &r);
     wblua_handle *report = wblua_handle_new(L, WBLUA_REPORT);
-    return wblua_return_report(&call, wb_write(model, path, &options, &report->report, &call.err),
-                               report);
+    wb_status status = wb_write(r.model, r.path, &r.options, &report->report, &r.call.err);
+    return wblua_return_report(&r.call, status, report);
+}
+
+static int model_for_writing(lua_State *L) {
+    request r;
+    start(L, &r);
+    wblua_handle *result = wblua_handle_new(L, WBLUA_MODEL);
+    if (wb_model_for_writing(r.model, r.path, &r.options, &result->model, &r.call.err))
+        return wblua_fail(&r.call);
+    return 1;
 }
 
 static int spool_new(lua_State *L) {
@@ -160,6 +180,7 @@ static int verify(lua_State *L) {
 
 const luaL_Reg wblua_write_functions[] = {
     {"write", write_model},
+    {"model_for_writing", model_for_writing},
     {"spool_new", spool_new},
     {"spool_add", spool_add},
     {"set_metadata", set_metadata},

@@ -1,5 +1,6 @@
 #!/usr/bin/env lua5.4
--- Converts every model file in a folder, checks each result, and carries on past failures.
+-- Converts every model in a folder, checks each result, and carries on past failures. A model is a
+-- file, a set of shards, or a Hugging Face folder. FORMAT is an extension, or "folder".
 -- Usage: convert_folder.lua FOLDER OUTPUT_FOLDER FORMAT [ENCODING]
 local wb = require "weightbox"
 
@@ -26,8 +27,13 @@ local function list(path)
   return names
 end
 
+local function exists(path)
+  local file <close> = io.open(path)
+  return file ~= nil
+end
+
 -- The name of the model that a file starts: nil for other files, and for later shards.
-local function model_name(name)
+local function stem_of(name)
   local stem, extension = name:match "^(.+)%.(%w+)$"
   if not EXTENSIONS[extension] then
     return nil
@@ -36,12 +42,22 @@ local function model_name(name)
   return not set and stem or tonumber(number) == 1 and set or nil
 end
 
+-- The name and the path of the model that an entry of the folder stands for, if any.
+local function find_model(name)
+  local path, stem = folder .. "/" .. name, stem_of(name)
+  if exists(path .. "/config.json") then
+    return name, path
+  elseif stem == "model" and name:find "%.safetensors$" and exists(folder .. "/config.json") then
+    return stem, folder -- it cannot run without the config and the tokenizer beside it
+  end
+  return stem, path
+end
+
 local function convert(from, to)
-  local existing <close> = io.open(to)
-  if existing then
+  if exists(to) then
     return nil, to .. " exists already"
   end
-  local report, message = wb.convert(from, to, { encoding = encoding })
+  local report, message = wb.convert(from, to, { format = format, encoding = encoding, names = "auto" })
   if not report then
     return nil, message
   end
@@ -52,9 +68,10 @@ warn "@on"
 assert(os.execute("mkdir -p -- " .. shell_quote(output)))
 local failures = 0
 for _, name in ipairs(list(folder)) do
-  local stem = model_name(name)
+  local stem, path = find_model(name)
   if stem then
-    local ran, done, message = pcall(convert, folder .. "/" .. name, output .. "/" .. stem .. "." .. format)
+    local extension = format == "folder" and "" or "." .. format
+    local ran, done, message = pcall(convert, path, output .. "/" .. stem .. extension)
     if ran and done then
       print(("ok      %q"):format(name))
     else

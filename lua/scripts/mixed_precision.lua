@@ -19,14 +19,27 @@ local function relative_error(sample, encoding)
   return rmse == 0 and 0 or rmse / sample:stats().std
 end
 
+-- The matrices that one encoding for the whole model would apply to. For llama.cpp, that leaves out
+-- those that it cannot run quantized, such as routers and position embeddings.
+local function find_candidates()
+  local plan = assert(wb.convert(source, destination, { names = "auto", encoding = "q8_0", dry_run = true }))
+  local candidates = {}
+  for _, row in ipairs(plan.tensors) do
+    candidates[row.name] = row.encoding == "q8_0" and wb.ENCODINGS[row.source_encoding].dtype
+  end
+  return candidates
+end
+
+local candidates = find_candidates()
+
 local function choose(tensor)
-  local dtype = wb.ENCODINGS[tensor.encoding].dtype or ""
-  if tensor.ndim ~= 2 or tensor.size == 0 or not dtype:find "float" then
+  if not candidates[tensor.name] or tensor.size == 0 then
     return nil
   end
-  local sample <close> = assert(tensor:rows(1, math.min(tensor.shape[1], SAMPLE_ROWS)))
+  local row_length = tensor.shape[tensor.ndim]
+  local sample <close> = assert(tensor:elements(1, math.min(tensor.size, SAMPLE_ROWS * row_length)))
   for _, encoding in ipairs(SMALLEST_FIRST) do
-    local fits = tensor.shape[2] % wb.ENCODINGS[encoding].block_elements == 0
+    local fits = row_length % wb.ENCODINGS[encoding].block_elements == 0
     if fits and relative_error(sample, encoding) <= limit then
       return encoding
     end
@@ -34,7 +47,7 @@ local function choose(tensor)
 end
 
 warn "@on"
-local report = assert(wb.convert(source, destination, { encoding = choose }))
+local report = assert(wb.convert(source, destination, { names = "auto", encoding = choose }))
 for _, row in ipairs(report.tensors) do
   print(("%-8s -> %-8s %q"):format(row.source_encoding, row.encoding, row.name))
 end

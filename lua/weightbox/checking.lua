@@ -34,7 +34,7 @@ local function find(source, name)
   return core.model_has(source._handle, name) and core.model_get(source._handle, name) or nil
 end
 
-local function compare(first, second, options)
+local function compare_lined_up(first, second, options)
   local rows = { equal = true }
   for i, name in ipairs(names_in_either(first, second)) do
     local a <close> = find(first, name)
@@ -49,6 +49,16 @@ local function compare(first, second, options)
   return reports.diff(rows)
 end
 
+local function compare(a, b, options)
+  local first_handle, second_handle, kind = core.model_line_up(a._handle, b._handle)
+  if not first_handle then
+    return nil, second_handle, kind
+  end
+  local first <close> = model.wrap(first_handle)
+  local second <close> = model.wrap(second_handle)
+  return compare_lined_up(first, second, options)
+end
+
 -- A model in an unknown scheme can still be compared as it is stored.
 local function values_of(source)
   local stored <close>, message, kind = model.from(source)
@@ -56,14 +66,15 @@ local function values_of(source)
     return nil, message, kind
   end
   local unpacked, refusal, why = stored:unpack()
-  if why == "unsupported" then
+  if why == "UnsupportedError" then
     return model.from(stored)
   end
   return unpacked, refusal, why
 end
 
 --- Compares two models, each a path, a Model or a table of tensors. Gives a list of
--- {name, status, max_error, rmse, cosine}, whose `equal` says whether nothing differs.
+-- {name, status, max_error, rmse, cosine}, whose `equal` says whether nothing differs. The names are
+-- the first model's, so a GGUF and its folder can be compared.
 function checking.diff(a, b, options)
   local first <close>, message, kind = values_of(a)
   if not first then

@@ -52,22 +52,42 @@ local function choices_of(source, choose)
   return choices
 end
 
-local function write(source, path, options)
-  local given = {}
-  for name, value in pairs(options) do
-    given[name] = value
-  end
-  if type(given.encoding) == "function" then
-    given.choices, given.encoding = choices_of(source, given.encoding), nil
-  elseif type(given.encoding) == "table" then
-    given.rules, given.encoding = rules_of(given.encoding), given.encoding.rest
-  end
+local function write_given(source, path, given)
   local report, message, kind = core.write(source._handle, path, given)
   if report and given.dry_run then
     report.dry_run = true
     return reports.report(report)
   end
   return warn_of_losses(report, message, kind)
+end
+
+-- The function is to see the tensors that are written: unpacked, and under their new names.
+local function write_chosen(source, path, given, choose)
+  local unpacked <close>, refusal, why = source:unpack()
+  if not unpacked then
+    return nil, refusal, why
+  end
+  local written <close>, message, kind = model.wrap(core.model_for_writing(unpacked._handle, path, given))
+  if not written then
+    return nil, message, kind
+  end
+  given.names, given.pre_tokenizer = given.names and "keep", nil
+  given.choices = choices_of(written, choose)
+  return write_given(written, path, given)
+end
+
+local function write(source, path, options)
+  local given = {}
+  for name, value in pairs(options) do
+    given[name] = value
+  end
+  if type(given.encoding) == "function" then
+    given.encoding = nil
+    return write_chosen(source, path, given, options.encoding)
+  elseif type(given.encoding) == "table" then
+    given.rules, given.encoding = rules_of(given.encoding), given.encoding.rest
+  end
+  return write_given(source, path, given)
 end
 
 local function furnish(target, values, files)

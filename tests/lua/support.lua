@@ -63,6 +63,30 @@ function support.weights(rows, columns, seed)
   return wb.array(values, { rows, columns })
 end
 
+--- Saves a Llama of one layer as a Hugging Face folder, and gives its path.
+function support.save_llama(path, seed)
+  local weights, norm = support.weights, wb.array(1, { 32 })
+  local tensors = { ["model.embed_tokens.weight"] = weights(4, 32), ["model.norm.weight"] = norm }
+  for _, module in ipairs { "input_layernorm", "post_attention_layernorm" } do
+    tensors[("model.layers.0.%s.weight"):format(module)] = norm
+  end
+  local linear = { "self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o", "mlp.gate", "mlp.up", "mlp.down" }
+  for i, module in ipairs(linear) do
+    tensors[("model.layers.0.%s_proj.weight"):format(module)] = weights(32, 32, i + (seed or 0))
+  end
+  local config = {
+    model_type = "llama", hidden_size = 32, intermediate_size = 32, num_hidden_layers = 1, num_attention_heads = 2,
+    max_position_embeddings = 64, rms_norm_eps = 1e-5, vocab_size = 4, tie_word_embeddings = true,
+  }
+  local tokenizer = {
+    pre_tokenizer = { type = "ByteLevel", add_prefix_space = false },
+    model = { type = "BPE", vocab = { a = 0, b = 1, c = 2, ab = 3 }, merges = { "a b" } },
+  }
+  local files = { ["config.json"] = wb.json.encode(config), ["tokenizer.json"] = wb.json.encode(tokenizer) }
+  assert(wb.save(path, tensors, nil, { files = files }))
+  return path
+end
+
 function support.run(tests)
   local names, failed = {}, 0
   for name in pairs(tests) do

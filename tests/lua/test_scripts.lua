@@ -36,6 +36,16 @@ function tests.convert_folder(folder)
   equal(support.files(folder .. "/out"), "it's one.hk set.hk")
 end
 
+function tests.convert_folder_takes_model_folders_there_and_back(folder)
+  support.save_llama(folder .. "/first")
+  support.save_llama(folder .. "/second-0.5B", 1)
+  assert(select(2, run("convert_folder.lua", folder, folder .. "/out", "gguf", "2>&1")))
+  equal(support.files(folder .. "/out"), "first.gguf second-0.5B.gguf")
+  assert(wb.open(folder .. "/out/first.gguf")["token_embd.weight"])
+  assert(select(2, run("convert_folder.lua", folder .. "/out", folder .. "/back", "folder", "2>&1")))
+  equal(wb.open(folder .. "/back/second-0.5B").fingerprint, wb.open(folder .. "/second-0.5B").fingerprint)
+end
+
 function tests.keep_best(folder)
   assert(wb.save(folder .. "/m.hk", { w = weights(3, 4) }))
   local lin = assert(wb.lineage(folder .. "/m.hk"))
