@@ -166,9 +166,10 @@ static wb_status join(const joining *job, part which, wb_tensor **out, wb_error 
     if (!self)
         return wb_fail_memory(err);
     self->source.unit = form.encoding->block_bytes;
-    if (add_inputs(self, job, which, form.encoding, err)) {
+    wb_status status = add_inputs(self, job, which, form.encoding, err);
+    if (status) {
         wb_source_release(&self->source);
-        return err->status;
+        return status;
     }
     return wb_tensor_of_source(job->tensors[0]->name, &form, &self->source, out, err);
 }

@@ -115,7 +115,7 @@ static rounded *rounded_new(const wb_tensor *const inputs[3], const wb_encoding 
     size_t tile = wb_max(wb_tensor_step(inputs[EXACT], TILE), piece);
     if (inputs[STORED])
         tile = wb_tensor_step(inputs[STORED], tile);
-    tile = wb_round_up(wb_min(tile, wb_max(size, 1)), block);
+    tile = wb_max(wb_div_up(wb_min(tile, size), block), 1) * block;
     size_t measured_tiles = inputs[BEFORE] ? wb_div_up(size, tile) : 0;
     rounded *self = wb_source_new(sizeof *self + measured_tiles * sizeof *self->sums, &rounded_ops,
                                   bytes_for(to, size));

@@ -56,7 +56,7 @@ static wb_status read_bands(const strided *self, uint64_t start, size_t count, c
     const wb_source *input = self->source.parent;
     size_t run = self->pattern.run, stride = self->pattern.axes[0].stride;
     size_t step = wb_min(count, wb_max(BAND_BYTES, 4 * wb_source_grain(input)) / stride);
-    char *band = malloc(step * stride);
+    char *band = wb_alloc(step * stride);
     wb_status status = band ? WB_OK : wb_fail_memory(err);
     for (size_t done = 0; done < count && !status; done += step) {
         size_t length = wb_min(step, count - done);
