@@ -17,6 +17,7 @@ return {
   SCHEMES = core.SCHEMES,
   ARCHITECTURES = families,
   isa = core.isa,
+  role = core.role,
   open = model.open,
   array = tensor.array,
   from_bytes = tensor.from_bytes,

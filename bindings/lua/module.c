@@ -6,6 +6,20 @@ static int isa(lua_State *L) {
     return 1;
 }
 
+static int role(lua_State *L) {
+    wb_role found = wb_role_of(wblua_check_str(L, 1));
+    lua_createtable(L, 0, 5);
+    if (found.name.size)
+        wblua_set_str(L, "name", found.name);
+    if (found.layer >= 0)
+        wblua_set_count(L, "layer", (uint64_t)found.layer);
+    if (found.expert >= 0)
+        wblua_set_count(L, "expert", (uint64_t)found.expert);
+    wblua_set_str(L, "parameter", found.parameter);
+    wblua_set_str(L, "prefix", found.prefix);
+    return 1;
+}
+
 static void push_encodings(lua_State *L) {
     lua_newtable(L);
     for (size_t i = 0; wb_encoding_at(i); i++) {
@@ -25,7 +39,8 @@ static void push_encodings(lua_State *L) {
 __attribute__((visibility("default"))) int luaopen_weightbox_core(lua_State *L);
 
 int luaopen_weightbox_core(lua_State *L) {
-    static const luaL_Reg library[] = {{"isa", isa}, {"close", wblua_handle_close}, {NULL, NULL}};
+    static const luaL_Reg library[] = {
+        {"isa", isa}, {"role", role}, {"close", wblua_handle_close}, {NULL, NULL}};
     const luaL_Reg *const parts[] = {wblua_tensor_functions,  wblua_array_functions,
                                      wblua_model_functions,   wblua_write_functions,
                                      wblua_lineage_functions, wblua_view_functions,

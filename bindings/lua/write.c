@@ -25,6 +25,8 @@ static void push_row(lua_State *L, const wb_report_row *row) {
     wblua_set_count(L, "nbytes", row->nbytes);
     if (!isnan(row->survived))
         wblua_set_number(L, "survived", row->survived);
+    if (!isnan(row->expected_error))
+        wblua_set_number(L, "expected_error", row->expected_error);
 }
 
 void wblua_push_report(lua_State *L, const wb_report *report) {

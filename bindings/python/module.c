@@ -18,7 +18,20 @@ static PyObject *encodings(PyObject *module, PyObject *unused) {
     return rows;
 }
 
+/* (name, layer, expert, parameter, prefix) */
+static PyObject *role(PyObject *module, PyObject *bytes) {
+    (void)module;
+    wb_str name;
+    if (!wbpy_as_str(bytes, &name))
+        return NULL;
+    wb_role found = wb_role_of(name);
+    return Py_BuildValue("NLLNN", wbpy_str(found.name), (long long)found.layer,
+                         (long long)found.expert, wbpy_str(found.parameter),
+                         wbpy_str(found.prefix));
+}
+
 static PyMethodDef library_functions[] = {
+    {"role", role, METH_O, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"encodings", encodings, METH_NOARGS, NULL},
     {0},

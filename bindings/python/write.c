@@ -17,10 +17,11 @@ static PyObject *report_rows(const wb_report *report) {
     PyObject *rows = PyList_New(0);
     const wb_report_row *row;
     for (size_t i = 0; rows && (row = wb_report_tensor(report, i)); i++)
-        wbpy_append(&rows, Py_BuildValue("NssKKd", wbpy_str(row->name),
-                                         wb_encoding_describe(row->source_encoding).name,
-                                         wb_encoding_describe(row->encoding).name,
-                                         row->source_nbytes, row->nbytes, row->survived));
+        wbpy_append(&rows,
+                    Py_BuildValue("NssKKdd", wbpy_str(row->name),
+                                  wb_encoding_describe(row->source_encoding).name,
+                                  wb_encoding_describe(row->encoding).name, row->source_nbytes,
+                                  row->nbytes, row->survived, row->expected_error));
     return rows;
 }
 
@@ -46,11 +47,14 @@ static int as_flag(PyObject *object, void *out) {
     return truth >= 0;
 }
 
-/* Besides the table's options, the dict may hold "encoding", and "rules" or "choices". */
+/* Besides the table's options, it may hold "encoding", "calibration", and "rules" or "choices". */
 static bool read_encodings(PyObject *given, const wb_model *model, wb_write_options *options) {
     PyObject *encoding = PyDict_GetItemString(given, "encoding");
     PyObject *rules = PyDict_GetItemString(given, "rules");
     PyObject *choices = PyDict_GetItemString(given, "choices");
+    PyObject *calibration = PyDict_GetItemString(given, "calibration");
+    if (calibration && !wbpy_as_model(calibration, (void *)&options->calibration))
+        return false;
     if (encoding && !as_choice(encoding, (void *)&options->encoding))
         return false;
     if (rules) {

@@ -4,17 +4,6 @@
 
 #include "weightbox.h"
 
-/* What a name says of its tensor, under GGUF's names or those of transformers. The text is static
- * or lies in the name, and is empty where the name does not say. */
-typedef struct wb_role {
-    wb_str name;           /* GGUF's word for the module, such as "attn_q" or "ffn_up_exps" */
-    wb_str parameter;      /* what follows the module, such as "weight" or "bias" */
-    wb_str prefix;         /* the name up to the end of its layer's number */
-    int64_t layer, expert; /* or -1 */
-} wb_role;
-
-WB_API wb_role wb_role_of(wb_str name);
-
 /* Roles that do one job, whether for one expert, for all of them or fused with another. */
 typedef enum wb_role_group {
     WB_GROUP_OTHER,

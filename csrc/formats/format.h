@@ -30,7 +30,8 @@ typedef struct wb_format {
                       wb_error *err);
 
     /* Optional: notes what a model that it read would lose by going to any other format. */
-    wb_status (*note_stranded)(const wb_model *origin, wb_report *report, wb_error *err);
+    wb_status (*note_stranded)(const wb_model *origin, wb_role_finder *find_role, wb_report *report,
+                               wb_error *err);
 
     /* The rest are NULL in a format that is only read. */
 
@@ -38,7 +39,8 @@ typedef struct wb_format {
     bool (*holds)(const wb_form *form);
     /* Optional: the encoding that the format's own options give the tensor, if any. */
     wb_status (*choose)(const wb_model *model, const wb_tensor *tensor,
-                        const wb_write_options *options, const wb_encoding **out, wb_error *err);
+                        const wb_write_options *options, wb_role_finder *find_role,
+                        const wb_encoding **out, wb_error *err);
     /* Runs twice: first on a sink without a file, where it makes every refusal and notes every
      * loss, then for real. It is given only tensors that it `holds`. */
     wb_status (*write)(const wb_model *model, const wb_write_options *options, wb_sink *sink,

@@ -11,6 +11,9 @@
 #define WB_SHARD_MARK_KEY "weightbox.shard_mark"
 enum { WB_SHARD_MARK_SIZE = 32 };
 
+/* GGUF's word for the role of a tensor of this name, or nothing. Roles are known above formats. */
+typedef wb_str wb_role_finder(wb_str name);
+
 /* A file's place in a set of shards. */
 typedef struct wb_shard {
     uint32_t index, count;         /* the count is 1 for a whole model */
@@ -25,6 +28,7 @@ typedef struct wb_sink {
     const wb_file *file; /* readable too; NULL while planning */
     wb_report *report;   /* set while planning the first shard or a whole model, else NULL */
     const wb_run *run;
+    wb_role_finder *find_role;
     wb_shard shard;
     const wb_file *history; /* a locked HK file whose appendix the output carries, or NULL */
     uint64_t size;          /* so far */

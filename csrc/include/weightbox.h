@@ -266,6 +266,17 @@ WB_API WB_CHECKED wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_e
                                              const wb_encode_options *options, wb_tensor **out,
                                              wb_error *err);
 
+/* What a name says of its tensor, under GGUF's names or those of transformers. The text is static
+ * or lies in the name, and is empty where the name does not say. */
+typedef struct wb_role {
+    wb_str name;           /* GGUF's word for the module, such as "attn_q" or "ffn_up_exps" */
+    wb_str parameter;      /* what follows the module, such as "weight" or "bias" */
+    wb_str prefix;         /* the name up to the end of its layer's number */
+    int64_t layer, expert; /* or -1 */
+} wb_role;
+
+WB_API wb_role wb_role_of(wb_str name);
+
 /* ---- Models --------------------------------------------------------------------------------- */
 
 typedef struct wb_model wb_model;
@@ -411,7 +422,8 @@ typedef struct wb_report_row {
     wb_str name;
     const wb_encoding *source_encoding, *encoding;
     uint64_t source_nbytes, nbytes;
-    double survived; /* share of a merged update left after rounding; otherwise NaN */
+    double survived;       /* share of a merged update left after rounding; otherwise NaN */
+    double expected_error; /* under `size`, the KL divergence that it should add; otherwise NaN */
 } wb_report_row;
 
 /* Each walks its list, and gives NULL past the end. */
@@ -462,6 +474,11 @@ typedef struct wb_write_options {
     /* "stochastic" rounds to f16, bf16 and fp8 by chance, seeded by each tensor's name, so that
      * small updates are kept on average. NULL is "nearest". */
     const char *rounding;
+
+    const char *mix; /* any of llama-quantize's, for what no rule matches; implies GGUF's names */
+    uint64_t size;   /* instead: the encodings that lose least in a GGUF of at most this size */
+    const char *imatrix;         /* the path of an importance matrix or a calibration */
+    const wb_model *calibration; /* instead: the same tensors, in memory */
 } wb_write_options;
 
 /* The format that a write to `path` would produce. */

@@ -1,6 +1,7 @@
 #include "write/choose.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -26,8 +27,16 @@ static bool is_only_a_mix(const char *name) {
     return wb_mix_find(name) && wb_encoding_find(name, &encoding, &unknown);
 }
 
-bool wb_asks_for_mix(const wb_write_options *options) {
-    return is_only_a_mix(options->encoding);
+bool wb_needs_gguf_names(const wb_write_options *options) {
+    return options->mix || options->size || is_only_a_mix(options->encoding);
+}
+
+wb_encode_options wb_encode_options_for(const wb_choices *choices, const wb_choice *choice) {
+    return (wb_encode_options){.residual = choices->options->residual,
+                               .prune = choices->options->prune,
+                               .run = choices->options->run,
+                               .importance = choice->inputs.squares,
+                               .moments = choice->inputs.moments};
 }
 
 wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
@@ -45,14 +54,15 @@ wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,
 }
 
 static wb_status check_options(const wb_write_options *options, wb_error *err) {
-    int overall = (options->encoding != NULL) + 0;
+    int overall = (options->encoding != NULL) + (options->mix != NULL) + (options->size != 0);
     if (options->choices && (overall || options->rule_count))
         return wb_fail(err, WB_ERR_ARGUMENT,
-                       "choices cover every tensor: give no encoding or rules, and no mix");
+                       "choices cover every tensor: give no encoding or rules, and no mix or size");
     if (overall > 1)
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "an encoding and a mix each cover the whole model: give one of them, and "
-                       "rules for the exceptions");
+        return wb_fail(
+            err, WB_ERR_ARGUMENT,
+            "an encoding, a mix and a size each cover the whole model: give one of them, and "
+            "rules for the exceptions");
     if (wb_str_is(wb_cstr(options->encoding), WB_SKIP))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "'skip' is for single tensors, not for the whole model");
@@ -62,8 +72,12 @@ static wb_status check_options(const wb_write_options *options, wb_error *err) {
 static wb_status read_options(wb_choices *choices, wb_error *err) {
     const wb_write_options *options = choices->options;
     WB_TRY(check_options(options, err));
-    const char *mix = is_only_a_mix(options->encoding) ? options->encoding : NULL;
-    choices->for_llama_cpp = mix || wb_is_for_llama_cpp(choices->model);
+    const char *mix = is_only_a_mix(options->encoding) ? options->encoding : options->mix;
+    choices->for_llama_cpp = wb_needs_gguf_names(options) || wb_is_for_llama_cpp(choices->model);
+    if (options->size) {
+        choices->overall = WB_ENCODING(WB_F16);
+        return wb_require_gguf_names(choices->model, "a size", err);
+    }
     if (!mix)
         return wb_choices_find_encoding(choices, options->encoding, &choices->overall, err);
     WB_TRY(wb_mix_get(mix, &choices->mix, err));
@@ -79,7 +93,8 @@ static wb_status list_tensors(wb_choices *choices, wb_error *err) {
         return wb_fail_memory(err);
     choices->end = choices->begin + count;
     for (size_t i = 0; i < count; i++)
-        choices->begin[i].tensor = wb_model_tensor(choices->model, i);
+        choices->begin[i] =
+            (wb_choice){.tensor = wb_model_tensor(choices->model, i), .expected_error = NAN};
     return WB_OK;
 }
 
@@ -91,7 +106,7 @@ static wb_status choose_by_format(wb_choices *choices, wb_error *err) {
         const wb_encoding *encoding = NULL;
         if (!choice->skipped)
             WB_TRY(choices->format->choose(choices->model, choice->tensor, choices->options,
-                                           &encoding, err));
+                                           wb_common_role_of, &encoding, err));
         if (encoding)
             wb_decide(choice, encoding);
     }
@@ -105,16 +120,17 @@ static wb_status choose_one_encoding(wb_choices *choices, wb_error *err) {
         const wb_form *form = &choice->tensor->form;
         if (choice->decided)
             continue;
-        if (form->ndim >= 2 && form->encoding->kind != WB_KIND_INTEGER)
+        choice->by_default = form->ndim >= 2 && form->encoding->kind != WB_KIND_INTEGER;
+        if (choice->by_default)
             wb_decide(choice, choices->overall);
         else if (form->encoding != choices->overall)
             kept++;
     }
-    if (kept)
+    if (kept && choices->options->encoding)
         wb_report_add(choices->report, WB_NOTE_INFO,
                       "%s applies to matrices of floats: vectors, scalars and integers (%zu here) "
                       "keep their encodings",
-                      choices->mix ? choices->mix->name : choices->options->encoding, kept);
+                      choices->options->encoding, kept);
     return WB_OK;
 }
 
@@ -138,8 +154,7 @@ static void fall_back(const wb_choices *choices, wb_choice *choice) {
                     choice->encoding->name, wanted->name, row_length, wanted->block_elements);
 }
 
-/* Under a mix, weights take a like encoding with smaller blocks. Otherwise they stay as they are.
- */
+/* Under a mix or a size, weights take a like encoding. Otherwise they stay as they are. */
 static wb_status replace_what_does_not_fit(wb_choices *choices, wb_error *err) {
     (void)err;
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
@@ -147,7 +162,8 @@ static wb_status replace_what_does_not_fit(wb_choices *choices, wb_error *err) {
         wb_error cause;
         if (!check_fit(choice, &cause))
             continue;
-        if (choices->mix && own->ndim >= 2 && wb_encoding_holds_weights(own->encoding)) {
+        if (wb_needs_gguf_names(choices->options) && own->ndim >= 2 &&
+            wb_encoding_holds_weights(own->encoding)) {
             fall_back(choices, choice);
             continue;
         }
@@ -186,10 +202,17 @@ static void note_second_rounding(const wb_choices *choices) {
 
 wb_status wb_choose(wb_choices *choices, wb_error *err) {
     static wb_status (*const choosers[])(wb_choices *, wb_error *) = {
-        wb_choose_by_rules,      choose_by_format,
-        wb_choose_for_llama_cpp, wb_choose_by_mix,
-        choose_one_encoding,     replace_what_does_not_fit,
-        wb_choose_for_unpacked,  wb_choose_around_newer_types,
+        wb_find_inputs,
+        wb_choose_by_rules,
+        choose_by_format,
+        wb_choose_for_llama_cpp,
+        wb_choose_by_mix,
+        choose_one_encoding,
+        replace_what_does_not_fit,
+        wb_choose_for_unpacked,
+        wb_choose_around_newer_types,
+        wb_choose_by_size,
+        wb_require_inputs,
     };
     WB_TRY(read_options(choices, err));
     WB_TRY(list_tensors(choices, err));
@@ -201,5 +224,8 @@ wb_status wb_choose(wb_choices *choices, wb_error *err) {
 }
 
 void wb_choices_free(wb_choices *choices) {
+    for (wb_choice *choice = choices->begin; choice != choices->end; choice++)
+        wb_inputs_release(&choice->inputs);
     free(choices->begin);
+    wb_calibration_free(choices->calibration);
 }

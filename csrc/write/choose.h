@@ -4,15 +4,19 @@
 #define WB_WRITE_CHOOSE_H
 
 #include "formats/format.h"
+#include "write/calibration.h"
 
 typedef struct wb_mix wb_mix;
-typedef struct wb_calibration wb_calibration;
 
 typedef struct wb_choice {
     const wb_tensor *tensor;
     const wb_encoding *encoding; /* NULL keeps the stored bytes */
+    wb_inputs inputs;
+    double expected_error; /* NaN unless a chooser measured it */
     bool decided;
-    bool skipped; /* the tensor is left out */
+    bool
+        by_default; /* it has the overall encoding for want of another, so a size may change that */
+    bool skipped;   /* the tensor is left out */
 } wb_choice;
 
 typedef struct wb_choices {
@@ -22,9 +26,10 @@ typedef struct wb_choices {
     wb_report *report;
 
     wb_choice *begin, *end;     /* one for each of the model's tensors, in its order */
-    const wb_encoding *overall; /* the one encoding for the whole model, or the mix's main one */
+    const wb_encoding *overall; /* the one encoding, the mix's main one, or f16 under a size */
     const wb_mix *mix;
     wb_calibration *calibration; /* NULL without one */
+    size_t calibrated;           /* how many tensors it guides */
     bool for_llama_cpp;
 } wb_choices;
 
@@ -33,7 +38,10 @@ typedef struct wb_choices {
 WB_CHECKED wb_status wb_choose(wb_choices *choices, wb_error *err);
 void wb_choices_free(wb_choices *choices);
 
-bool wb_asks_for_mix(const wb_write_options *options);
+/* Whether the options choose by role, as a mix and a size do. */
+bool wb_needs_gguf_names(const wb_write_options *options);
+/* How to encode the tensor, with what is known of its inputs. */
+wb_encode_options wb_encode_options_for(const wb_choices *choices, const wb_choice *choice);
 
 /* ---- For the choosers ----------------------------------------------------------------------- */
 
@@ -41,6 +49,13 @@ bool wb_asks_for_mix(const wb_write_options *options);
 WB_CHECKED wb_status wb_choose_by_rules(wb_choices *choices, wb_error *err);
 /* By the mix, for the tensors that llama.cpp quantizes. */
 WB_CHECKED wb_status wb_choose_by_mix(wb_choices *choices, wb_error *err);
+/* By measured error within the size, for the matrices that have their encoding by default. */
+WB_CHECKED wb_status wb_choose_by_size(wb_choices *choices, wb_error *err);
+
+/* Opens the calibration, if there is one, and gives each tensor its inputs. */
+WB_CHECKED wb_status wb_find_inputs(wb_choices *choices, wb_error *err);
+/* Refuses a chosen encoding whose tensor lacks the inputs that it should have. */
+WB_CHECKED wb_status wb_require_inputs(wb_choices *choices, wb_error *err);
 
 /* Keeps the types that few builds of llama.cpp load out of a GGUF, unless they were asked for. */
 WB_CHECKED wb_status wb_choose_around_newer_types(wb_choices *choices, wb_error *err);

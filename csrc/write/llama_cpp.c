@@ -1,5 +1,7 @@
 #include "write/llama_cpp.h"
 
+#include <math.h>
+
 #include "base/bytes.h"
 #include "base/text.h"
 #include "model/report.h"
@@ -90,6 +92,10 @@ wb_status wb_choose_for_llama_cpp(wb_choices *choices, wb_error *err) {
 /* ---- Losses --------------------------------------------------------------------------------- */
 
 /* q8_1 and q8_k are the forms that activations take on their way into a product. */
+bool wb_llama_cpp_multiplies(const wb_encoding *encoding) {
+    return encoding->id != WB_Q8_1 && encoding->id != WB_Q8_K && encoding->id != WB_F64;
+}
+
 static bool is_runnable(const wb_choice *choice) {
     const wb_encoding *stored = wb_chosen_encoding(choice);
     if (choice->skipped || !wb_encoding_holds_weights(stored) ||
@@ -97,7 +103,7 @@ static bool is_runnable(const wb_choice *choice) {
         return true;
     if (choice->tensor->form.ndim == 1 || wb_role_is_convolution(choice->tensor->name))
         return stored->id == WB_F32;
-    return stored->id != WB_Q8_1 && stored->id != WB_Q8_K && stored->id != WB_F64;
+    return wb_llama_cpp_multiplies(stored);
 }
 
 static void note_unrunnable(const wb_choices *choices) {
@@ -129,6 +135,8 @@ static void note_coarse_head(const wb_choices *choices) {
         return;
     const wb_choice *choice = &choices->begin[wb_index_find(&choices->model->names, head->name)];
     const wb_encoding *stored = wb_chosen_encoding(choice);
+    if (!isnan(choice->expected_error)) /* it was measured, and found to be worth the room */
+        return;
     if (stored == head->form.encoding || stored->kind != WB_KIND_BLOCK ||
         8 * stored->block_bytes > COARSE_BITS * stored->block_elements)
         return;
@@ -204,7 +212,15 @@ wb_status wb_label_for_llama_cpp(const wb_choices *choices, wb_model *planned, w
     bool reencoded = any_is_reencoded(choices, planned);
     if (reencoded)
         WB_TRY(drop_imatrix_keys(planned, err));
+    if (expected && choices->calibrated)
+        WB_TRY(wb_calibration_label(choices->calibration, planned, err));
     if ((labelled || expected) && (choices->mix || reencoded))
         return label(planned, choices->mix, err);
     return WB_OK;
+}
+
+wb_status wb_add_every_label(const wb_choices *choices, wb_model *model, wb_error *err) {
+    if (choices->calibration)
+        WB_TRY(wb_calibration_label(choices->calibration, model, err));
+    return label(model, wb_mix_find("q8_0"), err);
 }

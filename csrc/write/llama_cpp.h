@@ -10,6 +10,8 @@
 bool wb_is_for_llama_cpp(const wb_model *model);
 /* False for norms, biases, routers, position tables and the like. */
 bool wb_llama_cpp_quantizes(const wb_tensor *tensor);
+/* Whether it can multiply by a matrix of weights in this encoding, if it can load one. */
+bool wb_llama_cpp_multiplies(const wb_encoding *encoding);
 /* The tensor's group, in which an embedding that is also the head counts as the head. */
 wb_role_group wb_llama_cpp_group(const wb_model *model, const wb_tensor *tensor);
 /* For a chooser that goes by GGUF's names; the error calls it `chooser`. */
@@ -23,5 +25,7 @@ void wb_note_losses_in_llama_cpp(const wb_choices *choices);
 /* Brings the planned model's file type and quantization version up to date. */
 WB_CHECKED wb_status wb_label_for_llama_cpp(const wb_choices *choices, wb_model *planned,
                                             wb_error *err);
+/* Sets each key that wb_label_for_llama_cpp might, so that the header can be measured first. */
+WB_CHECKED wb_status wb_add_every_label(const wb_choices *choices, wb_model *model, wb_error *err);
 
 #endif

@@ -9,9 +9,8 @@ static void widen_unasked(const wb_choices *choices, wb_choice *choice) {
     if (choice->encoding || !choices->overall || choices->overall == own ||
         !wb_encoding_is_dense(own))
         return;
-    wb_report_add(choices->report, WB_NOTE_FALLBACK,
-                  "tensor '%.*s' is stored as f32: only the newest llama.cpp loads %s",
-                  WB_SHOW(choice->tensor->name), own->name);
+    wb_report_about(choices->report, WB_NOTE_FALLBACK, choice->tensor->name,
+                    "is stored as f32: only the newest llama.cpp loads %s", own->name);
     wb_decide(choice, WB_ENCODING(WB_F32));
 }
 

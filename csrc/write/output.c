@@ -1,6 +1,7 @@
 /* Measuring an output's files, and writing them beside their destinations. */
 #include "write/output.h"
 
+#include "arch/roles.h"
 #include "base/text.h"
 #include "formats/hk/edit.h"
 #include "os/path.h"
@@ -8,6 +9,7 @@
 static wb_status fill(const wb_output *output, size_t index, wb_sink *sink, wb_error *err) {
     wb_output_file *file = wb_output_file_at(output, index);
     sink->run = &output->options->run;
+    sink->find_role = wb_common_role_of;
     sink->shard = file->shard;
     sink->history = index == 0 ? output->history : NULL;
     wb_status status = file->model ? output->format->write(file->model, output->options, sink, err)

@@ -34,8 +34,9 @@ static wb_status encode(planner *p, const wb_tensor *tensor, const wb_encoding *
 }
 
 /* Tied tensors share one re-encoding, so that they are still stored once. */
-static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encoding *wanted,
-                             wb_tensor **out, wb_error *err) {
+static wb_status encode_once(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
+    const wb_tensor *tensor = choice->tensor;
+    const wb_encoding *wanted = wb_chosen_encoding(choice);
     /* A copy of a merged tensor is rounded as that tensor is, unless it changes its encoding. */
     const wb_tensor *merged =
         wanted == tensor->form.encoding ? wb_ties_find(&p->merged, tensor) : NULL;
@@ -47,14 +48,8 @@ static wb_status encode_once(planner *p, const wb_tensor *tensor, const wb_encod
     }
     if (tensor->streams[WB_STREAM_DATA]->data || merged)
         WB_TRY(wb_ties_add(&p->ties, tensor, err));
-    wb_encode_options how = {
-        .residual = p->options->residual, .prune = p->options->prune, .run = p->options->run};
+    wb_encode_options how = wb_encode_options_for(p->choices, choice);
     return encode(p, merged ? merged : tensor, wanted, &how, out, err);
-}
-
-static bool is_exact_in_f32(const wb_encoding *encoding) {
-    return encoding->id == WB_BITMASK || encoding->id == WB_SPARSE_F16 ||
-           encoding->id == WB_SPARSE_2_4 || encoding->id == WB_BSR || encoding->id == WB_NULL_REF;
 }
 
 /* For a form that the format has no code for. Rearranging floats loses nothing, so that needs no
@@ -68,17 +63,16 @@ static wb_status substitute(const planner *p, const wb_tensor *tensor, wb_tensor
     if (p->choices->overall && weights && !p->format->holds(&form))
         form.encoding = WB_ENCODING(WB_F32);
     bool allowed =
-        wb_encoding_is_dense(own) || is_exact_in_f32(own) || (p->choices->overall && weights);
+        wb_encoding_is_dense(own) || wb_encoding_is_sparse(own) || (p->choices->overall && weights);
     if (!allowed || !p->format->holds(&form))
         return wb_fail(err, WB_ERR_UNSUPPORTED, "tensor '%.*s': %s has no code for %s %s: %s",
                        WB_SHOW(tensor->name), p->format->name, own->name,
                        wb_form_shape_text(&tensor->form).text,
                        weights ? "pass an encoding, such as f16 or f32, or choose another format"
                                : "skip or cast the tensor, or choose another format");
-    wb_report_add(p->report, WB_NOTE_FALLBACK,
-                  "tensor '%.*s' is stored as row-major %s: %s has no code for %s in %s",
-                  WB_SHOW(tensor->name), form.encoding->name, p->format->name, own->name,
-                  wb_layout_name(tensor->form.layout));
+    wb_report_about(p->report, WB_NOTE_FALLBACK, tensor->name,
+                    "is stored as row-major %s: %s has no code for %s in %s", form.encoding->name,
+                    p->format->name, own->name, wb_layout_name(tensor->form.layout));
     return wb_tensor_encode(tensor, form.encoding, NULL, out, err);
 }
 
@@ -95,23 +89,25 @@ static wb_report_row from_source(const wb_model *model, wb_report_row row) {
     return row;
 }
 
-static void add_row(planner *p, const wb_tensor *tensor, const wb_tensor *stored) {
+static void add_row(planner *p, const wb_choice *choice, const wb_tensor *stored) {
+    const wb_tensor *tensor = choice->tensor;
     wb_report_row row = {.name = tensor->name,
                          .source_encoding = tensor->form.encoding,
                          .encoding = stored->form.encoding,
                          .source_nbytes = wb_tensor_nbytes(tensor),
                          .nbytes = wb_tensor_nbytes(stored),
-                         .survived = NAN};
+                         .survived = NAN,
+                         .expected_error = choice->expected_error};
     wb_report_add_row(p->report, from_source(p->model, row));
 }
 
 static wb_status apply_choice(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
     if (choice->encoding)
-        return encode_once(p, choice->tensor, choice->encoding, out, err);
+        return encode_once(p, choice, out, err);
     if (!p->format->holds(&choice->tensor->form))
         return substitute(p, choice->tensor, out, err);
     if (choice->tensor->unadapted)
-        return encode_once(p, choice->tensor, choice->tensor->form.encoding, out, err);
+        return encode_once(p, choice, out, err);
     *out = wb_tensor_retain(choice->tensor);
     return WB_OK;
 }
@@ -147,7 +143,7 @@ static wb_status plan_tensor(planner *p, const wb_choice *choice, wb_error *err)
     WB_TRY(apply_choice(p, choice, &stored, err));
     wb_status status = require_storable(p->format, tensor->name, stored, err);
     if (!status)
-        add_row(p, tensor, stored);
+        add_row(p, choice, stored);
     if (!status)
         status = wb_model_add(p->planned, tensor->name, stored, err);
     wb_tensor_release(stored);

@@ -7,14 +7,15 @@
 #include "open/present.h"
 #include "write/choose.h"
 
-/* A mix goes by GGUF's names, so it asks for them unless the caller has said otherwise. */
+/* A mix or a size asks for GGUF's names, unless the caller has said otherwise. */
 static const char *wanted_names(const wb_write_options *options, const char *format) {
     bool automatic = wb_str_is(wb_cstr(options->names), "auto");
     if (options->names && !automatic)
         return options->names;
     if (strcmp(format, "folder") == 0)
         return automatic ? "hf" : "keep";
-    return (automatic && strcmp(format, "gguf") == 0) || wb_asks_for_mix(options) ? "gguf" : "keep";
+    return (automatic && strcmp(format, "gguf") == 0) || wb_needs_gguf_names(options) ? "gguf"
+                                                                                      : "keep";
 }
 
 static wb_status check_options(const wb_write_options *options, const char *names, wb_error *err) {
@@ -50,7 +51,7 @@ wb_status wb_note_preparation(const wb_model *prepared, const wb_write_options *
                               const char *format, wb_report *report, wb_error *err) {
     wb_report_remarks(report, prepared);
     bool gguf = strcmp(format, "gguf") == 0;
-    if (options->names || wb_asks_for_mix(options) || (!gguf && strcmp(format, "folder") != 0))
+    if (options->names || wb_needs_gguf_names(options) || (!gguf && strcmp(format, "folder") != 0))
         return WB_OK;
     return wb_note_other_names(prepared, gguf ? WB_GGUF : WB_HF, report, err);
 }

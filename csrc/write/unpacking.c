@@ -53,7 +53,7 @@ static bool has_wishes(const request *self) {
 }
 
 static bool reencodes_all(const wb_write_options *options) {
-    return options->encoding || options->ffn || options->layout;
+    return options->encoding || options->mix || options->size || options->ffn || options->layout;
 }
 
 /* The members of an unknown scheme's weights are unknown too, so nothing of it may be touched. */

@@ -1,5 +1,6 @@
 /* Every save, conversion and merge: plan the tensors, list the files, measure them, write them. */
 #include "arch/naming.h"
+#include "arch/roles.h"
 #include "model/options.h"
 #include "open/formats.h"
 #include "os/path.h"
@@ -11,7 +12,7 @@
 static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
     const wb_format *from = origin && origin->format ? wb_format_named(origin->format) : NULL;
     return from && from != output->format && from->note_stranded
-               ? from->note_stranded(origin, output->report, err)
+               ? from->note_stranded(origin, wb_common_role_of, output->report, err)
                : WB_OK;
 }
 

@@ -18,6 +18,7 @@ function tensor.wrap(handle, ...)
   end
   local self = core.tensor_describe(handle)
   self._handle = handle
+  self.role = core.role(self.name)
   return setmetatable(self, Tensor)
 end
 

@@ -20,6 +20,7 @@ from .lineage import Lineage
 from .model import SCHEMES, Model, open
 from .record import Record
 from .results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
+from .roles import Role, role
 from .tensor import Tensor, quantize
 from .writing import Writer, convert, save, seal, set_metadata
 
@@ -46,6 +47,7 @@ __all__ = [
     "ModelStats",
     "Record",
     "Report",
+    "Role",
     "Stats",
     "Tensor",
     "TensorDiff",
@@ -59,6 +61,7 @@ __all__ = [
     "open",
     "operations",
     "quantize",
+    "role",
     "save",
     "seal",
     "set_metadata",

@@ -26,6 +26,10 @@ def notes_of(report: _core.Report, kind: str) -> list[str]:
     return [text for note_kind, text in report[1] if note_kind == kind]
 
 
+def _known(number: float) -> float | None:
+    return None if math.isnan(number) else number
+
+
 @dataclass(frozen=True)
 class TensorReport:
     """What a write did with one tensor."""
@@ -37,6 +41,8 @@ class TensorReport:
     nbytes: int
     survived: float | None
     """The share of a merged update that is left after re-encoding."""
+    expected_error: float | None = None
+    """With `size`, an estimate of the KL divergence that its encoding adds."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Report(Shown):
 
     @classmethod
     def _from_core(cls, report: _core.Report, dry_run: bool = False) -> Report:
-        rows = [TensorReport(*row[:5], None if math.isnan(row[5]) else row[5]) for row in report[2]]
+        rows = [TensorReport(*row[:5], _known(row[5]), _known(row[6])) for row in report[2]]
         texts = (notes_of(report, kind) for kind in ("fallback", "loss", "info"))
         return cls(
             notes_of(report, "output"),

@@ -16,6 +16,7 @@ from ._running import quiet
 from ._shown import Shown
 from .errors import UnsupportedError
 from .results import Stats
+from .roles import Role, role
 
 if TYPE_CHECKING:
     import torch
@@ -69,6 +70,11 @@ class Tensor(_core.Tensor, Shown):
                 data, encoding, tuple(shape) if isinstance(shape, Iterable) else (shape,)
             )
         )
+
+    @property
+    def role(self) -> Role:
+        """What its name says of it: its module, layer and expert."""
+        return role(self.name)
 
     @property
     def dtype(self) -> np.dtype[Any]:

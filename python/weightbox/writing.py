@@ -37,7 +37,12 @@ def _encoding_options(model: Model, encoding: EncodingRule) -> dict[str, Any]:
 def _write(
     model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: Mapping[str, Any]
 ) -> Report:
-    given = _options.for_core(_options.WRITE, {**options, "dry_run": dry_run})
+    imatrix = options.get("imatrix")
+    in_memory = isinstance(imatrix, Model)
+    plain = {**options, "dry_run": dry_run, "imatrix": None if in_memory else imatrix}
+    given = _options.for_core(_options.WRITE, plain)
+    if isinstance(imatrix, Model):
+        given["calibration"] = imatrix._handle
     if callable(encoding):  # it is to see the tensors that are written
         model = Model(
             _core.model_for_writing(model.unpack()._handle, path_bytes(path), given, quiet())
@@ -189,6 +194,10 @@ def convert(
     fits; a mix, such as "q4_k_m"; a mapping from globs to names; or a function from a Tensor to a
     name. In the last two, None keeps a tensor's bytes and "skip" leaves it out. A mapping's key
     None gives the name or mix for what no glob matches. `at` names a generation of an HK file.
+
+    `mix` is any of llama-quantize's names, and `size` is the most that a GGUF may take: either
+    decides what no glob in `encoding` does. `imatrix` is the path of an importance matrix or a
+    calibration, or a Model that holds one.
 
     `names` is "keep", "gguf" or "hf". The default is "gguf" for a GGUF, "hf" for a folder, and
     otherwise "keep". A glob may match a tensor's old name or its new one; a function sees the new.

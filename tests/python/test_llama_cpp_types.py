@@ -37,6 +37,7 @@ def test_a_head_of_four_bits_is_a_loss_that_names_the_mix(tied):
         (loss,) = losses(folder, encoding)
         assert ("token_embd" if tied else "'output.weight'") in loss
         assert loss.endswith(f'mix="{mix}"')
+        assert not losses(folder, mix=mix)
     assert not losses(folder, "q5_0")
     assert not losses(folder, {None: "q4_0", "token_embd.*" if tied else "output.*": "q6_k"})
 

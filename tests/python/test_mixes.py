@@ -96,6 +96,20 @@ def test_a_rule_that_does_not_fit_falls_back_as_the_mix_would(tmp_path):
     assert (chosen["blk.0.ffn_up"], chosen["blk.0.ffn_gate"]) == ("q5_1", "iq4_nl")
 
 
+def test_mix_takes_the_names_that_are_encodings_too(deep, tmp_path):
+    def plan(path, **options):
+        return encodings(wb.convert(deep, tmp_path / path, dry_run=True, **options))
+
+    assert plan("m.gguf", mix="Q4_0")["output"] == "q6_k"
+    assert plan("m.gguf", encoding="q4_0")["output"] == "q4_0"
+    assert plan("m.hk", mix="q4_k") == plan("m.gguf", encoding="q4_k_m")
+    assert plan("m.gguf", mix="q4_0", encoding={"lm_head.*": "q8_0"})["output"] == "q8_0"
+    with pytest.raises(ValueError, match=r"no mix 'q4_k_xl'.*q4_k_m"):
+        plan("m.gguf", mix="q4_k_xl")
+    with pytest.raises(ValueError, match="give one of them"):
+        plan("m.gguf", mix="q4_0", encoding="f16")
+
+
 def test_other_models_get_no_label(tmp_path):
     wb.save(tmp_path / "m.gguf", {"table": weights(2, 32)}, encoding="q8_0")
     assert not wb.open(tmp_path / "m.gguf").metadata
@@ -103,7 +117,7 @@ def test_other_models_get_no_label(tmp_path):
 
 def test_a_mix_is_refused_where_it_means_nothing(deep, tmp_path):
     with pytest.raises(wb.UnsupportedError, match='names="gguf"'):
-        wb.convert(deep, tmp_path / "m.hk", "q4_k_m")
+        wb.convert(deep, tmp_path / "m.hk", "q4_k_m", names="keep")
     with pytest.raises(wb.UnsupportedError, match="has no code"):
         wb.convert(deep, tmp_path / "out", "q4_k_m")
     with pytest.raises(ValueError, match="is a mix"):

@@ -191,12 +191,13 @@ static void fill(wb_p64_hparams *hparams, wb_p64_field field, uint64_t fallback)
         hparams->words[field] = (uint32_t)fallback;
 }
 
-static uint32_t layers_by_name(const wb_model *model, wb_p64_profile profile) {
+static uint32_t layers_by_name(const wb_model *model, wb_p64_profile profile,
+                               wb_role_finder *find_role) {
     uint32_t layers = 0;
     for (size_t i = 0; i < wb_model_count(model); i++) {
         wb_str name = wb_model_tensor(model, i)->name;
         wb_p64_place place = profile == WB_P64_GGUF ? wb_p64_place_of_gguf_name(name)
-                                                    : wb_p64_place_of_any_name(name);
+                                                    : wb_p64_place_of_any_name(name, find_role);
         if (wb_p64_role_has_layer(place.role) && place.layer >= layers)
             layers = place.layer + 1;
     }
@@ -244,13 +245,13 @@ static void fill_gguf_defaults(wb_p64_hparams *hparams, const wb_model *model, i
     fill_architecture(hparams, model);
 }
 
-wb_p64_hparams wb_p64_complete_hparams(const wb_model *model, wb_p64_profile profile,
-                                       int revision) {
+wb_p64_hparams wb_p64_complete_hparams(const wb_model *model, wb_p64_profile profile, int revision,
+                                       wb_role_finder *find_role) {
     wb_p64_hparams hparams = wb_p64_stated_hparams(model);
     if (profile == WB_P64_GGUF)
         fill_gguf_defaults(&hparams, model, revision);
     if (hparams.words[WB_P64_N_LAYER] == 0 && (profile != WB_P64_GGUF || revision == 1))
-        hparams.words[WB_P64_N_LAYER] = layers_by_name(model, profile);
+        hparams.words[WB_P64_N_LAYER] = layers_by_name(model, profile, find_role);
     return hparams;
 }
 

@@ -2,7 +2,7 @@
 #ifndef WB_FORMATS_P64_HPARAMS_H
 #define WB_FORMATS_P64_HPARAMS_H
 
-#include "formats/p64/layout.h"
+#include "formats/p64/names.h"
 
 typedef enum wb_p64_field {
     /* The record as specified. */
@@ -52,7 +52,8 @@ WB_CHECKED wb_status wb_p64_expose_hparams(wb_model *model, const wb_p64_hparams
 /* What the model's metadata says, and nothing else. */
 wb_p64_hparams wb_p64_stated_hparams(const wb_model *model);
 /* What a writer stores: the same, completed from the tensors and the profile's defaults. */
-wb_p64_hparams wb_p64_complete_hparams(const wb_model *model, wb_p64_profile profile, int revision);
+wb_p64_hparams wb_p64_complete_hparams(const wb_model *model, wb_p64_profile profile, int revision,
+                                       wb_role_finder *find_role);
 /* Whether a file with these hyperparameters gives this metadata entry's value back. */
 bool wb_p64_hparams_hold(const wb_p64_hparams *hparams, const wb_model *model, wb_str key,
                          const wb_value *value);

@@ -103,10 +103,10 @@ wb_status wb_p64_note_losses(const wb_p64_plan *plan, wb_report *report, wb_erro
 }
 
 /* Upstream gives the FFN norm's role to several norms, depending on which ones a layer has. */
-static bool role_follows_from_name(const wb_p64_entry *entry) {
+static bool role_follows_from_name(const wb_p64_entry *entry, wb_role_finder *find_role) {
     return entry->role == WB_P64_NO_ROLE ||
            entry->role == wb_p64_place_of_gguf_name(entry->name).role ||
-           entry->role == wb_p64_place_of_any_name(entry->name).role ||
+           entry->role == wb_p64_place_of_any_name(entry->name, find_role).role ||
            (entry->role == WB_P64_FFN_NORM && wb_str_find(entry->name, "norm") != SIZE_MAX);
 }
 
@@ -132,12 +132,13 @@ static wb_status note_manifold(const wb_p64_file *file, wb_report *report, wb_er
     return status;
 }
 
-wb_status wb_p64_note_stranded(const wb_model *origin, wb_report *report, wb_error *err) {
+wb_status wb_p64_note_stranded(const wb_model *origin, wb_role_finder *find_role, wb_report *report,
+                               wb_error *err) {
     const wb_p64_file *file = wb_p64_file_of(origin);
     WB_TRY(note_manifold(file, report, err));
     name_list lost = {0};
     for (size_t i = 0; i < file->header.count; i++)
-        if (!role_follows_from_name(&file->entries[i]))
+        if (!role_follows_from_name(&file->entries[i], find_role))
             list_name(&lost, file->entries[i].name);
     return note_list(&lost, "only P64 can keep these tensors' roles, which their names do not give",
                      report, err);

@@ -3,6 +3,7 @@
 #define WB_FORMATS_P64_NAMES_H
 
 #include "formats/p64/layout.h"
+#include "formats/sink.h"
 
 typedef enum wb_p64_role {
     WB_P64_ATTN_K,
@@ -55,8 +56,8 @@ static inline bool wb_p64_role_has_layer(uint16_t role) {
 const char *wb_p64_role_name(uint16_t role);
 /* By GGUF's exact names. */
 wb_p64_place wb_p64_place_of_gguf_name(wb_str name);
-/* By the parts of a GGUF or Hugging Face name. */
-wb_p64_place wb_p64_place_of_any_name(wb_str name);
+/* By the role that the core finds in a GGUF or Hugging Face name. */
+wb_p64_place wb_p64_place_of_any_name(wb_str name, wb_role_finder *find_role);
 /* Negative, zero or positive, as in the layer-major order. */
 int wb_p64_compare_layer_major(const wb_p64_entry *a, const wb_p64_entry *b);
 

@@ -58,14 +58,16 @@ static bool suits_layout(const wb_tensor *tensor, uint16_t role, int revision) {
 }
 
 wb_status wb_p64_choose(const wb_model *model, const wb_tensor *tensor,
-                        const wb_write_options *options, const wb_encoding **out, wb_error *err) {
+                        const wb_write_options *options, wb_role_finder *find_role,
+                        const wb_encoding **out, wb_error *err) {
     wb_p64_settings settings;
     WB_TRY(wb_p64_read_settings(model, options, &settings, err));
     *out = NULL;
     if (!settings.ffn && !settings.layout)
         return WB_OK;
     const wb_p64_entry *original = wb_p64_original_entry(&settings, tensor->name);
-    uint16_t role = original ? original->role : wb_p64_place_of_any_name(tensor->name).role;
+    uint16_t role =
+        original ? original->role : wb_p64_place_of_any_name(tensor->name, find_role).role;
     if (settings.ffn && role >= WB_P64_FFN_GATE && role <= WB_P64_FFN_DOWN &&
         wb_encoding_holds_weights(tensor->form.encoding))
         *out = settings.ffn;

@@ -25,8 +25,8 @@ static wb_p64_profile choose_profile(const wb_p64_plan *plan) {
 /* A field keeps the original's very value unless what it follows from has changed since. */
 static void keep_original_hparams(wb_p64_plan *plan) {
     const wb_p64_settings *settings = &plan->settings;
-    wb_p64_hparams then =
-        wb_p64_complete_hparams(settings->origin, plan->profile, settings->revision);
+    wb_p64_hparams then = wb_p64_complete_hparams(settings->origin, plan->profile,
+                                                  settings->revision, plan->find_role);
     wb_p64_hparams stated_then = wb_p64_stated_hparams(settings->origin);
     wb_p64_hparams stated = wb_p64_stated_hparams(plan->model);
     for (wb_p64_field field = 0; field < WB_P64_FIELD_COUNT; field++)
@@ -37,7 +37,8 @@ static void keep_original_hparams(wb_p64_plan *plan) {
 
 static wb_status plan_hparams(wb_p64_plan *plan, wb_error *err) {
     const wb_p64_file *original = plan->settings.original;
-    plan->hparams = wb_p64_complete_hparams(plan->model, plan->profile, plan->settings.revision);
+    plan->hparams = wb_p64_complete_hparams(plan->model, plan->profile, plan->settings.revision,
+                                            plan->find_role);
     if (original)
         keep_original_hparams(plan);
     if (plan->settings.revision == 1) {
@@ -117,8 +118,9 @@ static wb_p64_place place_of(const wb_p64_plan *plan, wb_str name) {
         return (wb_p64_place){original->role, wb_p64_role_is_global(original->role)
                                                   ? plan->layers
                                                   : original->manifold};
-    wb_p64_place place = plan->profile == WB_P64_GGUF ? wb_p64_place_of_gguf_name(name)
-                                                      : wb_p64_place_of_any_name(name);
+    wb_p64_place place = plan->profile == WB_P64_GGUF
+                             ? wb_p64_place_of_gguf_name(name)
+                             : wb_p64_place_of_any_name(name, plan->find_role);
     if ((plan->settings.revision == 1 && !wb_p64_role_is_specified(place.role)) ||
         (wb_p64_role_has_layer(place.role) && place.layer >= plan->layers))
         place.role = WB_P64_NO_ROLE;
@@ -285,9 +287,10 @@ static wb_status plan_offsets(wb_p64_plan *plan, wb_error *err) {
 }
 
 wb_status wb_p64_make_plan(wb_p64_plan *plan, const wb_model *model,
-                           const wb_write_options *options, wb_report *report, wb_error *err) {
+                           const wb_write_options *options, const wb_sink *sink, wb_error *err) {
+    wb_report *report = sink->report;
     size_t count = wb_model_count(model);
-    *plan = (wb_p64_plan){.model = model};
+    *plan = (wb_p64_plan){.model = model, .find_role = sink->find_role};
     WB_TRY(wb_p64_read_settings(model, options, &plan->settings, err));
     plan->profile = choose_profile(plan);
     plan->header = (wb_p64_header){

@@ -15,6 +15,7 @@ typedef struct wb_p64_settings {
 
 typedef struct wb_p64_plan {
     const wb_model *model;
+    wb_role_finder *find_role;
     wb_p64_settings settings;
     wb_p64_profile profile;
     wb_p64_hparams hparams;
@@ -35,7 +36,7 @@ const wb_p64_entry *wb_p64_original_entry(const wb_p64_settings *settings, wb_st
 
 /* Makes every refusal. Free the plan whether or not it succeeds. */
 WB_CHECKED wb_status wb_p64_make_plan(wb_p64_plan *plan, const wb_model *model,
-                                      const wb_write_options *options, wb_report *report,
+                                      const wb_write_options *options, const wb_sink *sink,
                                       wb_error *err);
 void wb_p64_free_plan(wb_p64_plan *plan);
 /* Notes what the planned file will not give back. */

@@ -34,6 +34,13 @@ const char *wb_p64_role_name(uint16_t role) {
     return role < WB_COUNT(role_names) ? role_names[role] : NULL;
 }
 
+static uint16_t role_named(wb_str name) {
+    for (uint16_t role = 0; role <= WB_P64_SHARED_DOWN; role++)
+        if (role_names[role] && wb_str_is(name, role_names[role]))
+            return role;
+    return WB_P64_NO_ROLE;
+}
+
 /* Takes a layer's number off the front of the text. */
 static bool take_layer(wb_str *text, uint32_t *layer) {
     size_t digits = 0;
@@ -66,68 +73,9 @@ wb_p64_place wb_p64_place_of_gguf_name(wb_str name) {
     }
     if (!drop_weight(&name))
         return nowhere;
-    for (; place.role <= WB_P64_SHARED_DOWN; place.role++) {
-        bool assigned = wb_p64_role_is_specified(place.role) || place.role >= WB_P64_ROUTER;
-        if (assigned && wb_str_is(name, role_names[place.role]))
-            return layered == wb_p64_role_has_layer(place.role) ? place : nowhere;
-    }
-    return nowhere;
-}
-
-/* Whether `part` is one of the name's dot-separated parts. */
-static bool has_part(wb_str name, const char *part) {
-    size_t size = strlen(part);
-    for (size_t start = 0, end = 0; end <= name.size; end++) {
-        if (end < name.size && name.data[end] != '.')
-            continue;
-        if (end - start == size && memcmp(name.data + start, part, size) == 0)
-            return true;
-        start = end + 1;
-    }
-    return false;
-}
-
-static uint16_t global_role(wb_str name) {
-    if (has_part(name, "output_norm") || wb_str_is(name, "model.norm"))
-        return WB_P64_OUTPUT_NORM;
-    if ((has_part(name, "token_embd") || has_part(name, "embed_tokens")) &&
-        !has_part(name, "per_layer"))
-        return WB_P64_TOKEN_EMBD;
-    return has_part(name, "lm_head") || wb_str_is(name, "output") ? WB_P64_OUTPUT : WB_P64_NO_ROLE;
-}
-
-/* The first row wins whose GGUF word the name has, or else both of whose Hugging Face words. */
-static uint16_t layer_role(wb_str name) {
-    static const struct {
-        uint16_t role;
-        const char *part, *within;
-    } rules[] = {
-        {WB_P64_ATTN_Q, "q_proj", NULL},
-        {WB_P64_ATTN_K, "k_proj", NULL},
-        {WB_P64_ATTN_V, "v_proj", NULL},
-        {WB_P64_ATTN_OUTPUT, "o_proj", NULL},
-        {WB_P64_ROUTER, "gate_inp", NULL},
-        {WB_P64_ROUTER, "gate", "mlp"},
-        {WB_P64_SHARED_GATE, "gate_proj", "shared_expert"},
-        {WB_P64_SHARED_UP, "up_proj", "shared_expert"},
-        {WB_P64_SHARED_DOWN, "down_proj", "shared_expert"},
-        {WB_P64_EXPERTS_GATE, "gate_proj", "experts"},
-        {WB_P64_EXPERTS_UP, "up_proj", "experts"},
-        {WB_P64_EXPERTS_DOWN, "down_proj", "experts"},
-        {WB_P64_FFN_GATE, "gate_proj", NULL},
-        {WB_P64_FFN_UP, "up_proj", NULL},
-        {WB_P64_FFN_DOWN, "down_proj", NULL},
-        {WB_P64_ATTN_SUB_NORM, "self_attn_layer_norm", NULL},
-        {WB_P64_FFN_SUB_NORM, "mlp_layer_norm", NULL},
-        {WB_P64_ATTN_NORM, "input_layernorm", NULL},
-        {WB_P64_FFN_NORM, "post_attention_layernorm", NULL},
-    };
-    for (size_t i = 0; i < WB_COUNT(rules); i++)
-        if (has_part(name, role_names[rules[i].role]) ||
-            (has_part(name, rules[i].part) &&
-             (!rules[i].within || has_part(name, rules[i].within))))
-            return rules[i].role;
-    return WB_P64_NO_ROLE;
+    place.role = role_named(name);
+    bool assigned = place.role != WB_P64_ATTN_SUB_NORM && place.role != WB_P64_FFN_SUB_NORM;
+    return assigned && layered == wb_p64_role_has_layer(place.role) ? place : nowhere;
 }
 
 static bool layer_after(wb_str name, const char *marker, uint32_t *layer) {
@@ -138,14 +86,15 @@ static bool layer_after(wb_str name, const char *marker, uint32_t *layer) {
     return take_layer(&rest, layer);
 }
 
-wb_p64_place wb_p64_place_of_any_name(wb_str name) {
-    if (!drop_weight(&name))
+/* Upstream counts only the layers that are called "blk" or "layers". */
+wb_p64_place wb_p64_place_of_any_name(wb_str name, wb_role_finder *find_role) {
+    if (!wb_str_ends_with(name, ".weight"))
         return nowhere;
-    wb_p64_place place = {global_role(name), 0};
-    if (place.role == WB_P64_NO_ROLE &&
-        (layer_after(name, "blk.", &place.layer) || layer_after(name, "layers.", &place.layer)))
-        place.role = layer_role(name);
-    return place;
+    wb_p64_place place = {role_named(find_role(name)), 0};
+    if (!wb_p64_role_has_layer(place.role) || layer_after(name, "blk.", &place.layer) ||
+        layer_after(name, "layers.", &place.layer))
+        return place;
+    return nowhere;
 }
 
 /* A layer's own tensors come in the order that a forward pass uses them; later roles by number. */

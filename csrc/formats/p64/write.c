@@ -83,7 +83,7 @@ static wb_status write_planned(wb_p64_plan *plan, wb_sink *sink, wb_error *err) 
 wb_status wb_p64_write(const wb_model *model, const wb_write_options *options, wb_sink *sink,
                        wb_error *err) {
     wb_p64_plan plan;
-    wb_status status = wb_p64_make_plan(&plan, model, options, sink->report, err);
+    wb_status status = wb_p64_make_plan(&plan, model, options, sink, err);
     if (status == WB_OK)
         status = write_planned(&plan, sink, err);
     wb_p64_free_plan(&plan);

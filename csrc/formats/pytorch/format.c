@@ -109,7 +109,9 @@ static void note_foreign(const wb_model *part, wb_report *report) {
                   tensors, WB_SHOW(notes->foreign->name), WB_SHOW(notes->foreign->type));
 }
 
-static wb_status note_losses(const wb_model *origin, wb_report *report, wb_error *err) {
+static wb_status note_losses(const wb_model *origin, wb_role_finder *find_role, wb_report *report,
+                             wb_error *err) {
+    (void)find_role;
     (void)err;
     const wb_model *part;
     for (size_t i = 0; (part = wb_model_part(origin, i)); i++)

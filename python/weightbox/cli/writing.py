@@ -33,6 +33,7 @@ from .screen import Block, Table
 from .values import by_name
 
 _PLACEHOLDERS = {"count": "N", "size": "SIZE", "text": "NAME", "path": "FILE"}
+_FIGURES = ((">update kept", "survived", ".0%"), (">expected error", "expected_error", ".2e"))
 
 
 def remarks_of(report: Report) -> dict[str, list[str]]:
@@ -98,12 +99,16 @@ def _change(row: TensorReport) -> str:
 
 def _tensor_table(rows: list[TensorReport]) -> Table:
     def cells(row: TensorReport) -> list[str]:
-        survived = "-" if row.survived is None else f"{row.survived:.0%}"
-        return [row.name, _change(row), human_bytes(row.nbytes), survived][: len(headings)]
+        values = ((getattr(row, field), style) for field, style in figures.values())
+        shown = ("-" if value is None else format(value, style) for value, style in values)
+        return [row.name, _change(row), human_bytes(row.nbytes), *shown]
 
-    headings = ["name", "encoding", ">size"]
-    if any(row.survived is not None for row in rows):
-        headings.append(">update kept")
+    figures = {
+        heading: (field, style)
+        for heading, field, style in _FIGURES
+        if any(getattr(row, field) is not None for row in rows)
+    }
+    headings = ["name", "encoding", ">size", *figures]
     return Table(headings, map(cells, sorted(rows, key=lambda row: by_name(row.name))))
 
 
@@ -167,7 +172,7 @@ COMMANDS = (
         "be SRC. Whatever cannot be stored as asked is reported.",
         (
             "my-model/ model.hk",
-            "my-model/ model.gguf --encoding q4_k_m",
+            "my-model/ model.gguf --mix q4_k_m",
             "a.gguf b.gguf --encoding q4_k --encoding 'output.*=q8_0'",
             "model.gguf model.p64 --dry-run",
         ),

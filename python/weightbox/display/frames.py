@@ -49,8 +49,10 @@ def of_diff(diff: Diff) -> DataFrame:
 
 def of_report(report: Report) -> DataFrame:
     names = [tensor.name for tensor in report.tensors]
-    fields = "source_encoding encoding source_nbytes nbytes survived"
-    return _by_tensor(names, report.tensors, fields).astype({"survived": float})
+    fields = "source_encoding encoding source_nbytes nbytes survived expected_error"
+    return _by_tensor(names, report.tensors, fields).astype(
+        {"survived": float, "expected_error": float}
+    )
 
 
 def of_records(records: Sequence[Record]) -> DataFrame:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from string import digits
+
+from ..roles import role
 
 _NUMBER = re.compile(r"([0-9](?<![^.][0-9])[0-9]{0,8})(?![^.])")  # digits first, for speed
 _MOST_RANGES = 4
 
 
-def role_of(name: str) -> tuple[str, ...]:
+def pattern_of(name: str) -> tuple[str, ...]:
     """The text around the parts that are numbers."""
     return tuple(_NUMBER.split(name)[::2])
 
 
-def stack_of(name: str) -> str | None:
-    """The text before the first number, if there is one."""
-    match = _NUMBER.search(name)
-    return name[: match.start()] if match else None
-
-
 def layer_of(name: str) -> str:
-    """The name up to its first number, or "" if it has none."""
-    match = _NUMBER.search(name)
-    return name[: match.end()] if match else ""
+    """The name up to the end of its layer's number, or "" if it has none."""
+    return role(name).prefix
+
+
+def stack_of(name: str) -> str | None:
+    """The text before its layer's number, if it has one."""
+    prefix = layer_of(name)
+    return prefix.rstrip(digits) if prefix else None
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -31,9 +33,9 @@ def in_order(names: Iterable[str]) -> list[str]:
     places: dict[str, int] = {}
 
     def place(name: str) -> tuple[int, int]:
-        match = _NUMBER.search(name)
-        stack = name[: match.start()] if match else name
-        return places.setdefault(stack, len(places)), int(match[0]) if match else -1
+        found = role(name)
+        stack = name if found.layer is None else found.prefix.rstrip(digits)
+        return places.setdefault(stack, len(places)), found.layer or 0
 
     return sorted(names, key=place)
 
@@ -53,7 +55,7 @@ def ranges(numbers: Iterable[int]) -> str:
 
 
 def joint_name(names: Sequence[str]) -> str:
-    """Names with one role as one name, such as "blk.{0-29}.ffn_up.weight"."""
+    """Names with one pattern as one name, such as "blk.{0-29}.ffn_up.weight"."""
     columns = map(set, zip(*map(_NUMBER.findall, names), strict=True))
     parts = (each.pop() if len(each) == 1 else ranges(map(int, each)) for each in columns)
     return _NUMBER.sub(lambda _: next(parts), names[0])

@@ -73,7 +73,7 @@ def _stack(prefix: str, tensors: Iterable[Tensor]) -> list[_Line]:
     """A stack of layers, with one row for the tensors that differ only in their numbers."""
     roles: dict[tuple[str, ...], dict[object, list[Tensor]]] = {}
     for tensor in tensors:
-        forms = roles.setdefault(layers.role_of(tensor.name), {})
+        forms = roles.setdefault(layers.pattern_of(tensor.name), {})
         forms.setdefault((tensor.shape, tensor.encoding), []).append(tensor)
     alike = [group for forms in roles.values() for group in forms.values()]
     depths = {layers.layer_of(tensor.name) for group in alike for tensor in group}

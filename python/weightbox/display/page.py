@@ -64,7 +64,7 @@ class Notes:
         alike: dict[object, list[list[str]]] = {}
         for line in self.lines:
             parts = line.split("'", 2)  # a message quotes its tensor's name
-            key = (parts[0], layers.role_of(parts[1]), parts[2]) if len(parts) == 3 else line
+            key = (parts[0], layers.pattern_of(parts[1]), parts[2]) if len(parts) == 3 else line
             alike.setdefault(key, []).append(parts)
         groups = list(alike.values())
         lines = [printable(_joined(group)) for group in groups[:limit]]

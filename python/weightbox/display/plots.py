@@ -148,7 +148,7 @@ def _errors_by_role(rows: Sequence[TensorDiff]) -> dict[str, dict[int, float]]:
     for row in rows:
         if layer := layers.layer_of(row.name):
             depth = int(layer.rpartition(".")[2])
-            errors = roles.setdefault("*".join(layers.role_of(row.name)), {})
+            errors = roles.setdefault("*".join(layers.pattern_of(row.name)), {})
             errors[depth] = max(row.rmse, errors.get(depth, 0))
     changed = [(role, errors) for role, errors in roles.items() if any(errors.values())]
     return dict(sorted(changed, key=lambda item: -max(item[1].values())))
