@@ -1,11 +1,13 @@
 """Running other programs: llama.cpp's tools, Lua with the module as built, and Python."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "dev"
+LUA_PATHS = {"LUA_PATH": ROOT / "lua" / "?.lua", "LUA_CPATH": BUILD / "lua" / "?.so"}
 
 
 def run(*command, cwd=None, input=None, **environment):
@@ -21,9 +23,12 @@ def run(*command, cwd=None, input=None, **environment):
 
 
 def lua(script, *arguments, **environment):
-    paths = {"LUA_PATH": ROOT / "lua" / "?.lua", "LUA_CPATH": BUILD / "lua" / "?.so"}
     code = f'local wb = require "weightbox"\n{script}'.encode()
-    return run("lua5.4", "-", *arguments, input=code, **paths | environment)
+    return run(shutil.which("lua5.4"), "-", *arguments, input=code, **LUA_PATHS | environment)
+
+
+def lua_script(name, *arguments):
+    return run("lua5.4", ROOT / "lua" / "scripts" / name, *arguments, **LUA_PATHS)
 
 
 def llama_tool(name, *arguments):

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
 
 import weightbox as wb
-from programs import lua
+from llama_tools import logits, needs_llama_cpp, relative_error, tiny_model, torch_logits
+from programs import lua, lua_script
 
 
 @pytest.fixture
@@ -77,17 +80,81 @@ def test_each_checks_out_what_the_other_appended(source):
     ]
 
 
-def test_a_mix_is_the_same_from_lua(tmp_path):
-    matrix = np.random.default_rng(0).standard_normal((4, 256), np.float32)
-    tensors = {"output.weight": matrix, "blk.0.attn_q.weight": matrix}
-    wb.save(
-        tmp_path / "in.gguf", tensors, {"general.architecture": "llama", "llama.block_count": 1}
-    )
-    lua(
-        'assert(wb.convert(arg[1], arg[2], { encoding = "q4_k_m" }))',
-        tmp_path / "in.gguf",
-        tmp_path / "lua.gguf",
-    )
-    report = wb.convert(tmp_path / "in.gguf", tmp_path / "python.gguf", "q4_k_m")
-    assert [row.encoding for row in report.tensors] == ["q6_k", "q4_k"]
+@pytest.fixture(scope="module", params=["llama", "qwen3", "gpt2"])
+def folder(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / request.param
+    sizes = {"hidden_size": 256, "num_hidden_layers": 1}
+    tiny_model(path, request.param, **sizes)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("in_lua", "in_python"),
+    [
+        ('names = "gguf"', {}),
+        ('encoding = "q4_k_m"', {"encoding": "q4_k_m"}),
+        ('names = "auto", encoding = "q5_k_m"', {"encoding": "q5_k_m"}),
+        ('names = "gguf", encoding = { ["*.0.*"] = "q8_0" }', {"encoding": {"*.0.*": "q8_0"}}),
+        (
+            'names = "gguf", encoding = function(t) return t.name:find "ffn_up.w" and "q4_0" end',
+            {"encoding": lambda t: "q4_0" if "ffn_up.w" in t.name else None},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::weightbox.LossWarning")
+def test_a_family_gives_the_same_gguf_and_the_same_folder(tmp_path, folder, in_lua, in_python):
+    script = f"""
+    assert(wb.convert(arg[1], arg[2], {{ {in_lua} }}))
+    assert(wb.convert(arg[2], arg[3], {{ names = "hf", encoding = "f32" }}))
+    """
+    lua(script, folder, tmp_path / "lua.gguf", tmp_path / "lua")
+    wb.convert(folder, tmp_path / "python.gguf", **in_python)
+    wb.convert(tmp_path / "python.gguf", tmp_path / "python", "f32")
     assert (tmp_path / "lua.gguf").read_bytes() == (tmp_path / "python.gguf").read_bytes()
+    assert contents(tmp_path / "lua") == contents(tmp_path / "python")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@needs_llama_cpp
+def test_the_scripts_ship_models_that_run(tmp_path, folder):
+    lua_script("convert_folder.lua", folder.parent, tmp_path / "all", "gguf")
+    lua_script("convert_folder.lua", folder, tmp_path / "one", "gguf")
+    lua_script("mixed_precision.lua", folder, tmp_path / "mixed.gguf", 0.01)
+    original = AutoModelForCausalLM.from_pretrained(folder)
+    assert "q8_0" in {tensor.encoding for tensor in wb.open(tmp_path / "mixed.gguf").values()}
+    tolerances = {f"all/{folder.name}.gguf": 2e-3, "one/model.gguf": 2e-3, "mixed.gguf": 0.1}
+    for name, tolerance in tolerances.items():
+        tokens, found = logits(tmp_path / name, "naïve café")
+        assert relative_error(found, torch_logits(original, tokens)) < tolerance, name
+
+
+def test_the_script_appends_what_peft_merges(tmp_path):
+    model = tiny_model(tmp_path / "base")
+    wb.convert(tmp_path / "base", tmp_path / "m.hk")
+    config = LoraConfig(r=4, lora_alpha=6, target_modules="all-linear", init_lora_weights=False)
+    tuned = get_peft_model(model, config)
+    tuned.save_pretrained(tmp_path / "adapter")
+    lua_script("append_peft.lua", tmp_path / "m.hk", tmp_path / "adapter")
+    head = wb.Lineage(tmp_path / "m.hk").checkout()
+    for name, wanted in tuned.merge_and_unload().state_dict().items():
+        assert np.allclose(head[name], wanted.numpy(), atol=1e-6), name
+
+
+def test_each_reads_the_others_operations(source):
+    history, op = wb.Lineage(source), wb.operations
+    rows = op.ReplaceRows("b.weight", np.ones((1, 96), "f4"), [3])
+    history.append([rows, op.SetMetadata("n", np.uint8(7))], details={"by": "python"})
+    script = """
+    local lin = assert(wb.lineage(arg[1]))
+    local operations = assert(lin.head:operations())
+    assert(operations[1].rows[1] == 4 and lin.head.details.by == "python")
+    assert(lin:append(operations, { on = "base", details = { by = "lua" } }))
+    """
+    lua(script, source)
+    first, second = (history.checkout(generation) for generation in (1, 2))
+    assert first.fingerprint == second.fingerprint
+    assert second.metadata.type("n") == "u8"
+    assert history.head.details == {"by": "lua"}
