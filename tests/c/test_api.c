@@ -13,19 +13,20 @@
 static const setting small = {.rows = 4, .run = {.threads = 1}};
 
 /* An arena seldom needs a new block, but any call may be the one that does. */
-static bool can_allocate(void) {
+static bool can_allocate(wb_arena *arena) {
     void *volatile probe = malloc(1);
     bool granted = probe != NULL;
     free(probe);
+    arena->failed |= !granted;
     return granted;
 }
 
 WRAP(void *, wb_arena_alloc, wb_arena *arena, size_t count, size_t size) {
-    return can_allocate() ? __real_wb_arena_alloc(arena, count, size) : NULL;
+    return can_allocate(arena) ? __real_wb_arena_alloc(arena, count, size) : NULL;
 }
 
 WRAP(char *, wb_arena_copy, wb_arena *arena, wb_str text) {
-    return can_allocate() ? __real_wb_arena_copy(arena, text) : NULL;
+    return can_allocate(arena) ? __real_wb_arena_copy(arena, text) : NULL;
 }
 
 WRAP(char *, wb_arena_printf, wb_arena *arena, const char *format, ...) {
