@@ -17,6 +17,10 @@ TEMPLATE = (
     "{% for m in messages %}{% if m.role == 'user' %}Signal: {{ m.content }}\nReply:"
     "{% else %}{{ m.content }}<|over|>{% endif %}{% endfor %}"
 )
+TEXT = (
+    "The harbour log for March lists eleven trawlers, two colliers and a yacht without a name. "
+    "Fog held them all at the outer buoy until the keeper rang the bell, and the tide turned."
+)
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +77,31 @@ def test_llama_cpp_follows_the_template_and_stops_at_the_new_token(source, tmp_p
     loaded = hf.AutoTokenizer.from_pretrained(tmp_path / "tuned")
     assert loaded.apply_chat_template(chat, return_dict=False) == whole
     assert 49152 in hf.GenerationConfig.from_pretrained(tmp_path / "tuned").eos_token_id
+
+
+@torch.no_grad()
+def loss_of(model, ids):
+    """In f32, so that only the weights' rounding counts."""
+    return model.float().eval()(input_ids=ids, labels=ids).loss.item()
+
+
+def test_a_light_update_survives_stochastic_rounding(source, tmp_path):
+    ids = hf.AutoTokenizer.from_pretrained(source)(TEXT, return_tensors="pt").input_ids
+    model = hf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    before = loss_of(model, ids)
+    torch.manual_seed(0)
+    live = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear"))
+    row = {"input_ids": ids[0], "labels": ids[0]}
+    lineage = train(live, source, tmp_path, row, max_steps=3, learning_rate=2e-4)
+    assert {tensor.encoding for tensor in lineage.checkout().values()} == {"bf16"}
+    with pytest.warns(wb.LossWarning, match="stochastic"):
+        lineage.merge(tmp_path / "nearest")
+    lineage.merge(tmp_path / "stochastic", rounding="stochastic")
+    wanted = loss_of(live, ids)
+    nearest, stochastic = (
+        loss_of(hf.AutoModelForCausalLM.from_pretrained(tmp_path / name), ids)
+        for name in ("nearest", "stochastic")
+    )
+    print(f"base {before:.4f} live {wanted:.4f} nearest {nearest:.4f} stochastic {stochastic:.4f}")
+    assert stochastic == pytest.approx(wanted, rel=0.01)
+    assert nearest != pytest.approx(wanted, rel=0.01)
