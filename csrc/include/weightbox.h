@@ -391,6 +391,22 @@ WB_API WB_CHECKED wb_status wb_model_arrange_like(const wb_model *model, const w
 WB_API WB_CHECKED wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **first,
                                              wb_model **second, wb_error *err);
 
+/* New values for some of a model's tensors, such as a state dict, under the model's names and in its
+ * layouts. A stack of which only some experts are given keeps the others. A tied head is left out. */
+WB_API WB_CHECKED wb_status wb_model_arrange_part(const wb_model *part, const wb_model *model,
+                                                  wb_model **out, wb_error *err);
+
+/* Finds a model's tensors under the names that they have once transformers has loaded them, with or
+ * without a root. With `usual_roots_only`, "ema.w" is not taken for "w". */
+typedef struct wb_matcher wb_matcher;
+
+WB_API WB_CHECKED wb_status wb_matcher_new(const wb_model *model, bool usual_roots_only,
+                                           wb_matcher **out, wb_error *err);
+WB_API const wb_tensor *wb_matcher_find(const wb_matcher *matcher, wb_str name); /* or NULL */
+WB_API void wb_matcher_free(wb_matcher *matcher);
+/* The JSON table of what tensors do not tell about each model_type, such as its head's name. */
+WB_API const char *wb_model_types(void);
+
 #define WB_POSITION_BITS 40
 
 /* The model under "gguf" or "hf" names, the latter in every form. In place of each value is its
@@ -694,6 +710,7 @@ typedef struct wb_append_options {
     /* A folder or a model whose tokenizer, chat templates and generation config the generation
      * takes. What it does not mention stays the parent's. */
     const char *tokenizer;
+    bool is_part; /* of a model: its names are matched with the parent's, whose other tensors stay */
 } wb_append_options;
 
 /* Each appends one record, durably or not at all, and gives a log of it unless `out` is NULL.
