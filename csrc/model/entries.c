@@ -25,7 +25,7 @@ size_t wb_model_entry_count(const wb_model *model, wb_table table) {
 
 const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index, wb_str *key) {
     const wb_entry *entry = entry_at(table_of(model, table), index);
-    if (!entry || entry->is_struck)
+    if (!entry || entry->is_removed)
         return NULL;
     if (key)
         *key = entry->key;
@@ -57,7 +57,7 @@ wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table ta
                               wb_error *err) {
     const wb_entry *entry;
     for (size_t i = 0; (entry = entry_at(&from->tables[table], i)); i++)
-        if (!entry->is_struck)
+        if (!entry->is_removed)
             WB_TRY(wb_model_link(model, table, entry->key, entry->value, err));
     return WB_OK;
 }
@@ -78,10 +78,10 @@ wb_status wb_model_header_text(wb_model *model, const char *key, wb_type type, w
     return wb_model_link(model, WB_HEADER, wb_cstr(key), wb_value_from_text(type, text), err);
 }
 
-static bool strike(wb_entries *entries, wb_str key) {
+static bool mark_removed(wb_entries *entries, wb_str key) {
     wb_entry *entry = entry_at(entries, wb_index_find(&entries->index, key));
     if (entry)
-        entry->is_struck = true;
+        entry->is_removed = true;
     return entry != NULL;
 }
 
@@ -91,7 +91,7 @@ wb_status wb_model_sweep(wb_model *model, wb_table table, wb_error *err) {
     size_t kept = 0, earlier;
     wb_index_clear(&entries->index);
     for (size_t i = 0; (entry = entry_at(entries, i)); i++) {
-        if (entry->is_struck)
+        if (entry->is_removed)
             continue;
         WB_TRY(wb_index_add(&entries->index, entry->key, kept, &earlier, err));
         *entry_at(entries, kept++) = *entry;
@@ -101,7 +101,7 @@ wb_status wb_model_sweep(wb_model *model, wb_table table, wb_error *err) {
 }
 
 wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err) {
-    return strike(&model->tables[table], key) ? wb_model_sweep(model, table, err) : WB_OK;
+    return mark_removed(&model->tables[table], key) ? wb_model_sweep(model, table, err) : WB_OK;
 }
 
 /* Callers pack arrays and write JSON themselves, so neither is taken on trust. */
@@ -168,7 +168,7 @@ static wb_status put(wb_model *model, wb_table table, wb_str key, const wb_value
     wb_value own = *value;
     wb_buffer items = {0};
     bool inherits =
-        own.untyped && old && !old->is_struck && !wb_key_is_mistyped(model, key, &old->value);
+        own.untyped && old && !old->is_removed && !wb_key_is_mistyped(model, key, &old->value);
     wb_status status = inherits ? adopt_type(&own, &old->value, &items, err) : WB_OK;
     if (!status)
         status = copy_in(model, &own.data, err);
@@ -187,7 +187,7 @@ wb_status wb_model_draft(wb_model *model, wb_table table, wb_str key, const wb_v
     WB_TRY(check_key(model, table, key, err));
     if (value)
         return put(model, table, key, value, err);
-    strike(&model->tables[table], key);
+    mark_removed(&model->tables[table], key);
     return WB_OK;
 }
 

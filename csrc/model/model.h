@@ -16,7 +16,7 @@ enum { WB_MAX_TENSORS = 1 << 21, WB_MAX_KEYS = 1 << 20, WB_MAX_SHARDS = 65535 };
 typedef struct wb_entry {
     wb_str key;
     wb_value value;
-    bool is_struck; /* see wb_model_draft */
+    bool is_removed; /* see wb_model_draft */
 } wb_entry;
 
 typedef struct wb_entries {
@@ -71,7 +71,7 @@ WB_CHECKED wb_status wb_model_link(wb_model *model, wb_table table, wb_str key, 
 WB_CHECKED wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table table,
                                          wb_error *err);
 WB_CHECKED wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err);
-/* wb_model_set for a long run of changes: a removed key is only struck out. Lookups and models made
+/* wb_model_set for a long run of changes: a removed key is only marked so. Lookups and models made
  * like this one skip it, but the table cannot be listed until it is swept. */
 WB_CHECKED wb_status wb_model_draft(wb_model *model, wb_table table, wb_str key,
                                     const wb_value *value, wb_error *err);

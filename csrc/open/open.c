@@ -1,4 +1,6 @@
 /* Telling what a path names: a folder, a set of shards or one file. */
+#include <errno.h>
+
 #include "open/names.h"
 #include "open/open_folder.h"
 #include "open/open_shards.h"
@@ -10,13 +12,14 @@ static wb_status open_any(wb_arena *arena, const char *path, const wb_open_optio
     WB_TRY(wb_path_absolute(arena, path, &path, err));
     if (wb_path_is_folder(path))
         return wb_open_folder(path, options, out, err);
-    if (wb_path_exists(path))
-        return wb_open_weights(path, options, out, err);
+    wb_status status = wb_open_weights(path, options, out, err);
+    if (status != WB_ERR_IO || err->os_errno != ENOENT)
+        return status;
     /* The name that a sharded write was given stands for the set. */
     const char *index = wb_arena_printf(arena, "%s" WB_INDEX_SUFFIX, path);
     if (!index)
         return wb_fail_memory(err);
-    return wb_open_weights(wb_path_exists(index) ? index : path, options, out, err);
+    return wb_path_exists(index) ? wb_open_weights(index, options, out, err) : status;
 }
 
 wb_status wb_open(const char *path, const wb_open_options *options, wb_model **out, wb_error *err) {

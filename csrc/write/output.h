@@ -23,6 +23,7 @@ typedef struct wb_output {
     wb_arena arena;
     wb_buffer files;       /* of wb_output_file; the first holds the metadata and the history */
     const char *index;     /* the path of the set's index among them, or NULL */
+    bool must_be_new;      /* it goes in a folder that it may not overwrite */
     wb_buffer new_folders; /* of paths: to create first, in this order */
 
     /* For a set or a folder: the path that the weights would have as a single file. */

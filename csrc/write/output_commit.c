@@ -24,6 +24,9 @@ static wb_status sync_folders(const wb_output *output, wb_error *err) {
 static wb_status lock_and_check(wb_output *output, wb_error *err) {
     if (!output->in_place)
         WB_TRY(wb_output_lock(output, err));
+    if (output->must_be_new && (output->locks[0] || output->stale.size))
+        return wb_fail_os(err, EEXIST, "%s: another program wrote it during this call",
+                          output->model_path);
     WB_TRY(wb_output_check_replaced(output, err));
     for (size_t i = 0; i < wb_output_count(output); i++)
         WB_TRY(wb_stage_name(stage_at(output, i), err));

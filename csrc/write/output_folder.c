@@ -106,6 +106,7 @@ static wb_status note_leftovers(wb_output *output, const wb_model *model, const 
 static wb_status prepare_folder(wb_output *output, const wb_model *model, const char *folder,
                                 wb_error *err) {
     wb_listing listing;
+    output->must_be_new = !output->options->overwrite;
     if (!wb_path_exists(folder))
         return add_folder(output, folder, err);
     WB_TRY(wb_folder_list(&output->arena, folder, &listing, err));

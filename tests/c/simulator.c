@@ -26,7 +26,7 @@ typedef struct change {
 
 static struct {
     simulation how;
-    bool running, struck;
+    bool running, faulted;
     unsigned calls;
     int descriptors;
     change log[MOST_CHANGES];
@@ -166,7 +166,7 @@ static void record(change_kind kind, ino_t inode, size_t offset, const void *dat
 void simulator_start(simulation how) {
     disk.how = how;
     disk.calls = 0;
-    disk.struck = false;
+    disk.faulted = false;
     for (size_t i = 0; i < WATCHED && how.paths[i]; i++) {
         struct stat status;
         bytes contents = read_whole(how.paths[i]);
@@ -189,35 +189,35 @@ bool simulator_stop(void) {
     disk.running = false;
     while (disk.count)
         free(disk.log[--disk.count].written.data);
-    return disk.struck;
+    return disk.faulted;
 }
 
 /* ---- Faults --------------------------------------------------------------------------------- */
 
-static bool strikes(fault kind) {
+static bool meets_fault(fault kind) {
     if (!disk.running || disk.how.fault != kind)
         return false;
     bool lasting = kind == FAULT_FOR_GOOD || kind == FAULT_FULL_DISK;
-    bool now = disk.calls++ == disk.how.at || (lasting && disk.struck);
-    disk.struck |= now;
+    bool now = disk.calls++ == disk.how.at || (lasting && disk.faulted);
+    disk.faulted |= now;
     return now;
 }
 
 static bool fails(void) {
-    bool failing = strikes(FAULT_ONCE) || strikes(FAULT_FOR_GOOD);
+    bool failing = meets_fault(FAULT_ONCE) || meets_fault(FAULT_FOR_GOOD);
     errno = failing ? EIO : errno;
     return failing;
 }
 
 static bool fails_or_is_interrupted(void) {
-    if (!strikes(FAULT_EINTR))
+    if (!meets_fault(FAULT_EINTR))
         return fails();
     errno = EINTR;
     return true;
 }
 
 static bool has_no_room(void) {
-    bool full = strikes(FAULT_FULL_DISK);
+    bool full = meets_fault(FAULT_FULL_DISK);
     errno = full ? ENOSPC : errno;
     return full;
 }
@@ -248,7 +248,7 @@ WRAP(int, close, int fd) {
 WRAP(ssize_t, pread, int fd, void *out, size_t size, off_t offset) {
     if (fails_or_is_interrupted())
         return -1;
-    return __real_pread(fd, out, strikes(FAULT_SHORT) ? (size + 1) / 2 : size, offset);
+    return __real_pread(fd, out, meets_fault(FAULT_SHORT) ? (size + 1) / 2 : size, offset);
 }
 
 WRAP(ssize_t, pwrite, int fd, const void *data, size_t size, off_t offset) {
@@ -256,7 +256,8 @@ WRAP(ssize_t, pwrite, int fd, const void *data, size_t size, off_t offset) {
     bool in_place = offset == 0 && size == FILE_HEADER;
     if (fails_or_is_interrupted() || (!in_place && has_no_room()))
         return -1;
-    ssize_t done = __real_pwrite(fd, data, strikes(FAULT_SHORT) ? (size + 1) / 2 : size, offset);
+    ssize_t done =
+        __real_pwrite(fd, data, meets_fault(FAULT_SHORT) ? (size + 1) / 2 : size, offset);
     if (disk.running && done > 0)
         record(WRITE, status_of(fd).st_ino, (size_t)offset, data, (size_t)done);
     return done;
@@ -272,7 +273,7 @@ WRAP(int, ftruncate, int fd, off_t size) {
 
 /* Never reaches the real disk, whose speed is beside the point. */
 WRAP(int, fsync, int fd) {
-    if (!disk.running || strikes(FAULT_NO_SYNC))
+    if (!disk.running || meets_fault(FAULT_NO_SYNC))
         return 0;
     cut_power(false);
     struct stat status = status_of(fd);
@@ -351,15 +352,15 @@ WRAP(int, linkat, int from_folder, const char *from, int to_folder, const char *
 }
 
 WRAP(void *, malloc, size_t size) {
-    return strikes(FAULT_MEMORY) ? NULL : __real_malloc(size);
+    return meets_fault(FAULT_MEMORY) ? NULL : __real_malloc(size);
 }
 
 WRAP(void *, calloc, size_t count, size_t size) {
-    return strikes(FAULT_MEMORY) ? NULL : __real_calloc(count, size);
+    return meets_fault(FAULT_MEMORY) ? NULL : __real_calloc(count, size);
 }
 
 WRAP(void *, realloc, void *old, size_t size) {
-    return strikes(FAULT_MEMORY) ? NULL : __real_realloc(old, size);
+    return meets_fault(FAULT_MEMORY) ? NULL : __real_realloc(old, size);
 }
 
 WRAP(void *, dlopen, const char *name, int flags) {

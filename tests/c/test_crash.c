@@ -328,11 +328,11 @@ static bool run(fault kind, unsigned at) {
     simulator_start(
         (simulation){{model_path, saved_path}, kind, at, inspect, .exhaustive = exhaustive});
     trial.acknowledged = trial.scenario->edit(&err) == WB_OK;
-    bool struck = simulator_stop();
+    bool faulted = simulator_stop();
     const char *name = trial.scenario->name;
     CHECK_THAT(!trial.violations || kind == FAULT_NO_SYNC, "%s, fault %d at %u: %s", name, kind, at,
                trial.violation.message);
-    CHECK_THAT(trial.acknowledged || (struck && kind != FAULT_EINTR && kind != FAULT_SHORT),
+    CHECK_THAT(trial.acknowledged || (faulted && kind != FAULT_EINTR && kind != FAULT_SHORT),
                "%s, fault %d at %u: %s", name, kind, at, err.message);
     if (!trial.acknowledged && trial.scenario->undone && kind != FAULT_FOR_GOOD) {
         bytes after = read_whole(model_path);
@@ -341,7 +341,7 @@ static bool run(fault kind, unsigned at) {
         free(after.data);
     }
     check_no_litter();
-    return struck;
+    return faulted;
 }
 
 static void test_scenario(const scenario *which) {

@@ -194,14 +194,14 @@ static bool run(fault kind, unsigned at, bool like_nfs) {
     trial.acknowledged =
         WB_OK == (which->has_history ? convert_onto_itself(&err)
                                      : write_shards(model, which->new_shards, &err));
-    bool struck = simulator_stop();
+    bool faulted = simulator_stop();
     wb_model_release(model);
     CHECK_THAT(!trial.violations || kind == FAULT_NO_SYNC, "%s, fault %d at %u: %s", which->name,
                kind, at, trial.violation.message);
-    CHECK_THAT(trial.acknowledged || (struck && kind != FAULT_EINTR && kind != FAULT_SHORT),
+    CHECK_THAT(trial.acknowledged || (faulted && kind != FAULT_EINTR && kind != FAULT_SHORT),
                "%s, fault %d at %u: %s", which->name, kind, at, err.message);
     check_no_litter();
-    return struck;
+    return faulted;
 }
 
 static void prepare(const scenario *which) {

@@ -290,3 +290,29 @@ def test_a_history_made_during_a_write_is_kept(tmp_path, existed, ours, theirs):
         assert generations(wb.Lineage(made[0])) == [1]
 
     finish(start(scenario))
+
+
+@pytest.mark.parametrize("max_shard_size", [None, 1024])
+def test_a_folder_that_is_filled_during_a_write_is_not_overwritten(tmp_path, max_shard_size):
+    other_job = once(lambda: wb.save(tmp_path, {"theirs": weights(2)}))
+    with pytest.raises(FileExistsError, match="during this call"):
+        wb.save(tmp_path, TENSORS, max_shard_size=max_shard_size, progress=other_job)
+    assert os.listdir(tmp_path) == ["model.safetensors"] and list(wb.open(tmp_path)) == ["theirs"]
+
+
+def test_a_save_agrees_with_its_checksums_while_the_arrays_change(tmp_path):
+    array, done = weights(1024, 1024), threading.Event()
+
+    def train():
+        while not done.is_set():
+            array[::64] += 1
+
+    trainer = threading.Thread(target=train)
+    trainer.start()
+    try:
+        for _ in range(5):
+            wb.save(tmp_path / "m.hk", {"w": array})
+            assert wb.verify(tmp_path / "m.hk")
+    finally:
+        done.set()
+        trainer.join()

@@ -96,7 +96,7 @@ typedef struct wb_hk_file {
 } wb_hk_file;
 
 /* The reader's notes if the model was opened from HK, or derives from one that was; else NULL. */
-const wb_hk_file *wb_hk_origin(const wb_model *model);
+const wb_hk_file *wb_hk_file_of(const wb_model *model);
 
 WB_CHECKED wb_status wb_hk_read(wb_model *model, const wb_open_options *options, wb_error *err);
 WB_CHECKED wb_status wb_hk_read_tensors(wb_model *model, wb_hk_file *file, wb_error *err);

@@ -265,9 +265,9 @@ static wb_status put_model_keys(const wb_model *model, wb_hk_metadata *out, wb_e
         const wb_value *file = wb_model_entry(model, WB_FILES, i, &name);
         WB_TRY(put_pair(out, FILE_PREFIX, name, WB_HK_BYTES, file->data, err));
     }
-    const wb_hk_file *origin = wb_hk_origin(model);
-    for (size_t i = 0; origin && i < origin->later_key_count; i++, out->count++)
-        wb_buffer_put_str(&out->bytes, origin->later_keys[i]);
+    const wb_hk_file *source = wb_hk_file_of(model);
+    for (size_t i = 0; source && i < source->later_key_count; i++, out->count++)
+        wb_buffer_put_str(&out->bytes, source->later_keys[i]);
     return WB_OK;
 }
 

@@ -6,7 +6,7 @@
 #include "formats/hk/hk.h"
 #include "model/value.h"
 
-const wb_hk_file *wb_hk_origin(const wb_model *model) {
+const wb_hk_file *wb_hk_file_of(const wb_model *model) {
     const wb_model *origin = wb_model_origin(model);
     return origin && origin->format && strcmp(origin->format, wb_format_hk.name) == 0
                ? origin->native

@@ -8,7 +8,7 @@
 
 typedef struct writer {
     const wb_model *model;
-    const wb_hk_file *origin;
+    const wb_hk_file *source; /* the HK file that the model came from, or NULL */
     wb_sink *sink;
     size_t count;
     uint64_t alignment, end;
@@ -27,8 +27,8 @@ static wb_status choose_alignment(writer *w, uint32_t asked, wb_error *err) {
                        "HK's alignment is a power of two up to 65536, such as 128, 4096 or 16384, "
                        "not %" PRIu32,
                        asked);
-    bool inherits = w->origin && w->origin->alignment % 128 == 0;
-    w->alignment = asked ? asked : inherits ? w->origin->alignment : 128;
+    bool inherits = w->source && w->source->alignment % 128 == 0;
+    w->alignment = asked ? asked : inherits ? w->source->alignment : 128;
     if (w->alignment < 128)
         wb_report_add(w->sink->report, WB_NOTE_INFO,
                       "an alignment under 128 is valid HK, but `hk verify` rejects it");
@@ -54,7 +54,7 @@ static uint8_t sparsity_label(const wb_form *form) {
 /* HK's own tools do not enforce the limit, so a name that came from an HK file stays. */
 static wb_status check_name(const writer *w, wb_str name, wb_error *err) {
     if (name.size <= WB_HK_MAX_NAME ||
-        (w->origin && wb_model_find(wb_model_origin(w->model), name)))
+        (w->source && wb_model_find(wb_model_origin(w->model), name)))
         return WB_OK;
     return wb_fail(err, WB_ERR_UNSUPPORTED,
                    "tensor '%.*s': its name has %zu bytes, and HK allows %d; rename it, or write "
@@ -168,7 +168,7 @@ static wb_status carry_appendix(writer *w, wb_error *err) {
 
 /* The two flags that describe the tensors. Raw storage is a writer's claim, kept while it holds. */
 static uint64_t content_flags(const writer *w) {
-    uint64_t flags = w->origin ? w->origin->header.flags & WB_HK_RAW_WEIGHT_STORAGE : 0;
+    uint64_t flags = w->source ? w->source->header.flags & WB_HK_RAW_WEIGHT_STORAGE : 0;
     for (size_t i = 0; i < w->count; i++) {
         const wb_encoding *encoding = wb_model_tensor(w->model, i)->form.encoding;
         if (!wb_encoding_is_dense(encoding))
@@ -196,17 +196,17 @@ static wb_status put_header(writer *w, wb_error *err) {
 
 static void note_changes(const writer *w, bool seal) {
     wb_report *report = w->sink->report;
-    if (!w->origin)
+    if (!w->source)
         return;
-    if (wb_hk_has_v2_entries(&w->origin->header))
+    if (wb_hk_has_v2_entries(&w->source->header))
         wb_report_add(report, WB_NOTE_LOSS,
                       "the hashes and backend layout ids of the source's V2 entries are left out: "
                       "the output is HK 1.0, which every release of HK reads");
-    if (w->origin->damaged_key.data)
+    if (w->source->damaged_key.data)
         wb_report_add(report, WB_NOTE_LOSS,
                       "the source's metadata key '%.*s' is damaged, and is left out",
-                      WB_SHOW(w->origin->damaged_key));
-    if ((w->origin->header.flags & WB_HK_SEALED) && !seal)
+                      WB_SHOW(w->source->damaged_key));
+    if ((w->source->header.flags & WB_HK_SEALED) && !seal)
         wb_report_add(report, WB_NOTE_INFO,
                       "the source was sealed and the output is not: `weightbox seal` seals it");
 }
@@ -235,7 +235,7 @@ wb_status wb_hk_write(const wb_model *model, const wb_write_options *options, wb
                       wb_error *err) {
     size_t count = wb_model_count(model);
     writer w = {.model = model,
-                .origin = wb_hk_origin(model),
+                .source = wb_hk_file_of(model),
                 .sink = sink,
                 .count = count,
                 .entries = calloc(count + 1, sizeof(wb_hk_entry)),
