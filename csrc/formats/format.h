@@ -30,8 +30,8 @@ typedef struct wb_format {
                       wb_error *err);
 
     /* Optional: notes what a model that it read would lose by going to any other format. */
-    wb_status (*note_stranded)(const wb_model *origin, wb_role_finder *find_role, wb_report *report,
-                               wb_error *err);
+    wb_status (*note_left_behind)(const wb_model *origin, wb_role_finder *find_role,
+                                  wb_report *report, wb_error *err);
 
     /* The rest are NULL in a format that is only read. */
 

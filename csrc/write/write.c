@@ -9,10 +9,10 @@
 #include "write/prepare.h"
 #include "write/survival.h"
 
-static wb_status note_stranded(const wb_output *output, const wb_model *origin, wb_error *err) {
+static wb_status note_left_behind(const wb_output *output, const wb_model *origin, wb_error *err) {
     const wb_format *from = origin && origin->format ? wb_format_named(origin->format) : NULL;
-    return from && from != output->format && from->note_stranded
-               ? from->note_stranded(origin, wb_common_role_of, output->report, err)
+    return from && from != output->format && from->note_left_behind
+               ? from->note_left_behind(origin, wb_common_role_of, output->report, err)
                : WB_OK;
 }
 
@@ -21,7 +21,7 @@ static wb_status write_planned(wb_output *output, wb_model *planned, const char 
     WB_TRY(folder ? wb_output_list_folder(output, planned, path, err)
                   : wb_output_list_file(output, planned, path, err));
     WB_TRY(wb_output_guard_history(output, planned, err));
-    WB_TRY(note_stranded(output, wb_model_origin(planned), err));
+    WB_TRY(note_left_behind(output, wb_model_origin(planned), err));
     WB_TRY(wb_output_measure(output, err));
     WB_TRY(wb_survival_measure(planned, output->options, err));
     if (!output->options->dry_run)

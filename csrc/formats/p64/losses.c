@@ -132,8 +132,8 @@ static wb_status note_manifold(const wb_p64_file *file, wb_report *report, wb_er
     return status;
 }
 
-wb_status wb_p64_note_stranded(const wb_model *origin, wb_role_finder *find_role, wb_report *report,
-                               wb_error *err) {
+wb_status wb_p64_note_left_behind(const wb_model *origin, wb_role_finder *find_role,
+                                  wb_report *report, wb_error *err) {
     const wb_p64_file *file = wb_p64_file_of(origin);
     WB_TRY(note_manifold(file, report, err));
     name_list lost = {0};

@@ -35,8 +35,8 @@ WB_CHECKED wb_status wb_p64_pair(const wb_model *model, const wb_model *source, 
                                  wb_error *err);
 WB_CHECKED wb_status wb_p64_check_parity(const wb_model *model, const wb_model *source,
                                          wb_report *report, wb_error *err);
-WB_CHECKED wb_status wb_p64_note_stranded(const wb_model *origin, wb_role_finder *find_role,
-                                          wb_report *report, wb_error *err);
+WB_CHECKED wb_status wb_p64_note_left_behind(const wb_model *origin, wb_role_finder *find_role,
+                                             wb_report *report, wb_error *err);
 WB_CHECKED wb_status wb_p64_choose(const wb_model *model, const wb_tensor *tensor,
                                    const wb_write_options *options, wb_role_finder *find_role,
                                    const wb_encoding **out, wb_error *err);

@@ -125,5 +125,5 @@ const wb_format wb_format_pytorch = {
     .recognises = recognises,
     .read = read_file,
     .verify = verify,
-    .note_stranded = note_losses,
+    .note_left_behind = note_losses,
 };
