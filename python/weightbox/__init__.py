@@ -21,7 +21,7 @@ from .model import SCHEMES, Model, open
 from .record import Record
 from .results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
 from .roles import Role, role
-from .tensor import Tensor, quantize
+from .tensor import Tensor, concat, quantize
 from .writing import Writer, convert, save, seal, set_metadata
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "Writer",
+    "concat",
     "convert",
     "diff",
     "isa",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _options
 from ._origin import Origin, open_origin
+from ._renaming import Renamed, Renaming, pairs_of
 from ._running import quiet, watched
 from ._shown import Shown
 from ._spread import spread
@@ -79,6 +80,18 @@ class Model(Shown, Mapping[str, Tensor]):
         return _subset(
             self._handle, self._origin, _core.model_names(self._handle, to_bytes(pattern))
         )
+
+    def rename(self, renaming: Renaming) -> Model:
+        """A lazy model with new names, from a mapping or a function, and the same metadata.
+
+        A tensor that the mapping lacks, or for which the function gives None, keeps its name.
+        Packed weights are unpacked first, so that none is parted from its scales.
+        """
+        unpacked = self.unpack()
+        names, origin = tuple(unpacked), unpacked._origin
+        pairs = pairs_of(renaming, names)
+        handle = _core.model_rename(unpacked._handle, pairs)
+        return Model(handle, Renamed(handle, origin, names, pairs) if origin else None)
 
     def unpack(self) -> Model:
         """A lazy model in which each packed weight, such as FP8 or GPTQ, is one tensor.
