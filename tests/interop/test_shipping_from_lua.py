@@ -29,8 +29,8 @@ def without_python(tmp_path):
 
 def test_a_q4_k_m_has_pythons_bytes_and_runs(tmp_path, folder, without_python):
     path = tmp_path / "lua.gguf"
-    without_python('assert(wb.convert(arg[1], arg[2], { encoding = "q4_k_m" }))', folder, path)
-    wb.convert(folder, tmp_path / "python.gguf", "q4_k_m")
+    without_python('assert(wb.convert(arg[1], arg[2], { mix = "q4_k_m" }))', folder, path)
+    wb.convert(folder, tmp_path / "python.gguf", mix="q4_k_m")
     assert filecmp.cmp(path, tmp_path / "python.gguf", shallow=False)
     assert "Paris" in complete(path, "The capital of France is", 4)
 

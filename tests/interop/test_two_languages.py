@@ -92,7 +92,7 @@ def folder(request, tmp_path_factory):
     ("in_lua", "in_python"),
     [
         ('names = "gguf"', {}),
-        ('encoding = "q4_k_m"', {"encoding": "q4_k_m"}),
+        ('mix = "q4_k_m"', {"mix": "q4_k_m"}),
         ('names = "auto", encoding = "q5_k_m"', {"encoding": "q5_k_m"}),
         ('names = "gguf", encoding = { ["*.0.*"] = "q8_0" }', {"encoding": {"*.0.*": "q8_0"}}),
         (

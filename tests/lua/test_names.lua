@@ -57,7 +57,7 @@ end
 function tests.a_mix_applies_to_a_folder_and_to_a_generation(folder)
   local source = save_llama(folder .. "/source")
   assert(wb.convert(source, folder .. "/m.hk"))
-  assert(wb.convert(source, folder .. "/a.gguf", { encoding = "q4_k_m" }))
+  assert(wb.convert(source, folder .. "/a.gguf", { mix = "q4_k_m" }))
   assert(wb.lineage(folder .. "/m.hk"):merge(folder .. "/b.gguf", { encoding = "q4_k_m" }))
   equal(wb.open(folder .. "/a.gguf")[GGUF_QUERY].encoding, "q5_0") -- rows of 32 are too short for q4_k
   equal(wb.open(folder .. "/a.gguf").fingerprint, wb.open(folder .. "/b.gguf").fingerprint)
