@@ -1,5 +1,6 @@
 """Unpacking a matrix to a new array, beside each scheme's own library on the same one thread."""
 
+import numpy as np
 import torch
 
 import harness
@@ -27,7 +28,7 @@ KINDS = [
 ]
 
 
-def row(kind: str) -> tuple[str, float, float, float]:
+def row(kind: str) -> tuple[str, float, float, float, float]:
     sample = packing_libraries.make(kind, ROWS, COLUMNS)
     dtype = "bfloat16" if sample.decode().dtype == torch.bfloat16 else "float32"
     with harness.scratch() as folder:
@@ -38,9 +39,12 @@ def row(kind: str) -> tuple[str, float, float, float]:
             (weight,) = stored.unpack().values()
             return weight.dequantize(dtype, threads=1)
 
-        ours, theirs = harness.race(unpack, sample.decode)
+        def fill() -> object:
+            return np.ones((ROWS, COLUMNS), "f4" if dtype == "float32" else "u2")
+
+        ours, theirs, least = harness.race(unpack, sample.decode, fill)
     billions = ROWS * COLUMNS / 1e9
-    return kind, billions / ours, billions / theirs, theirs / ours
+    return kind, billions / ours, billions / theirs, theirs / ours, theirs / least
 
 
 def main() -> None:
@@ -50,8 +54,9 @@ def main() -> None:
     torch.set_num_threads(threads)
     harness.table(
         "Unpacking on one thread, in billions of weights a second",
-        ["scheme", "weightbox", "its library", "ratio"],
+        ["scheme", "weightbox", "its library", "ratio", "ratio of only filling a new array"],
         rows,
     )
-    for kind, _, _, ratio in sorted(rows, key=lambda each: each[3])[:3]:
-        harness.target(f"unpacking {kind} against its library", ratio, at_least=5)
+    for library in dict.fromkeys(kind.split()[0] for kind in KINDS):
+        worst = min(each[3] for each in rows if each[0].startswith(library))
+        harness.target(f"unpacking {library} against its library, worst", worst, at_least=5)

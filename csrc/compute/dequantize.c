@@ -375,11 +375,13 @@ static bool parts_fit(const wb_quantized *weight) {
            (!weight->levels || weight->levels->size == (uint64_t)1 << weight->bits);
 }
 
-/* Codes that lie across the rows are read a cache line at a time. Others have no grain. */
-static uint64_t cheap_rows(const wb_quantized *weight) {
+/* In values. Codes that lie across the rows are read by whole cache lines. For the others a read
+ * costs as much to start as a few thousand values, but a row alone needs no buffer. */
+static uint64_t grain_of(const wb_quantized *weight) {
     if (!needs_transposing(weight))
-        return 0;
-    return wb_min(weight->rows, weight->order == WB_CODES_INTERLEAVED ? TILE_ROWS : TILE_ROWS / 4);
+        return wb_min(wb_form_row_length(&weight->form), 4096);
+    uint64_t rows = weight->order == WB_CODES_INTERLEAVED ? TILE_ROWS : TILE_ROWS / 4;
+    return wb_min(rows, weight->rows) * weight->columns;
 }
 
 wb_status wb_dequantize(wb_str name, const wb_quantized *weight, const wb_encoding *as,
@@ -405,8 +407,7 @@ wb_status wb_dequantize(wb_str name, const wb_quantized *weight, const wb_encodi
     self->source.unit = as->block_bytes;
     for (size_t i = 0; i < WB_COUNT(parts); i++)
         self->source.inputs[i] = wb_tensor_retain(parts[i]);
-    wb_source_raise_grain(&self->source,
-                          cheap_rows(weight) * (size / (weight->matrices * weight->rows)));
+    wb_source_raise_grain(&self->source, grain_of(weight) / as->block_elements * as->block_bytes);
     return wb_tensor_of_source(name, &form, &self->source, out, err);
 }
 

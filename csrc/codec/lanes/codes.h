@@ -61,10 +61,23 @@ INLINE void transpose_edge(const uint8_t *in, size_t in_stride, size_t rows, siz
             memcpy(out + column * out_stride + 4 * row, in + row * in_stride + 4 * column, 4);
 }
 
+enum { PREFETCHED_ROWS = 32 };
+
+/* Each row is on a page of its own, where the processor does not look ahead by itself. */
+INLINE void prefetch_rows(const uint8_t *in, size_t stride, size_t size) {
+    for (size_t row = 0; row < LANES; row++, in += stride) {
+        for (size_t at = 0; at < size; at += 64)
+            __builtin_prefetch(in + at, 0, 2);
+        __builtin_prefetch(in + size - 1, 0, 2);
+    }
+}
+
 KERNEL void transpose(const uint8_t *in, size_t in_stride, size_t rows, size_t columns,
                       uint8_t *out, size_t out_stride) {
     for (; rows >= LANES; rows -= LANES, in += LANES * in_stride, out += sizeof(words)) {
         size_t column = 0;
+        if (rows >= PREFETCHED_ROWS + LANES)
+            prefetch_rows(in + PREFETCHED_ROWS * in_stride, in_stride, 4 * columns);
         for (; column + 4 <= columns; column += 4) {
             floats four[4];
             gather_four(in + 4 * column, in_stride, four);
