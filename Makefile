@@ -65,7 +65,7 @@ sanitize: $(VENV)/.has-build lua-headers clang ## The C and Lua tests under ASan
 	$(BUILD) build/tsan -j $(JOBS) --target test_threads
 	$$(setarch -R true 2>/dev/null && echo setarch -R) build/tsan/tests/c/test_threads
 
-FUZZERS ?= json pickle pytorch safetensors gguf hk p64 lineage folder tokenizer
+FUZZERS ?= json pickle pytorch safetensors gguf hk p64 lineage folder tokenizer packed
 SECONDS_EACH ?= 600
 fuzz: fuzzers ## Fuzz each parser for SECONDS_EACH; FUZZERS="hk p64" picks some
 	tests/fuzz/run.sh build/fuzz $(SECONDS_EACH) $(FUZZERS)
@@ -161,8 +161,17 @@ $(VENV)/.has-%: pyproject.toml $(VENV)/.has-pip
 
 # hknt serves only as an oracle for files, which needs none of its dependencies.
 .PHONY: peers built environment
-peers: $(VENV)/.has-interop $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize
+peers: $(VENV)/.has-interop build/packers/.installed $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize
 	@$(BIN)/pip install -q --no-deps hknt==2.0.0
+
+# The libraries that pack weights. They get a folder of their own, because transformers and PEFT
+# behave otherwise when they find them, and only the dependencies that decoding needs.
+PACKERS = auto-round==0.16.1 autoawq==0.2.9 compressed-tensors==0.21.0 mlx==0.32.5 mlx-cpu==0.32.5 \
+	nvidia-modelopt==0.49.0 loguru==0.8.0 omegaconf==2.4.0 pulp==3.3.2 scipy==1.17.1
+build/packers/.installed: Makefile $(VENV)/.has-pip
+	rm -rf $(@D)
+	$(BIN)/pip install -q --no-deps --target $(@D) $(PACKERS)
+	@touch $@
 
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
 $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize:

@@ -238,6 +238,24 @@ def tokenizer_seeds(wb):
         yield written(wb, "gguf", {}, {k: keys[k] for k in keys if k.startswith("tokenizer.")})
 
 
+def packed_seeds(wb):
+    import packed_checkpoints  # it imports weightbox, which must find the blind core
+
+    def seed(config, tensors):
+        lines = (f"{name} {t.encoding} {' '.join(map(str, t.shape))}" for name, t in tensors.items())
+        data = b"".join(tensor.raw.tobytes() for tensor in tensors.values())
+        return b"\0".join([json.dumps(config).encode(), "\n".join(lines).encode(), data])
+
+    for kind in packed_checkpoints.KINDS:
+        packed = packed_checkpoints.make(kind, (32 if "gptq" in kind else 8, 64))
+        yield seed(packed.config, wb.open(packed_checkpoints.save(kind, packed)))
+    codes, scales = np.ones((2, 2, 1, 16), "u1"), np.full((2, 2, 1), 127, "u1")
+    wb.save("m.hk", {"e_blocks": codes, "e_scales": scales})
+    yield seed({}, wb.open("m.hk"))
+    wb.save("m.hk", {"a.weight": wb.quantize(weights(2, 2, 64), "nvfp4"), "a.scale": weights(2)})
+    yield seed({}, wb.open("m.hk"))
+
+
 def folder_seeds(wb):
     def joined(folder):
         return run_of_files({path.name: path.read_bytes() for path in sorted(folder.iterdir())})
@@ -266,6 +284,7 @@ def main(library, folder):
             lineage_seeds,
             folder_seeds,
             tokenizer_seeds,
+            packed_seeds,
         ):
             target = folder / make.__name__.removesuffix("_seeds")
             target.mkdir(parents=True, exist_ok=True)
