@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "compute/dequantize.h"
 #include "model/report.h"
+#include "write/factors.h"
 #include "write/llama_cpp.h"
 #include "write/rules.h"
 
@@ -141,12 +142,12 @@ static const wb_encoding *usual_encoding(const wb_choices *choices, const wb_ten
 }
 
 wb_status wb_choose_for_unpacked(wb_choices *choices, wb_error *err) {
-    (void)err;
     const wb_encoding *narrow = NULL;
     size_t rounded = 0;
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++) {
         if (choice->encoding || choice->skipped)
             continue;
+        WB_TRY(wb_choose_unscaled(choices, choice, err));
         const wb_encoding *usual = usual_encoding(choices, choice->tensor);
         if (usual)
             wb_decide(choice, usual);

@@ -1,6 +1,7 @@
 /* Does to a file what its users would, within bounds: a few bytes may stand for a huge tensor. */
 #include "fuzz.h"
 
+#include "arch/unpack/bundles.h"
 #include "base/bytes.h"
 
 enum { SAMPLE = 600, SMALL_TENSOR = 1 << 13, SMALL_MODEL = 1 << 16, SMALL_FILE = 1 << 19 };
@@ -128,6 +129,13 @@ static bool write_if_small(const wb_model *model, const char *path, wb_write_opt
     return !options.dry_run && succeeded(wb_write(model, path, &options, NULL, &err), &err);
 }
 
+/* A write may make one tensor of a packed weight's several, or give a weight a .scale. */
+static bool is_packed(const wb_model *model) {
+    bool packed = false;
+    wb_error err;
+    return succeeded(wb_model_is_packed(model, &packed, &err), &err) && packed;
+}
+
 void rewrite_model(const wb_model *model, size_t choice) {
     static const wb_write_options outputs[] = {
         {.format = "hk"},
@@ -147,7 +155,8 @@ void rewrite_model(const wb_model *model, size_t choice) {
         fprintf(stderr, "a file that was just written does not open: %s\n", err.message);
         abort();
     }
-    REQUIRE(wb_model_count(written) == wb_model_count(model));
+    REQUIRE(wb_model_count(written) == wb_model_count(model) || is_packed(model) ||
+            is_packed(written));
     wb_model_release(written);
     remove(path);
 }

@@ -1,6 +1,6 @@
 /* Quantization configs and the tensors that go with them. The input is a config.json, a NUL, and a
- * line for each tensor: its name, its encoding and its axes. After a second NUL come bytes that fill
- * the tensors in turn, and start again when they run out. Shapes are thus free to change. */
+ * line for each tensor: its name, its encoding and its axes. After a second NUL come bytes that
+ * fill the tensors in turn, and start again when they run out. Shapes are thus free to change. */
 #include "fuzz.h"
 
 #include "base/bytes.h"
@@ -41,7 +41,8 @@ static void add_tensor(wb_model *model, wb_str line, wb_str filler, size_t *used
     for (size_t i = 0; i < size && filler.size; i++)
         bytes[i] = filler.data[(*used)++ % filler.size];
     wb_memory memory = {bytes, size, free, bytes};
-    if (!succeeded(wb_tensor_wrap(memory, form.encoding, form.ndim, form.shape, &tensor, &err), &err))
+    if (!succeeded(wb_tensor_wrap(memory, form.encoding, form.ndim, form.shape, &tensor, &err),
+                   &err))
         return;
     succeeded(wb_model_add(model, name, tensor, &err), &err);
     wb_tensor_release(tensor);

@@ -20,7 +20,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
 import gguf_builder as gguf
 import hk_builder as hk
-import language_models
 import p64_builder as p64
 import pytorch_builder as pt
 import tokenizer_files
@@ -229,6 +228,8 @@ def run_of_files(files):
 
 
 def tokenizer_seeds(wb):
+    import language_models  # it imports weightbox, which must find the blind core
+
     for number, files in enumerate(map(tokenizer_files.encoded, tokenizer_files.KINDS.values())):
         for padding in range(6):  # the size picks the rows and the family's options
             yield run_of_files(files) + bytes(padding)
@@ -239,10 +240,12 @@ def tokenizer_seeds(wb):
 
 
 def packed_seeds(wb):
-    import packed_checkpoints  # it imports weightbox, which must find the blind core
+    import packed_checkpoints  # likewise
 
     def seed(config, tensors):
-        lines = (f"{name} {t.encoding} {' '.join(map(str, t.shape))}" for name, t in tensors.items())
+        lines = (
+            f"{name} {t.encoding} {' '.join(map(str, t.shape))}" for name, t in tensors.items()
+        )
         data = b"".join(tensor.raw.tobytes() for tensor in tensors.values())
         return b"\0".join([json.dumps(config).encode(), "\n".join(lines).encode(), data])
 

@@ -96,6 +96,34 @@ def test_a_gguf_keeps_its_scales_until_it_is_re_encoded(tmp_path):
     np.testing.assert_array_equal(weight.numpy(), codes.dequantize() / 4)
 
 
+@pytest.mark.parametrize("kind", ["modelopt nvfp4", "compressed nvfp4"])
+def test_nvfp4_reaches_a_gguf_as_its_blocks_and_a_scale(tmp_path, kind):
+    folder, twin = packed_llama(tmp_path / "m", kind)
+    wb.convert(folder, tmp_path / "m.gguf", {"*.o_proj.weight": "f32"})
+    wb.convert(twin, tmp_path / "twin.gguf")
+    written = wb.open(tmp_path / "m.gguf")
+    assert written["blk.0.attn_q.weight"].encoding == "nvfp4"
+    assert written["blk.0.attn_q.scale"].shape == (1,)
+    assert "blk.0.attn_output.scale" not in written
+    assert_same_values(written.unpack(), tmp_path / "twin.gguf", rtol=3e-7)
+
+
+def test_a_merge_leaves_the_scales_of_the_weights_that_it_does_not_change(tmp_path):
+    codes, scale = wb.quantize(np.ones((4, 64), "f4"), "nvfp4"), np.float32([0.25])
+    tensors = {"a.weight": codes, "a.scale": scale, "b.weight": codes, "b.scale": scale}
+    wb.save(tmp_path / "m.hk", tensors)
+    lineage = wb.Lineage(tmp_path / "m.hk")
+    lineage.append_lora({"a.weight": (np.ones((1, 64), "f4"), np.ones((4, 1), "f4"))})
+    lineage.merge(tmp_path / "m.gguf")
+    merged = wb.open(tmp_path / "m.gguf")
+    assert [(t.name, t.encoding) for t in merged.values()] == [
+        ("a.weight", "f16"),
+        ("b.weight", "nvfp4"),
+        ("b.scale", "f32"),
+    ]
+    np.testing.assert_allclose(merged["a.weight"], codes.dequantize() / 4 + 1, rtol=1e-3)
+
+
 def histories(tmp_path, kind):
     """Of a packed model, and of its twin."""
     for folder in packed_llama(tmp_path / "m", kind):
@@ -154,6 +182,9 @@ def test_a_generation_stays_packed_while_no_packed_value_is_needed(tmp_path):
 def test_a_packed_model_compares_with_its_values(tmp_path):
     folder, twin = packed_llama(tmp_path / "m", "gptq 4")
     assert {difference.status for difference in wb.diff(folder, twin).values()} == {"equal"}
+    for name in ("m.gguf", "m.hk"):
+        wb.convert(wb.open(folder, unpack=True), tmp_path / name)
+        assert wb.verify(tmp_path / name, folder).ok
     wb.convert(wb.open(folder, unpack=True), tmp_path / "unpacked.hk")
     assert wb.verify(tmp_path / "unpacked.hk", folder).ok
 
