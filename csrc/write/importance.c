@@ -62,7 +62,8 @@ static wb_status require_entry(const wb_choices *choices, wb_choice *choice, wb_
     bool needed = needs_importance(choices, choice->encoding);
     if (may_lack_an_entry(choice->tensor))
         return needed ? weigh_alike(choice, err) : WB_OK;
-    bool expected = choices->calibration && wb_llama_cpp_quantizes(choice->tensor) &&
+    /* q8_0 gains little from an entry, so it is the way out for a tensor without one. */
+    bool expected = choices->calibration && choice->encoding->id != WB_Q8_0 && wb_llama_cpp_quantizes(choice->tensor) &&
                     wb_role_of(choice->tensor->name).layer >= 0;
     return needed || expected ? refuse_missing(choices, choice, err) : WB_OK;
 }

@@ -23,16 +23,13 @@ static const wb_encoding_id for_other_rows[] = {WB_MXFP4, WB_IQ4_NL, WB_Q4_0, WB
 
 /* Where a calibration gives no sensitivities: the divergence that an error as large as a matrix's
  * output would cause, summed over the layers. These are round figures from small models. */
-static const double usual_harm[WB_GROUP_COUNT] = {[WB_GROUP_OTHER] = 4,
-                                                  [WB_GROUP_EMBEDDING] = 1,
-                                                  [WB_GROUP_HEAD] = 20,
-                                                  [WB_GROUP_QUERY] = 2,
-                                                  [WB_GROUP_KEY] = 2,
-                                                  [WB_GROUP_VALUE] = 4,
-                                                  [WB_GROUP_ATTENTION_OUTPUT] = 2,
-                                                  [WB_GROUP_GATE] = 4,
-                                                  [WB_GROUP_UP] = 4,
-                                                  [WB_GROUP_DOWN] = 4};
+/* clang-format off */
+static const double usual_harm[WB_GROUP_COUNT] = {
+    [WB_GROUP_HEAD] = 150, [WB_GROUP_EMBEDDING] = 2, [WB_GROUP_OTHER] = 4,
+    [WB_GROUP_QUERY] = 1.5, [WB_GROUP_KEY] = 3.5, [WB_GROUP_VALUE] = 6, [WB_GROUP_ATTENTION_OUTPUT] = 1,
+    [WB_GROUP_GATE] = 2.5, [WB_GROUP_UP] = 2.5, [WB_GROUP_DOWN] = 3,
+};
+/* clang-format on */
 
 /* A matrix to decide. Its offers are an item of the budget. */
 typedef struct matrix {

@@ -22,7 +22,7 @@ MIXED_TEXT = (
 )
 
 
-def run(program, *arguments):
+def run(program, *arguments, status=0):
     """What it printed, on both streams."""
     path = Path(os.environ["WEIGHTBOX_LLAMA_CPP"], "bin", program)
     done = subprocess.run(
@@ -33,7 +33,7 @@ def run(program, *arguments):
         errors="replace",
         timeout=900,
     )
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == status, done.stderr[-3000:]
     return done
 
 
