@@ -99,6 +99,37 @@ function tests.metadata_edits_and_the_seal(folder)
   equal({ m.metadata, m.header.sealed }, { { keep = 1, new = "v" }, false })
 end
 
+function tests.mixes_sizes_and_importance_matrices(folder)
+  local from, to, imatrix = support.save_llama(folder .. "/hf"), folder .. "/m.gguf", folder .. "/imatrix.dat"
+  local entries = {}
+  for t in assert(wb.open(from)):tensors() do
+    if t.ndim == 2 and t.role.layer then
+      entries[#entries + 1] = string.pack("<s4i4i4", t.name, 1, 32) .. string.pack("<ff", 1, 900):rep(16)
+    end
+  end
+  support.write(imatrix, string.pack("<i4", #entries) .. table.concat(entries))
+
+  assert(wb.convert(from, to, { mix = "q4_0" }))
+  equal({ encodings(to)["token_embd.weight"], encodings(to)["blk.0.attn_q.weight"] }, { "q8_0", "q4_0" })
+  local plain = wb.open(to):tensor("blk.0.attn_q.weight"):raw()
+  local size = assert(wb.convert(from, to, { mix = "q4_0", imatrix = imatrix })).nbytes + 1000
+  assert(wb.open(to):tensor("blk.0.attn_q.weight"):raw() ~= plain)
+  equal(wb.open(to).metadata["quantize.imatrix.entries_count"], 7)
+
+  local report = assert(wb.convert(from, to, { size = size, imatrix = imatrix }))
+  assert(size - 500 < #support.read(to) and #support.read(to) <= size)
+  for _, row in ipairs(report.tensors) do
+    equal(row.expected_error == nil, row.name:find "norm" ~= nil)
+  end
+end
+
+function tests.roles_and_well_known_keys(folder)
+  equal(wb.role "h.3.mlp.c_fc.bias", { name = "ffn_up", layer = 3, parameter = "bias", prefix = "h.3" })
+  local path, key = folder .. "/m.gguf", "llama.rope.scaling.factor"
+  assert(wb.save(path, {}, { ["general.architecture"] = "llama" }) and wb.set_metadata(path, { [key] = 4 }))
+  equal(wb.open(path):metadata_type(key), "f32")
+end
+
 function tests.refusals_are_failures(folder)
   fails("no code for q4_0", wb.save(folder .. "/m.safetensors", { w = wb.quantize(weights(1, 32), "q4_0") }))
   raises("unknown extension", wb.save, folder .. "/m.onnx", {})
