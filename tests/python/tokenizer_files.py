@@ -56,7 +56,10 @@ def sentencepiece(algorithm=2, pieces=PIECES, normalizer=bytes([32, 0])):
 def character_bpe(**changes):
     """As Gemma's is."""
     vocab = numbered([*dict(PIECES), "▁▁", "<|tool>"])
-    added = [{"id": 7, "content": "▁▁"}, {"id": 8, "content": "<|tool>", "special": True}]
+    added = [
+        {"id": 7, "content": "▁▁", "normalized": False},
+        {"id": 8, "content": "<|tool>", "special": True},
+    ]
     merges = [["▁", "▁"], ["▁", "a"]]
     return {
         "added_tokens": special("<unk>", "<s>", "</s>") + added,

@@ -32,7 +32,7 @@ static const wb_specials defaults[WB_VOCABULARY_KINDS] = {
     [WB_SENTENCEPIECE] = {.ids = {1, 2, 0, NONE, NONE, NONE}, .adds_bos = true},
     [WB_CHARACTER_BPE] = {.ids = {NONE, NONE, NONE, NONE, NONE, NONE}, .adds_bos = true},
     [WB_WORDPIECE] = {.ids = {101, NONE, 100, 102, 0, 103}, .adds_bos = true, .adds_eos = true},
-    [WB_UNIGRAM] = {.ids = {NONE, 1, 2, NONE, 0, NONE}, .adds_eos = true},
+    [WB_UNIGRAM] = {.ids = {NONE, 1, 2, NONE, NONE, NONE}, .adds_eos = true},
 };
 
 const char *wb_special_setting(wb_special special, wb_vocabulary_kind kind) {

@@ -187,8 +187,9 @@ static void update_files(wb_reading *reading, const wb_tokenizer_request *reques
         wb_keys_are_outgrown(request))
         return;
     wb_read_stated(reading, &files, &stated);
-    /* Without a list of tokens, the keys are a few edits, and the files state the rest. */
-    wb_model *edited = count ? NULL : wb_scratch_model(reading, stated.keys);
+    /* Keys that name no kind of tokenizer are a few edits, and the files state the rest. */
+    wb_model *edited =
+        count && wb_key(request->from, WB_KIND_KEY) ? NULL : wb_scratch_model(reading, stated.keys);
     if (edited) {
         wb_copy_entries(reading, edited, request->from, WB_METADATA, wb_is_tokenizer_key);
         edits.from = edited;
@@ -214,6 +215,8 @@ static void make_files(wb_reading *reading, const wb_tokenizer_request *request,
 wb_status wb_tokenizer_update_files(const wb_tokenizer_request *request, wb_model *to,
                                     wb_error *err) {
     wb_reading reading = {.err = err};
+    if (!wb_has_entry_that(to, WB_FILES, wb_is_tokenizer_file))
+        return WB_OK; /* the keys are no edits, and stay as metadata */
     update_files(&reading, request, to);
     wb_remove_entries(&reading, to, WB_METADATA, wb_is_tokenizer_key);
     return wb_reading_end(&reading, WB_OK);

@@ -71,7 +71,7 @@ static wb_model *derive(wb_reading *reading, const wb_tokenizer_request *request
     if (keys && !derive_vocabulary(&reader, to, keys) && !wb_token_count(request->from)) {
         wb_put_key(reading, keys, WB_KIND_KEY,
                    wb_value_from_text(WB_TYPE_STRING, wb_cstr(WB_NO_VOCABULARY)));
-        wb_report_add(request->report, WB_NOTE_FALLBACK,
+        wb_report_add(request->report, WB_NOTE_LOSS,
                       "the model has no tokenizer.json, or other file with a vocabulary: without a "
                       "tokenizer, llama.cpp takes only token ids");
     }
