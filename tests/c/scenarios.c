@@ -244,6 +244,26 @@ static wb_status spool(job *j) {
     return expect_sound(j, "spooled.gguf", NULL);
 }
 
+/* The sums are under another kind of name. */
+static wb_status save_inputs(job *j) {
+    static const float ones[COLUMNS] = {1, 1};
+    wb_model **inputs = model_slot(j);
+    wb_tensor **sums = tensor_slot(j);
+    WB_TRY(wb_model_new(NULL, inputs, j->err));
+    WB_TRY(wb_tensor_wrap((wb_memory){.data = ones, .size = sizeof ones}, encoding("f32"), 2,
+                          (uint64_t[]){1, COLUMNS}, sums, j->err));
+    WB_TRY(wb_model_add(*inputs, wb_cstr("h.0.up_proj.weight.in_sum2"), *sums, j->err));
+    WB_TRY(wb_model_add(*inputs, wb_cstr("h.0.up_proj.weight.counts"), *sums, j->err));
+    return write_model(j, *inputs, "inputs.gguf", (wb_write_options){0});
+}
+
+static wb_status to_size(job *j) {
+    wb_write_options options = {.size = 1024 + j->how.rows * COLUMNS * 3 / 4,
+                                .imatrix = "inputs.gguf"};
+    WB_TRY(convert(j, "m.gguf", "fitted.gguf", options));
+    return expect_sound(j, "fitted.gguf", NULL);
+}
+
 static wb_status set_metadata(job *j) {
     const wb_model *edited;
     wb_value value = wb_value_from_text(WB_TYPE_STRING, wb_cstr("edited"));
@@ -471,16 +491,14 @@ static const struct {
     const char *name;
     wb_status (*run)(job *j);
 } scenarios[] = {
-    NAMED(save),         NAMED(to_gguf),        NAMED(to_p64),
-    NAMED(to_ternary),   NAMED(to_safetensors), NAMED(onto_itself),
-    NAMED(to_packed),    NAMED(to_folder),      NAMED(folder_to_p64),
-    NAMED(to_hk_shards), NAMED(to_gguf_shards), NAMED(spool),
-    NAMED(set_metadata), NAMED(seal),           NAMED(measure),
-    NAMED(views),        NAMED(sparsify),       NAMED(append_adapter),
-    NAMED(append_model), NAMED(append_bytes),   NAMED(inspect_history),
-    NAMED(merge),        NAMED(merge_views),    NAMED(carry_history),
-    NAMED(roll_back),    NAMED(drop),           NAMED(damage),
-    NAMED(repair),       NAMED(discard),        NAMED(from_pytorch),
+    NAMED(save),           NAMED(to_gguf),       NAMED(to_p64),          NAMED(to_ternary),
+    NAMED(to_safetensors), NAMED(onto_itself),   NAMED(to_packed),       NAMED(to_folder),
+    NAMED(folder_to_p64),  NAMED(to_hk_shards),  NAMED(to_gguf_shards),  NAMED(spool),
+    NAMED(save_inputs),    NAMED(to_size),       NAMED(set_metadata),    NAMED(seal),
+    NAMED(measure),        NAMED(views),         NAMED(sparsify),        NAMED(append_adapter),
+    NAMED(append_model),   NAMED(append_bytes),  NAMED(inspect_history), NAMED(merge),
+    NAMED(merge_views),    NAMED(carry_history), NAMED(roll_back),       NAMED(drop),
+    NAMED(damage),         NAMED(repair),        NAMED(discard),         NAMED(from_pytorch),
 };
 
 const char *scenario_name(size_t index) {

@@ -18,6 +18,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
+import calibrations
 import gguf_builder as gguf
 import hk_builder as hk
 import p64_builder as p64
@@ -259,6 +260,20 @@ def packed_seeds(wb):
     yield seed({}, wb.open("m.hk"))
 
 
+def calibration_seeds(wb):
+    x = np.stack([calibrations.inputs(32, seed) for seed in range(2)])
+    seen = {"blk.0.attn_q.weight": x[:1], "blk.0.ffn_up_exps.weight": x}
+    apart = {f"h.0.experts.{i}.up_proj.weight": x[i : i + 1] for i in range(2)}
+    moments = {"h.0.q_proj.weight.moments": calibrations.moments(x[:1])}
+    moments["blk.0.attn_q.weight.sensitivity"] = np.ones((1, 2), np.float32)
+    sharing = {"imatrix.moments.blk.0.attn_q.weight": "h.0.q_proj.weight"}
+    for padding in b"", b"\0":  # the size picks a mix or a size
+        yield calibrations.dat(seen, tail=bool(padding))
+        yield calibrations.dat(apart | {"h.0.qkv_proj.weight" + "_" * len(padding): x[:1]})
+        tensors = calibrations.importance(seen) | moments
+        yield written(wb, "gguf", tensors, calibrations.HEADER | sharing) + padding
+
+
 def folder_seeds(wb):
     def joined(folder):
         return run_of_files({path.name: path.read_bytes() for path in sorted(folder.iterdir())})
@@ -286,6 +301,7 @@ def main(library, folder):
             *formats,
             lineage_seeds,
             folder_seeds,
+            calibration_seeds,
             tokenizer_seeds,
             packed_seeds,
         ):

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-import weightbox as wb
-
 TOKENS = 512
 HEADER = {
     "general.type": "imatrix",
@@ -60,6 +58,8 @@ def with_moments(seen, block=None):
 
 
 def save(path, tensors, **metadata):
+    import weightbox as wb  # the fuzzers' seeds are made with a core of their own, imported first
+
     wb.save(path, tensors, HEADER | metadata)
     return path
 
