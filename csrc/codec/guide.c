@@ -8,6 +8,8 @@
 #include "codec/low_rank.h"
 #include "os/parallel.h"
 
+enum { PANELS_AT_ONCE = 4, TILES_AT_ONCE = 3 };
+
 /* The tiles of one earlier run are a panel. Each pass over the panels eliminates a span of runs. */
 typedef struct pass {
     wb_guide *guide;
@@ -109,15 +111,18 @@ static wb_status solve_task(void *context, uint64_t index, void *scratch, wb_err
     return WB_OK;
 }
 
-/* A panel's tiles before the span, a few at a time so that they stay in the cache. */
+/* Some panels' tiles before the span, a few at a time so that the operands stay in the cache. */
 static wb_status update_task(void *context, uint64_t index, void *scratch, wb_error *err) {
     (void)scratch, (void)err;
-    enum { TILES_AT_ONCE = 4 };
     const pass *p = context;
-    size_t panel = p->first + index;
-    for (size_t from = panel; from < p->start; from += TILES_AT_ONCE)
-        for (size_t later = p->end; later-- > p->start;)
-            update_tiles(p, later, panel, from, wb_min(from + TILES_AT_ONCE, p->start));
+    size_t first = p->first + index * PANELS_AT_ONCE,
+           end = wb_min(first + PANELS_AT_ONCE, p->start);
+    for (size_t from = first; from < p->start; from += TILES_AT_ONCE) {
+        size_t to = wb_min(from + TILES_AT_ONCE, p->start);
+        for (size_t panel = first; panel < wb_min(end, to); panel++)
+            for (size_t later = p->end; later-- > p->start;)
+                update_tiles(p, later, panel, wb_max(from, panel), to);
+    }
     return WB_OK;
 }
 
@@ -127,7 +132,8 @@ static wb_status eliminate_span(pass *p, const wb_run *run, wb_error *err) {
         WB_TRY(finish_run(p, panel, err));
     }
     wb_job solve = {.task = solve_task, .context = p, .count = p->start - p->first};
-    wb_job update = {.task = update_task, .context = p, .count = p->start - p->first};
+    wb_job update = {
+        .task = update_task, .context = p, .count = wb_div_up(solve.count, PANELS_AT_ONCE)};
     WB_TRY(wb_parallel_for(&solve, run, err));
     return wb_parallel_for(&update, run, err);
 }

@@ -14,6 +14,10 @@
 /* An input that was silent may not stay so: this share of the median is added to every mean
  * square. The mean would not do, as a few inputs can be a million times the rest. */
 #define DAMPING 0.1
+/* Some inputs are huge on a single token. To make up for their errors in full there would wreck the
+ * other columns for every other token, so their products are scaled down to those of an input whose
+ * mean square is this many times the median. */
+#define LOUDEST 5000.0
 #define LEAST_WEIGHT 0x1p-40
 
 enum { CACHE_LINE = 64 };
@@ -96,18 +100,22 @@ static int compare_floats(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* Turns mean squares into weights, and returns what a weight of one stands for. If every input was
- * silent, as an expert's may be, all weigh the same. */
-static double weigh(float *squares, size_t count, float *sorted) {
+/* Turns mean squares into weights, and returns what a weight of one stands for. The product of two
+ * inputs' `gains` does the same for their second moment. If every input was silent, as an expert's
+ * may be, all weigh the same. */
+static double weigh(float *squares, size_t count, double *gains, float *sorted) {
     size_t heard = 0;
     for (size_t i = 0; i < count; i++)
         if (squares[i] > 0)
             sorted[heard++] = squares[i];
     qsort(sorted, heard, sizeof *sorted, compare_floats);
-    double largest = heard ? sorted[heard - 1] : 0;
-    double damping = heard ? fmax(DAMPING * sorted[heard / 2], LEAST_WEIGHT * largest) : 1;
-    for (size_t i = 0; i < count; i++)
+    double median = heard ? sorted[heard / 2] : 1, largest = heard ? sorted[heard - 1] : 0;
+    double damping = fmax(DAMPING * median, LEAST_WEIGHT * largest);
+    for (size_t i = 0; i < count; i++) {
+        double share = LOUDEST * median / fmax(squares[i], LOUDEST * median);
+        gains[i] = sqrt(TRUSTED_SHARE * share / (largest + damping));
         squares[i] = (float)((squares[i] + damping) / (largest + damping));
+    }
     return largest + damping;
 }
 
@@ -168,24 +176,11 @@ static wb_status order_runs(wb_guide *guide, const float *weights, wb_error *err
     return WB_OK;
 }
 
-static wb_status load_weights(const wb_statistics *from, size_t expert, wb_guide *guide,
-                              wb_error *err) {
-    float *squares = malloc(from->columns * sizeof *squares);
-    if (!squares)
-        return wb_fail_memory(err);
-    wb_status status = wb_statistics_mean_squares(from, expert, squares, err);
-    if (!status) {
-        guide->scale = weigh(squares, from->columns, guide->weights);
-        status = order_runs(guide, squares, err);
-    }
-    free(squares);
-    return status;
-}
-
 typedef struct filling {
     const wb_statistics *from;
     size_t expert;
     wb_guide *guide;
+    double *gains;
 } filling;
 
 /* One input's products with those of its segment, which starts at column `first`. */
@@ -226,15 +221,15 @@ static wb_status fill_tiles(void *context, uint64_t position, void *scratch, wb_
     const wb_guide *guide = job->guide;
     size_t first = position - position % guide->segment_runs;
     float *products = scratch, *own = wb_guide_tile(guide, position, position);
-    double factor = TRUSTED_SHARE / guide->scale;
     for (size_t k = 0; k < WB_RUN; k++) {
         size_t column = (size_t)guide->order[position] * WB_RUN + k;
         WB_TRY(read_products(job, column, first * WB_RUN, products, err));
         for (size_t earlier = first; earlier <= position; earlier++) {
-            const float *from = products + (guide->order[earlier] - first) * WB_RUN;
+            size_t start = (size_t)guide->order[earlier] * WB_RUN;
+            const float *from = products + (start - first * WB_RUN);
             float *to = wb_guide_tile(guide, position, earlier) + k * WB_RUN;
             for (size_t j = 0; j < WB_RUN; j++)
-                to[j] = (float)(from[j] * factor);
+                to[j] = (float)(from[j] * job->gains[start + j] * job->gains[column]);
         }
         own[k * WB_RUN + k] = guide->weights[position * WB_RUN + k];
     }
@@ -254,7 +249,7 @@ uint64_t wb_guide_bytes(const wb_statistics *from) {
 }
 
 static wb_status allocate(const wb_statistics *from, wb_guide *guide, wb_error *err) {
-    char *memory = guide->memory = malloc(wb_guide_bytes(from));
+    char *memory = guide->memory = wb_alloc(wb_guide_bytes(from));
     if (!memory)
         return wb_fail_memory(err);
     memory += -(uintptr_t)memory % CACHE_LINE;
@@ -264,20 +259,32 @@ static wb_status allocate(const wb_statistics *from, wb_guide *guide, wb_error *
     return WB_OK;
 }
 
+static wb_status fill_guide(filling *context, float *squares, const wb_run *run, wb_error *err) {
+    wb_guide *guide = context->guide;
+    WB_TRY(wb_statistics_mean_squares(context->from, context->expert, squares, err));
+    guide->scale = weigh(squares, context->from->columns, context->gains, guide->weights);
+    WB_TRY(order_runs(guide, squares, err));
+    if (!guide->tiles)
+        return WB_OK;
+    wb_job job = {.task = fill_tiles,
+                  .context = context,
+                  .count = guide->runs,
+                  .scratch_size = guide->segment_runs * WB_RUN * sizeof(float)};
+    WB_TRY(wb_parallel_for(&job, run, err));
+    return wb_guide_factor(guide, 1 - TRUSTED_SHARE, run, err);
+}
+
 wb_status wb_guide_load(const wb_statistics *from, size_t expert, const wb_run *run, wb_guide *out,
                         wb_error *err) {
     *out = (wb_guide){.runs = from->columns / WB_RUN, .segment_runs = segment_runs(from)};
     WB_TRY(allocate(from, out, err));
-    WB_TRY(load_weights(from, expert, out, err));
-    if (!out->tiles)
-        return WB_OK;
-    filling context = {from, expert, out};
-    wb_job job = {.task = fill_tiles,
-                  .context = &context,
-                  .count = out->runs,
-                  .scratch_size = out->segment_runs * WB_RUN * sizeof(float)};
-    WB_TRY(wb_parallel_for(&job, run, err));
-    return wb_guide_factor(out, 1 - TRUSTED_SHARE, run, err);
+    double *gains = malloc(from->columns * (sizeof(double) + sizeof(float)));
+    if (!gains)
+        return wb_fail_memory(err);
+    float *squares = (float *)(gains + from->columns);
+    wb_status status = fill_guide(&(filling){from, expert, out, gains}, squares, run, err);
+    free(gains);
+    return status;
 }
 
 void wb_guide_free(wb_guide *guide) {

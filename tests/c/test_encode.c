@@ -83,8 +83,13 @@ static void check_placed(const wb_encoding *to, size_t blocks, int where) {
                wb_isa(), blocks, to->name);
 }
 
+/* These are slow to emulate, so they get fewer rounds. */
+static bool has_grid(const wb_encoding *to) {
+    return wb_search_of(to) && wb_search_of(to)->grid;
+}
+
 static void test_tiers_agree(const wb_encoding *to, float limit) {
-    for (size_t blocks = 0; blocks <= MAX_BLOCKS; blocks++) {
+    for (size_t blocks = 0; blocks <= (has_grid(to) ? 3 : MAX_BLOCKS); blocks++) {
         size_t count = blocks * to->block_elements;
         fill_awkwardly(count, limit);
         wb_cpu_use(WB_TIER_SCALAR);
@@ -102,7 +107,7 @@ static double tolerance(const wb_encoding *to, pattern kind) {
     if (kind == ZEROS)
         return 0;
     /* A grid has few points whose coordinates are all large, and may force a wrong sign. */
-    if (wb_search_of(to) && wb_search_of(to)->grid && kind != BELL && kind != OUTLIER)
+    if (has_grid(to) && kind != BELL && kind != OUTLIER)
         return 0.5;
     if (to->id == WB_MXFP4 || to->id == WB_NVFP4)
         return 0.26;
@@ -154,7 +159,7 @@ static void test_tiny_values(const wb_encoding *to) {
 static void check_refused(const wb_encoding *to, float bad, const char *cause) {
     size_t count = (size_t)MAX_BLOCKS * to->block_elements;
     memset(values, 0, count * sizeof(float));
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < (has_grid(to) ? 1 : 8); round++) {
         size_t at = round == 0 ? count - 1 : random_next(&seed) % count;
         values[at] = round % 2 ? bad : -bad;
         CHECK_THAT(wb_encode(to, values, MAX_BLOCKS, bytes, &err) == WB_ERR_DATA, "%s: %s took %g",

@@ -40,12 +40,25 @@ static bool can_tell(void) {
         CHECK_THAT(!uppers_in_use(), "%s: %s", name, #call); \
     } while (0)
 
+static void test_search(const wb_encoding *type, size_t short_by) {
+    static float tiles[36 * WB_TILE_SIZE];
+    uint32_t order[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    float weights[256];
+    for (size_t i = 0; i < 256; i++)
+        weights[i] = 1;
+    wb_guide guide = {8, 8, order, weights, tiles, 1, NULL};
+    CHECK_OK(wb_encode_rows(type, &guide, values, 16 - short_by, bytes, NULL, &err));
+    CHECK_THAT(!uppers_in_use(), "searching %s", type->name);
+}
+
 static void test_codec(const wb_encoding *type, size_t short_by) {
     size_t blocks = COUNT / type->block_elements - short_by;
     if (wb_can_encode(type)) {
         CHECK_OK(wb_encode(type, values, blocks, bytes, &err));
         CHECK_THAT(!uppers_in_use(), "encoding %s", type->name);
     }
+    if (wb_search_of(type))
+        test_search(type, short_by);
     for (wb_encoding_id as = WB_F32; as <= WB_BF16; as++)
         for (int bypass = 0; bypass < 2; bypass++)
             CHECK_CLEARS(wb_decode(type, bytes, blocks, WB_ENCODING(as), decoded, bypass),

@@ -82,10 +82,10 @@ def to_float(name, data):
     return out
 
 
-def quantize(name, values):
+def quantize(name, values, importance=None):
     """The flat uint8 bytes that ggml_quantize_chunk makes of an array, row by row.
 
-    A type that insists on an importance matrix gets one of ones.
+    `importance` has a mean square for each column. A type that insists on them gets ones.
     """
     values = np.ascontiguousarray(values, np.float32)
     kind, code, columns = traits(name), codes()[name], values.shape[-1]
@@ -95,10 +95,12 @@ def quantize(name, values):
         encode = RowFunction((f"quantize_row_{name.replace('k', 'K')}_ref", library()))
         encode(values.ctypes.data, out.ctypes.data, values.size)
         return out
-    ones = np.ones(columns, np.float32)
-    importance = ones.ctypes.data if library().ggml_quantize_requires_imatrix(code) else None
+    if importance is None and library().ggml_quantize_requires_imatrix(code):
+        importance = np.ones(columns)
+    squares = None if importance is None else np.ascontiguousarray(importance, np.float32)
+    address = None if squares is None else squares.ctypes.data
     written = library().ggml_quantize_chunk(
-        code, values.ctypes.data, out.ctypes.data, 0, values.size // columns, columns, importance
+        code, values.ctypes.data, out.ctypes.data, 0, values.size // columns, columns, address
     )
     assert written == out.size
     return out

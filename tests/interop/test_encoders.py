@@ -15,6 +15,7 @@ SAME_BYTES = [
     *("tq1_0", "tq2_0", "mxfp4", "nvfp4"),
 ]
 SEARCHED = ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
+GRIDS = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +75,30 @@ def test_no_more_error_than_ggml_on_gpt2(encoding, gpt2):
     if encoding not in ("q2_k", "q3_k"):  # ggml shrinks these two's largest weights a little less
         large = x * (np.abs(x) > 2.5 * x.std(1, keepdims=True))
         assert (large * ours).sum() >= (large * theirs).sum()
+
+
+@pytest.fixture(scope="module")
+def gpt2_with_importance():
+    """Rows of matrices that follow a layer norm, whose gain and bias set the inputs' sizes."""
+    pairs = []
+    with safe_open(hf_hub_download("openai-community/gpt2", "model.safetensors"), "np") as model:
+        for layer in (0, 3, 7, 11):
+            for norm, matrix in (("ln_1", "attn.c_attn"), ("ln_2", "mlp.c_fc")):
+                gain, bias = (model.get_tensor(f"h.{layer}.{norm}.{x}") for x in ("weight", "bias"))
+                rows = model.get_tensor(f"h.{layer}.{matrix}.weight").T[::100]
+                pairs.append((rows, gain**2 + bias**2))
+    return pairs
+
+
+@pytest.mark.parametrize("encoding", SEARCHED + GRIDS + ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"])
+def test_no_more_weighted_error_than_ggml_with_importance(encoding, gpt2_with_importance):
+    ratios = []
+    for values, squares in gpt2_with_importance:
+        blocks = wb.quantize(values, encoding, importance=squares).raw
+        ours, theirs = (
+            ((ggml.to_float(encoding, data).reshape(values.shape) - values) ** 2 @ squares).sum()
+            for data in (blocks, ggml.quantize(encoding, values, squares))
+        )
+        ratios.append(ours / theirs)
+    assert np.exp(np.log(ratios).mean()) <= 1.02, ratios
+    assert max(ratios) <= 1.1, ratios
