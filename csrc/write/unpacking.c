@@ -45,10 +45,12 @@ static bool stays_whole(const request *self, const wb_bundle *bundle) {
     return skipped == bundle->count || (kept == bundle->count && !wish_for(self, bundle->name));
 }
 
-static bool has_wishes(const request *self) {
+/* Whether any tensor is skipped, re-encoded or unpacked, so that the config would be untrue. */
+static bool changes_any(const request *self) {
     const wb_tensor *tensor;
     for (size_t i = 0; (tensor = wb_model_tensor(self->model, i)); i++)
-        if (wish_for(self, tensor->name) || !self->format->holds(&tensor->form))
+        if (wish_for(self, tensor->name) || !self->format->holds(&tensor->form) ||
+            wb_quantized_behind(tensor))
             return true;
     return false;
 }
@@ -63,7 +65,7 @@ static wb_status only_copies(const request *self, bool *out, wb_error *err) {
     bool declared = false;
     if (!bundle)
         WB_TRY(wb_model_declares_scheme(self->model, &declared, err));
-    *out = !reencodes_all(self->options) && !(declared && has_wishes(self));
+    *out = !reencodes_all(self->options) && !(declared && changes_any(self));
     for (size_t i = 0; *out && (bundle = wb_bundle_at(&self->bundles, i)); i++)
         *out = stays_whole(self, bundle);
     return WB_OK;

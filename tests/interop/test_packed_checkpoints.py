@@ -103,3 +103,13 @@ def test_a_bitsandbytes_model_and_its_qlora_adapter_give_the_trained_answer(tmp_
     assert complete(out, question, count) == answer.strip()
     for path in (out, tmp_path / "m.hk", tmp_path / "nf4/model.safetensors"):
         path.unlink()
+
+
+@pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
+def test_gpt2_saved_by_bitsandbytes_unpacks_to_its_float_layout(tmp_path, bits):
+    tiny_model(tmp_path / "floats", "gpt2", with_tokenizer=False)
+    settings = transformers.BitsAndBytesConfig(**{bits: True})
+    transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "floats", quantization_config=settings, device_map="cpu"
+    ).save_pretrained(tmp_path / "packed")
+    assert min(row.cosine for row in wb.diff(tmp_path / "floats", tmp_path / "packed").values()) > 0.98

@@ -83,6 +83,18 @@ def test_gpt_oss_experts_have_the_shape_of_transformers_floats(tmp_path):
     assert_values(model["layer.gate_up_proj"], values.transpose(0, 2, 1))
 
 
+def test_gpt2s_layers_are_turned_back(tmp_path):
+    packed = make("gptq 4", (64, 64))
+    packed.config |= {"model_type": "gpt2"}
+    weight = unpacked(tmp_path, packed, module="h.0.attn.c_proj")["h.0.attn.c_proj.weight"]
+    assert_values(weight, packed.values.T)
+
+
+def test_the_config_settles_the_width_of_a_few_codes(tmp_path):
+    packed = make("compressed 1", (4, 16))
+    assert_values(unpacked(tmp_path, packed)["layer.weight"], packed.values)
+
+
 def test_mlx_modules_may_have_settings_of_their_own(tmp_path):
     packed = make(partial(schemes.mlx, bits=8, group=32), (4, 128))
     packed.config = {
@@ -134,6 +146,7 @@ def test_a_parameter_that_is_called_scale_is_left_alone(tmp_path):
     gemma |= {"blk.0.ffn_down_exps.weight": experts, "blk.0.ffn_down_exps.scale": matrix[:, 0]}
     wb.save(tmp_path / "m.gguf", gemma, {"general.architecture": "gemma4"})
     wb.save(tmp_path / "m.safetensors", {"a.weight": matrix, "a.scale": matrix[0, :1]})
+    wb.save(tmp_path / "m.hk", {"image": matrix.astype("u1"), "image_scale": matrix[0, :1]})
     for path in tmp_path.iterdir():
         assert list(wb.open(path, unpack=True)) == list(wb.open(path))
 

@@ -51,7 +51,7 @@ static bool try_scheme(finder *self, const wb_scheme *scheme, const wb_tensor *c
     if (!strip_end(codes->name, scheme->codes, &out->stem))
         return false;
     add_members(self, out, out->stem, scheme->scales, WB_COUNT(scheme->scales));
-    if (!scheme->has_codes(self->model, codes, out->members[1]))
+    if (!scheme->has_codes((wb_candidate){self->model, codes, out->members[1]}))
         return false;
     add_members(self, out, out->stem, scheme->others, WB_COUNT(scheme->others));
     return out->count > 1;

@@ -83,15 +83,12 @@ wb_status wb_describe_scaled(wb_unpacker *self) {
 /* llama.cpp multiplies a matrix, or each expert's, by one number. */
 wb_status wb_describe_gguf(wb_unpacker *self) {
     wb_quantized *weight = &self->weight;
-    const wb_tensor *scales = weight->scales.tensor;
     wb_shape_like_codes(self, wb_form_row_length(&weight->codes->form));
     weight->group_rows = weight->rows;
     weight->group_columns = weight->columns;
     weight->is_from_gguf = true;
     weight->model_type = WB_ENCODING(WB_F16);
-    bool fits = scales->size == 1 || scales->size == weight->matrices;
-    return fits && scales->form.encoding->kind == WB_KIND_FLOAT ? WB_OK
-                                                                : wb_refuse_member(self, scales);
+    return wb_require_factors(self, weight->scales.tensor);
 }
 
 /* ModelOpt's factor multiplies the scales, and that of compressed-tensors divides them. */
@@ -100,10 +97,7 @@ static wb_status take_factor(wb_unpacker *self) {
     weight->factors_divide = !wb_str_equal(weight->codes->name, self->bundle->name);
     WB_TRY(wb_require_member(self, weight->factors_divide ? "_global_scale" : "_scale_2",
                              &weight->factors));
-    const wb_tensor *factors = weight->factors;
-    bool fits = factors->size == 1 || factors->size == weight->matrices;
-    return fits && factors->form.encoding->kind == WB_KIND_FLOAT ? WB_OK
-                                                                 : wb_refuse_member(self, factors);
+    return wb_require_factors(self, weight->factors);
 }
 
 /* NVFP4 has an E4M3 scale for each 16 values, and MXFP4 an E8M0 scale for each 32. */

@@ -5,12 +5,19 @@
 
 enum { GROUPS_AT_ONCE = 1024 };
 
-/* The width of the codes if `count` of them take that many words; or 0. */
-static unsigned bits_of(uint64_t count, uint64_t words) {
-    for (unsigned bits = 8; bits > 0; bits--)
-        if (wb_div_up(count * bits, 32) == words)
+/* The width of the codes if `count` of them take that many words; or 0. Fewer than 32 codes may fit
+ * several widths, and then only the config's will do. */
+static unsigned bits_of(const wb_unpacker *self, uint64_t count, uint64_t words) {
+    unsigned found = 0, fitting = 0;
+    for (unsigned bits = 1; bits <= 8; bits++) {
+        if (wb_div_up(count * bits, 32) != words)
+            continue;
+        if (bits == self->settings->bits)
             return bits;
-    return 0;
+        found = bits;
+        fitting++;
+    }
+    return fitting == 1 ? found : 0;
 }
 
 /* Checks each column's group, and keeps the list only if it moves any. */
@@ -68,7 +75,7 @@ static wb_status read_stored_shape(wb_unpacker *self) {
             return wb_refuse_member(self, stored);
         wb_shape_like_codes(self, length);
     }
-    self->weight.bits = bits_of(self->weight.columns, wb_form_row_length(codes));
+    self->weight.bits = bits_of(self, self->weight.columns, wb_form_row_length(codes));
     return self->weight.bits ? WB_OK : wb_refuse_member(self, stored);
 }
 
@@ -141,7 +148,7 @@ wb_status wb_describe_gptq_or_awq(wb_unpacker *self) {
                              codes->form.shape[1]));
     uint64_t rows = codes->form.shape[1] * (is_awq ? 8 : 1), groups = scales->form.shape[0];
     WB_TRY(wb_require_matrix(self, scales, WB_KIND_FLOAT, wb_max(groups, 1), rows));
-    weight->bits = is_awq ? 4 : bits_of(rows, wb_form_row_length(&zeros->form));
+    weight->bits = is_awq ? 4 : bits_of(self, rows, wb_form_row_length(&zeros->form));
     if (!weight->bits)
         return wb_refuse_member(self, zeros);
     order = order && order->size && !is_awq ? order : NULL;

@@ -17,13 +17,24 @@ const wb_tensor *wb_member(const wb_unpacker *self, const char *end) {
     return NULL;
 }
 
+wb_status wb_refuse_missing(const wb_tensor *codes, wb_str stem, const char *end, wb_error *err) {
+    return wb_fail(err, WB_ERR_FORMAT,
+                   "tensor '%.*s%s' is missing, and the codes in '%.*s' mean nothing without it",
+                   WB_SHOW(stem), end, WB_SHOW(codes->name));
+}
+
 wb_status wb_require_member(const wb_unpacker *self, const char *end, const wb_tensor **out) {
     *out = wb_member(self, end);
     if (*out)
         return WB_OK;
-    return wb_fail(self->err, WB_ERR_FORMAT,
-                   "tensor '%.*s%s' is missing, and the codes in '%.*s' mean nothing without it",
-                   WB_SHOW(self->bundle->stem), end, WB_SHOW(self->bundle->members[0]->name));
+    wb_refuse_missing(self->bundle->members[0], self->bundle->stem, end, self->err);
+    return WB_ERR_FORMAT;
+}
+
+wb_status wb_require_factors(const wb_unpacker *self, const wb_tensor *member) {
+    bool fits = member->size == 1 || member->size == self->weight.matrices;
+    bool is_float = member->form.encoding->kind == WB_KIND_FLOAT;
+    return fits && is_float ? WB_OK : wb_refuse_member(self, member);
 }
 
 wb_status wb_refuse_member(const wb_unpacker *self, const wb_tensor *member) {

@@ -4,30 +4,49 @@
 #include "base/bytes.h"
 #include "base/text.h"
 
-#define CODES_TEST(name, condition)                                                            \
-    static bool name(const wb_model *model, const wb_tensor *codes, const wb_tensor *scales) { \
-        (void)model, (void)scales;                                                             \
-        return condition;                                                                      \
-    }
+static bool are_dense(wb_candidate it) {
+    return wb_encoding_is_dense(it.codes->form.encoding);
+}
 
-CODES_TEST(are_dense, wb_encoding_is_dense(codes->form.encoding))
-CODES_TEST(are_integers, codes->form.encoding->kind == WB_KIND_INTEGER)
-CODES_TEST(are_int8, wb_has_type(codes, WB_INT8))
-CODES_TEST(are_int32, wb_has_type(codes, WB_INT32))
-CODES_TEST(are_uint32, wb_has_type(codes, WB_UINT32))
-CODES_TEST(are_bytes, wb_has_type(codes, WB_UINT8))
-CODES_TEST(are_blocks, wb_has_type(codes, WB_UINT8) && codes->form.ndim > 2 &&
-                           wb_form_row_length(&codes->form) == 16)
-CODES_TEST(are_fp4, wb_has_type(codes, WB_UINT8) && (!scales || scales->form.ndim >= 2))
-CODES_TEST(are_8_bits,
-           wb_is_fp8(codes) || wb_has_type(codes, WB_INT8) || wb_has_type(codes, WB_UINT8))
+static bool are_int8(wb_candidate it) {
+    return wb_has_type(it.codes, WB_INT8);
+}
+
+static bool are_words(wb_candidate it) {
+    return wb_has_type(it.codes, WB_INT32) || wb_has_type(it.codes, WB_UINT32);
+}
+
+static bool are_integers(wb_candidate it) {
+    return it.codes->form.encoding->kind == WB_KIND_INTEGER;
+}
+
+static bool are_bytes(wb_candidate it) {
+    return wb_has_type(it.codes, WB_UINT8);
+}
+
+static bool are_blocks(wb_candidate it) {
+    return are_bytes(it) && it.codes->form.ndim > 2 && wb_form_row_length(&it.codes->form) == 16;
+}
+
+/* A name such as "image_scale" need not be a scale of "image". Fused experts are not called weight. */
+static bool is_weight(wb_candidate it) {
+    return wb_str_ends_with(it.codes->name, "weight") || wb_str_ends_with(it.codes->name, "_proj");
+}
+
+static bool are_fp4(wb_candidate it) {
+    return is_weight(it) && are_bytes(it) && (!it.scales || it.scales->form.ndim >= 2);
+}
+
+static bool are_8_bits(wb_candidate it) {
+    return wb_is_fp8(it.codes) || (is_weight(it) && (are_int8(it) || are_bytes(it)));
+}
 
 /* Gemma 4 has two parameters of its own under such names. They stay true whatever the weights'
  * encoding, and its folder needs them back. */
-static bool are_scaled_by_llama_cpp(const wb_model *model, const wb_tensor *codes,
-                                    const wb_tensor *scales) {
+static bool are_scaled_by_llama_cpp(wb_candidate it) {
+    const wb_tensor *codes = it.codes, *scales = it.scales;
     const wb_form *form = &codes->form;
-    wb_str architecture = wb_model_text(model, "general.architecture");
+    wb_str architecture = wb_model_text(it.model, "general.architecture");
     if (!scales || form->ndim < 2 || !wb_encoding_holds_weights(form->encoding))
         return false;
     if (wb_str_starts_with(architecture, "gemma4") &&
@@ -49,11 +68,11 @@ static const wb_scheme schemes[] = {
     {"bitsandbytes", "weight", "weight", {"SCB"}, {"weight_format"},
      are_int8, wb_describe_bitsandbytes_8bit},
     {"mlx", "weight", "weight", {"scales"}, {"biases"},
-     are_uint32, wb_describe_mlx},
+     are_words, wb_describe_mlx},
     {"gptq or awq", "weight", "qweight", {"scales"}, {"qzeros", "g_idx"},
      are_integers, wb_describe_gptq_or_awq},
     {"compressed-tensors", "", "_packed", {"_scale"}, {"_shape", "_zero_point", "_g_idx"},
-     are_int32, wb_describe_compressed_tensors},
+     are_words, wb_describe_compressed_tensors},
     {"nvfp4 or mxfp4", "", "_packed", {"_scale"}, {"_global_scale", "_shape"},
      are_bytes, wb_describe_fp4},
     {"nvfp4 or mxfp4", "", "", {"_scale"}, {"_scale_2"},

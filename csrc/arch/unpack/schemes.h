@@ -34,6 +34,8 @@ typedef struct wb_scheme_settings {
     wb_buffer groups;       /* of wb_group_shape: if there are any, a scale must fit one */
     bool zeros_are_one_low; /* GPTQ's first format */
     bool all_have_zeros;
+    uint64_t bits;   /* of GPTQ's or compressed-tensors' codes, though layers may differ; or 0 */
+    bool has_conv1d; /* the float model stores its layers [in, out], as GPT-2 does */
     wb_fields comfy_layers; /* ComfyUI's header entry for each module */
 } wb_scheme_settings;
 
@@ -56,11 +58,17 @@ typedef struct wb_unpacker {
     wb_error *err;
 } wb_unpacker;
 
+/* Tensors that have a scheme's names. The model is there for its metadata. */
+typedef struct wb_candidate {
+    const wb_model *model;
+    const wb_tensor *codes, *scales; /* the scales may be missing */
+} wb_candidate;
+
 struct wb_scheme {
     const char *name;
     /* The ends of the names, after the stem. The scales may go by any of several. */
     const char *weight, *codes, *scales[6], *others[7];
-    bool (*has_codes)(const wb_model *model, const wb_tensor *codes, const wb_tensor *scales);
+    bool (*has_codes)(wb_candidate it);
     wb_status (*describe)(wb_unpacker *self);
 };
 
@@ -81,6 +89,10 @@ const wb_tensor *wb_member(const wb_unpacker *self, const char *end);
 /* The same, but a miss is an error. */
 WB_CHECKED wb_status wb_require_member(const wb_unpacker *self, const char *end,
                                        const wb_tensor **out);
+/* WB_ERR_FORMAT: the codes lack the member whose name is `stem` and then `end`. */
+wb_status wb_refuse_missing(const wb_tensor *codes, wb_str stem, const char *end, wb_error *err);
+/* The member must be floats: one for all matrices, or one for each. */
+WB_CHECKED wb_status wb_require_factors(const wb_unpacker *self, const wb_tensor *member);
 /* WB_ERR_FORMAT: the member's type or shape does not suit the rest. */
 wb_status wb_refuse_member(const wb_unpacker *self, const wb_tensor *member);
 /* The member must have that type and that matrix's shape. */

@@ -71,6 +71,7 @@ static void read_config_group(wb_scheme_settings *settings, wb_fields weights) {
         allow_groups(settings, 1, columns);
     else
         allow_groups(settings, wb_str_is(strategy, "channel") || group_size, 0);
+    wb_json_to_u64(wb_field(weights, "num_bits"), &settings->bits);
     settings->all_have_zeros &= !wb_field_flag(weights, "symmetric", true);
 }
 
@@ -241,6 +242,7 @@ static void read_method(wb_scheme_settings *settings) {
     for (size_t i = 0; i < WB_COUNT(methods); i++) {
         if (wb_str_is_caseless(settings->method_name, methods[i].name)) {
             settings->method = methods[i].method;
+            wb_json_to_u64(wb_field(settings->fields, "bits"), &settings->bits);
             if (methods[i].read)
                 methods[i].read(settings);
             return;
@@ -259,7 +261,11 @@ wb_status wb_scheme_settings_read(wb_reading *reading, const wb_model *model,
                                   wb_scheme_settings *out) {
     if (find_settings(reading, model, out))
         read_method(out);
-    out->model_type = model_type(wb_fields_of_file(reading, model, CONFIG));
+    wb_fields config = wb_fields_of_file(reading, model, CONFIG);
+    const wb_json *family = wb_field(config, "model_type");
+    out->model_type = model_type(config);
+    out->has_conv1d = out->method && wb_json_is(family, WB_JSON_STRING) &&
+                      is_one_of(family->text, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
     wb_fields comfy = wb_fields_document(wb_fields_of_metadata(reading, model), COMFY_KEY);
     out->comfy_layers = wb_fields_part(comfy, "layers");
     reading->arena.failed |= out->groups.failed;

@@ -43,6 +43,16 @@ static wb_status check_members(const wb_unpacker *self) {
     return WB_OK;
 }
 
+/* Packing turns such a layer into a Linear one, whose weight is [out, in]. */
+static bool was_conv1d(const wb_unpacker *self) {
+    static const char *const names[] = {".c_attn.weight", ".q_attn.weight", ".c_proj.weight",
+                                        ".c_fc.weight"};
+    for (size_t i = 0; i < WB_COUNT(names) && self->settings->has_conv1d; i++)
+        if (wb_str_ends_with(self->bundle->name, names[i]))
+            return self->weight.form.ndim == 2;
+    return false;
+}
+
 static wb_status make_weight(wb_unpacker *self, wb_tensor **out) {
     const wb_encoding *type;
     wb_tensor *values;
@@ -55,6 +65,8 @@ static wb_status make_weight(wb_unpacker *self, wb_tensor **out) {
     wb_status status = wb_attach_factors(values, &self->weight, self->err);
     if (!status && self->transpose)
         status = wb_tensor_permute(values, (const int[]){0, 2, 1}, out, self->err);
+    else if (!status && was_conv1d(self))
+        status = wb_tensor_transpose(values, out, self->err);
     else if (!status)
         *out = wb_tensor_retain(values);
     wb_tensor_release(values);
@@ -146,10 +158,7 @@ static wb_status add_other(unpacking *self, const wb_tensor *tensor, wb_error *e
     wb_str stem;
     const char *scale = missing_scale(self, tensor, &stem);
     if (scale)
-        return wb_fail(
-            err, WB_ERR_FORMAT,
-            "tensor '%.*s%s' is missing, and the codes in '%.*s' mean nothing without it",
-            WB_SHOW(stem), scale, WB_SHOW(tensor->name));
+        return wb_refuse_missing(tensor, stem, scale, err);
     WB_TRY(refuse_widened(self, tensor, err));
     return is_leftover(self, tensor) ? WB_OK
                                      : wb_model_add(self->result, tensor->name, tensor, err);
