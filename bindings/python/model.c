@@ -58,7 +58,10 @@ static PyObject *model_unpack(PyObject *module, PyObject *handle) {
     wb_error err;
     if (!wbpy_as_model(handle, &model))
         return NULL;
-    if (wb_model_unpack(model, &unpacked, &err))
+    PyThreadState *thread = PyEval_SaveThread();
+    wb_status status = wb_model_unpack(model, &unpacked, &err);
+    PyEval_RestoreThread(thread);
+    if (status)
         return wbpy_raise(&err);
     if (unpacked != model)
         return wbpy_model_new(unpacked);

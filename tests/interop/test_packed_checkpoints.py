@@ -112,4 +112,6 @@ def test_gpt2_saved_by_bitsandbytes_unpacks_to_its_float_layout(tmp_path, bits):
     transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path / "floats", quantization_config=settings, device_map="cpu"
     ).save_pretrained(tmp_path / "packed")
-    assert min(row.cosine for row in wb.diff(tmp_path / "floats", tmp_path / "packed").values()) > 0.98
+    assert (
+        min(row.cosine for row in wb.diff(tmp_path / "floats", tmp_path / "packed").values()) > 0.98
+    )

@@ -28,7 +28,8 @@ static bool are_blocks(wb_candidate it) {
     return are_bytes(it) && it.codes->form.ndim > 2 && wb_form_row_length(&it.codes->form) == 16;
 }
 
-/* A name such as "image_scale" need not be a scale of "image". Fused experts are not called weight. */
+/* A name such as "image_scale" need not be a scale of "image". Fused experts are not called weight.
+ */
 static bool is_weight(wb_candidate it) {
     return wb_str_ends_with(it.codes->name, "weight") || wb_str_ends_with(it.codes->name, "_proj");
 }

@@ -264,8 +264,9 @@ wb_status wb_scheme_settings_read(wb_reading *reading, const wb_model *model,
     wb_fields config = wb_fields_of_file(reading, model, CONFIG);
     const wb_json *family = wb_field(config, "model_type");
     out->model_type = model_type(config);
-    out->has_conv1d = out->method && wb_json_is(family, WB_JSON_STRING) &&
-                      is_one_of(family->text, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
+    out->has_conv1d =
+        out->method && wb_json_is(family, WB_JSON_STRING) &&
+        is_one_of(family->text, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
     wb_fields comfy = wb_fields_document(wb_fields_of_metadata(reading, model), COMFY_KEY);
     out->comfy_layers = wb_fields_part(comfy, "layers");
     reading->arena.failed |= out->groups.failed;
