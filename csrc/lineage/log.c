@@ -239,7 +239,7 @@ static wb_status replay_ref(wb_history *history, wb_ref ref, wb_log *log, wb_err
     WB_TRY(wb_history_resolve_weights(history, ref, &frame, err));
     if (frame)
         WB_TRY(wb_replay_self_play(history, frame, &log->replay, err));
-    if (log->replay.steps)
+    if (frame && log->replay.steps)
         return log_self_play(history, frame, log, err);
     WB_TRY(wb_history_replay(history, frame, &log->replay, err));
     const wb_manifest *manifest = &log->replay.payload.manifest;
