@@ -172,7 +172,7 @@ static void setting(wb_fields fields, const char *name, const key *self) {
 /* clang-format off */
 static const key rule_keys[] = {
     KEY("gguf", text), KEY("steps", steps), KEY("when", expression), KEY("form", text),
-    KEY("optional", flag), WORD("bias", text, " optional required "), KEY("f32", flag),
+    KEY("optional", expression), WORD("bias", text, " optional required "), KEY("f32", flag),
     KEY("rows", expression), KEY("columns", expression), KEY("beside_root", flag), {0},
 };
 

@@ -67,17 +67,34 @@ static wb_result is_in(const wb_scope *scope, const wb_result *arguments) {
     return truth(scope, position(scope, (wb_result[]){arguments[1], arguments[0]}).json != NULL);
 }
 
+/* JSON writes a number that is a key as text, which transformers pads with zeros. */
+static const wb_json *member_at(const wb_json *object, const wb_json *key) {
+    uint64_t wanted, found;
+    if (!wb_json_to_u64(key, &wanted))
+        return wb_json_is(key, WB_JSON_STRING) ? wb_json_find(object, key->text) : NULL;
+    WB_JSON_EACH(member, object) {
+        if (wb_str_to_u64(member->key, &found) && found == wanted)
+            return member;
+    }
+    return NULL;
+}
+
+static wb_result unless_null(const wb_json *value) {
+    return (wb_result){wb_json_is(value, WB_JSON_NULL) ? NULL : value, NULL};
+}
+
 /* GGUF gives many settings either for each layer or once for all, so a number is its own item. */
 static wb_result item_at(const wb_scope *scope, const wb_result *arguments) {
     (void)scope;
     const wb_json *list = arguments[0].json;
     double index;
+    if (wb_json_is(list, WB_JSON_OBJECT))
+        return unless_null(member_at(list, arguments[1].json));
     if (!wb_json_is(list, WB_JSON_ARRAY))
         return arguments[0];
     if (!wb_json_to_double(arguments[1].json, &index) || !(fabs(index) <= list->count))
         return (wb_result){0};
-    const wb_json *item = wb_json_at(list, (size_t)(index < 0 ? index + list->count : index));
-    return (wb_result){wb_json_is(item, WB_JSON_NULL) ? NULL : item, NULL};
+    return unless_null(wb_json_at(list, (size_t)(index < 0 ? index + list->count : index)));
 }
 
 static wb_result length(const wb_scope *scope, const wb_result *arguments) {
@@ -106,6 +123,15 @@ static wb_result shape(const wb_scope *scope, const wb_result *arguments) {
     for (int axis = 0; tensor && axis < tensor->form.ndim; axis++)
         wb_json_append(arena, sizes, wb_json_integer(arena, (int64_t)tensor->form.shape[axis]));
     return (wb_result){sizes, NULL};
+}
+
+static wb_result shape_in_layer(const wb_scope *scope, const wb_result *arguments) {
+    uint64_t layer;
+    if (!wb_json_to_u64(arguments[0].json, &layer))
+        return (wb_result){0};
+    const char *name = wb_reading_printf(scope->fields.reading, "blk.%zu.%.*s", (size_t)layer,
+                                         WB_SHOW(text_of(arguments[1])));
+    return shape(scope, &(wb_result){wb_json_string(arena_of(scope), wb_cstr(name)), NULL});
 }
 
 static wb_result values(const wb_scope *scope, const wb_result *arguments) {
@@ -151,6 +177,7 @@ static const wb_function functions[] = {
     {"len",    1, NULL,          length,    0},
     {"absent", 1, NULL,          is_absent, 0},
     {"shape",  1, NULL,          shape,     0},
+    {"shape_in", 2, NULL,        shape_in_layer, 0},
     {"values", 1, NULL,          values,    0},
 };
 /* clang-format on */

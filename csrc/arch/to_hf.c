@@ -1,5 +1,6 @@
 /* Giving a model the names, row order and files that transformers reads. */
 #include "arch/naming.h"
+#include "arch/pooling.h"
 #include "arch/provenance.h"
 #include "arch/settings.h"
 #include "arch/tokenizer/tokenizer.h"
@@ -118,6 +119,7 @@ static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *
     store_file(converter, to, "generation_config.json",
                wb_stored_file(reading, from, "generation_config.json").json);
     convert_tokenizer(converter, from, naming, to);
+    wb_pooling_to_files(converter, from, to);
     wb_arrangement all = {
         .how = {.scope = wb_scope_of_metadata(&converter->family, from), .to = WB_HF}};
     all.how.interleaved = wb_is_interleaved(converter, from);
@@ -202,6 +204,7 @@ static const wb_model *apply_edits(wb_converter *converter, const wb_model *from
             return NULL;
         to = wb_start_like(converter, from, is_setting);
         store_file(converter, to, "config.json", edited_config(converter, from, config));
+        wb_pooling_to_files(converter, from, to);
     } else {
         to = wb_converter_model(converter, from);
     }

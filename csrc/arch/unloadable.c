@@ -15,7 +15,9 @@ static bool is_absent(const wb_family *family, const wb_model *model, const wb_m
 
 static bool lacks_for_rule(const wb_family *family, const wb_scope *scope,
                            const wb_tensor_rule *rule, wb_str *name) {
-    if (wb_field_flag(rule->fields, "optional", false) || !wb_rule_applies(rule, scope))
+    const wb_json *optional = wb_field(rule->fields, "optional");
+    if ((optional && wb_is_true(wb_evaluate(scope, optional).json)) ||
+        !wb_rule_applies(rule, scope))
         return false;
     bool has_leaf = wb_str_ends_with(rule->patterns[WB_GGUF][0], "*");
     wb_match weight = {rule, scope->layer, wb_cstr(has_leaf ? "weight" : "")};
