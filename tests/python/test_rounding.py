@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import weightbox as wb
+from language_models import Q, interleaved, llama
 from weightbox.operations import Add, Copy
 
 SHAPE = (300, 512)  # more than two of the tiles that are measured apart
@@ -106,6 +107,22 @@ def test_an_unrounded_checkout_is_measured_when_it_is_rounded_later(tmp_path):
         wb.convert(lineage.checkout(encoding="f32"), tmp_path / "merged.hk", encoding="bf16")
     with pytest.raises(ValueError, match="f32, f16 or bf16"):
         lineage.checkout(encoding="q4_0")
+
+
+@pytest.mark.parametrize("options", [{}, {"encoding": lambda tensor: None}])
+def test_a_merge_is_measured_under_llama_cpps_names_and_row_order(tmp_path, options):
+    llama(tmp_path / "base", width=256, layers=1)
+    wb.convert(tmp_path / "base", tmp_path / "model.hk")
+    lineage, base = wb.Lineage(tmp_path / "model.hk"), wb.open(tmp_path / "base")[Q].dequantize()
+    update = normal(base.shape, 1) * base.std() * np.float32(1e-3)
+    lineage.append([Add(Q, update)])
+    for rounding, is_lost in [("nearest", True), ("stochastic", False)]:
+        report = quietly(lineage.merge, tmp_path / "out.gguf", rounding=rounding, **options)
+        (row,) = (row for row in report.tensors if row.survived is not None)
+        stored = wb.open(tmp_path / "out.gguf")["blk.0.attn_q.weight"].dequantize()
+        kept = share_kept(stored, interleaved(base, 4), interleaved(update, 4))
+        assert row.survived == pytest.approx(kept, abs=2e-3)
+        assert (kept < 0.9) == any("survives" in loss for loss in report.losses) == is_lost
 
 
 def test_a_vector_gets_advice_of_its_own(tmp_path):
