@@ -147,6 +147,7 @@ static wb_append_options append_options(lua_State *L, const request *r) {
         .target = wblua_field_str(L, r->options, "target"),
         .details = wblua_field_str(L, r->options, "details"),
         .uncompressed = wblua_field_flag(L, r->options, "uncompressed"),
+        .is_part = wblua_field_flag(L, r->options, "is_part"),
         .tokenizer = wblua_field_text(L, r->options, "tokenizer"),
         .run = r->call.run,
     };

@@ -68,7 +68,64 @@ static PyObject *model_locate(PyObject *module, PyObject *args) {
     return wb_model_locate(model, names, &result, &err) ? wbpy_raise(&err) : wbpy_model_new(result);
 }
 
+static PyObject *model_arrange_part(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *part, *model;
+    wb_model *result;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &part, wbpy_as_model, &model))
+        return NULL;
+    return wb_model_arrange_part(part, model, &result, &err) ? wbpy_raise(&err)
+                                                             : wbpy_model_new(result);
+}
+
+static PyObject *model_types(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyUnicode_FromString(wb_model_types());
+}
+
+#define MATCHER_CAPSULE "weightbox.matcher"
+
+static void free_matcher(PyObject *capsule) {
+    wb_matcher_free(PyCapsule_GetPointer(capsule, MATCHER_CAPSULE));
+}
+
+/* (model, usual_roots_only) */
+static PyObject *matcher_new(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model;
+    int usual_roots_only;
+    wb_matcher *matcher;
+    wb_error err;
+    if (!PyArg_ParseTuple(args, "O&p", wbpy_as_model, &model, &usual_roots_only))
+        return NULL;
+    if (wb_matcher_new(model, usual_roots_only, &matcher, &err))
+        return wbpy_raise(&err);
+    PyObject *capsule = PyCapsule_New(matcher, MATCHER_CAPSULE, free_matcher);
+    if (!capsule)
+        wb_matcher_free(matcher);
+    return capsule;
+}
+
+/* (matcher, name) gives the model's own name, or None. */
+static PyObject *matcher_find(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *capsule;
+    wb_str name;
+    if (!PyArg_ParseTuple(args, "OO&", &capsule, wbpy_as_str, &name))
+        return NULL;
+    const wb_matcher *matcher = PyCapsule_GetPointer(capsule, MATCHER_CAPSULE);
+    if (!matcher)
+        return NULL;
+    const wb_tensor *found = wb_matcher_find(matcher, name);
+    return found ? wbpy_str(wb_tensor_describe(found).name) : Py_NewRef(Py_None);
+}
+
 PyMethodDef wbpy_name_functions[] = {
+    {"model_types", model_types, METH_NOARGS, NULL},
+    {"matcher_new", matcher_new, METH_VARARGS, NULL},
+    {"matcher_find", matcher_find, METH_VARARGS, NULL},
+    {"model_arrange_part", model_arrange_part, METH_VARARGS, NULL},
     {"family_descriptions", family_descriptions, METH_NOARGS, NULL},
     {"model_for_writing", model_for_writing, METH_VARARGS, NULL},
     {"model_line_up", model_line_up, METH_VARARGS, NULL},

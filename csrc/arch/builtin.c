@@ -1,4 +1,5 @@
-/* The descriptions in families/, which the assembler copies into the library. */
+/* The descriptions in families/ and the table of model types, which the assembler copies into the
+ * library. */
 #include "arch/embed.h"
 #include "arch/family.h"
 
@@ -13,7 +14,12 @@ WB_EMBED(wb_builtin_descriptions,
     FAMILY("qwen3")
     FAMILY("gpt2")
 );
+WB_EMBED(wb_builtin_model_types, WB_EMBEDDED_FILE("arch/model_types.json"));
 /* clang-format on */
+
+const char *wb_model_types(void) {
+    return wb_builtin_model_types;
+}
 
 wb_str wb_builtin_description(size_t index) {
     const char *text = wb_builtin_descriptions;

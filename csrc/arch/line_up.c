@@ -1,6 +1,9 @@
 /* Finding the same weight in two models: with or without a root, under GGUF's names or Hugging
  * Face's, fused or stacked. */
+#include "arch/matcher.h"
+#include "arch/misfits.h"
 #include "arch/naming.h"
+#include "arch/roles.h"
 #include "arch/settings.h"
 #include "base/text.h"
 
@@ -18,63 +21,6 @@ static bool has_all_names(const wb_model *model, const wb_model *of) {
         if (!wb_model_find(model, tensor->name))
             return false;
     return true;
-}
-
-/* ---- Roots ---------------------------------------------------------------------------------- */
-
-/* A model's names by what follows their roots. */
-typedef struct names {
-    const wb_model *model;
-    const wb_family *family; /* or NULL, and then the first part of any name is its root */
-    wb_index positions, roots;
-    bool *ambiguous;
-} names;
-
-static wb_str first_part(wb_str name) {
-    return (wb_str){name.data, wb_min(wb_str_find(name, "."), name.size)};
-}
-
-/* What is left must still be a module and its parameter. */
-static wb_str after_root(const wb_family *family, wb_str name) {
-    if (family)
-        return wb_without_root(family, name);
-    wb_str rest = wb_str_after(name, wb_min(first_part(name).size + 1, name.size));
-    return first_part(rest).size < rest.size ? rest : name;
-}
-
-static void index_names(wb_converter *converter, names *self) {
-    wb_reading *reading = &converter->reading;
-    const wb_tensor *tensor;
-    self->ambiguous =
-        wb_arena_alloc(&reading->arena, wb_model_count(self->model) + 1, sizeof(bool));
-    for (size_t i = 0;
-         !wb_converter_failed(converter) && (tensor = wb_model_tensor(self->model, i)); i++) {
-        size_t earlier = WB_ABSENT;
-        WB_THEN(reading, wb_index_add(&self->positions, after_root(self->family, tensor->name), i,
-                                      &earlier, reading->err));
-        if (earlier != WB_ABSENT)
-            self->ambiguous[earlier] = true;
-        WB_THEN(reading,
-                wb_index_add(&self->roots, first_part(tensor->name), i, &earlier, reading->err));
-    }
-}
-
-static void free_names(names *self) {
-    wb_index_free(&self->positions);
-    wb_index_free(&self->roots);
-}
-
-/* A file may be saved from the bare network and used under a head, or the reverse. */
-static const wb_tensor *find_counterpart(const names *self, wb_str name) {
-    const wb_tensor *same = wb_model_find(self->model, name);
-    bool has_that_root = wb_index_find(&self->roots, first_part(name)) != WB_ABSENT;
-    if (same || (!self->family && has_that_root))
-        return same;
-    size_t position =
-        wb_index_find(&self->positions, self->family ? after_root(self->family, name) : name);
-    if (position != WB_ABSENT && !self->ambiguous[position])
-        return wb_model_tensor(self->model, position);
-    return wb_model_find(self->model, after_root(self->family, name));
 }
 
 /* ---- Between the conventions ---------------------------------------------------------------- */
@@ -111,19 +57,19 @@ static void to_hf_names(wb_converter *converter, const wb_model *model, const wb
                                   .to = WB_HF,
                                   .interleaved = interleaved},
                           .lenient = true};
-    names known = {.model = like, .family = family};
+    wb_names known = {.reading = &converter->reading, .model = like, .family = family};
     wb_str root = root_of(family, like);
     all.forms = wb_forms_of(converter, like, &all.how.scope);
     wb_arrange(converter, model, &all);
-    index_names(converter, &known);
+    wb_names_start(&known);
     for (const wb_placed *placed = all.begin; placed != all.end && !wb_converter_failed(converter);
          placed++) {
         wb_str name = wb_rooted_name(converter, placed, root);
-        const wb_tensor *counterpart = placed->match.rule ? find_counterpart(&known, name) : NULL;
+        const wb_tensor *counterpart = placed->match.rule ? wb_names_find(&known, name) : NULL;
         if (placed->match.rule || !wb_is_generated(family, name))
             add(converter, to, counterpart ? counterpart->name : name, placed->tensor);
     }
-    free_names(&known);
+    wb_names_end(&known);
 }
 
 static bool find_family(wb_converter *converter, const wb_model *gguf, const wb_model *other) {
@@ -200,23 +146,26 @@ static void change_forms(wb_converter *converter, const wb_model *rest, const wb
 }
 
 static const wb_model *within_hf(wb_converter *converter, const wb_model *model,
-                                 const wb_model *like) {
+                                 const wb_model *like, bool usual_roots_only) {
     if (has_all_names(like, model))
         return model;
     const wb_model *settings = try_settings(converter, like);
-    names known = {.model = like, .family = settings ? &converter->family : NULL};
+    wb_names known = {.reading = &converter->reading,
+                      .model = like,
+                      .family = settings ? &converter->family : NULL,
+                      .usual_roots_only = usual_roots_only};
     wb_model *to = wb_converter_model(converter, model),
              *rest = wb_converter_model(converter, NULL);
     const wb_tensor *tensor;
-    index_names(converter, &known);
+    wb_names_start(&known);
     for (size_t i = 0; !wb_converter_failed(converter) && (tensor = wb_model_tensor(model, i));
          i++) {
-        const wb_tensor *counterpart = find_counterpart(&known, tensor->name);
+        const wb_tensor *counterpart = wb_names_find(&known, tensor->name);
         bool renames = counterpart && !wb_model_find(model, counterpart->name);
         add(converter, counterpart || !settings ? to : rest,
             renames ? counterpart->name : tensor->name, tensor);
     }
-    free_names(&known);
+    wb_names_end(&known);
     if (settings && !wb_converter_failed(converter))
         change_forms(converter, rest, settings, like, to);
     return wb_converter_failed(converter) || !has_all_names(model, to) ? to : model;
@@ -228,7 +177,8 @@ static const wb_model *arrange_like(wb_converter *converter, const wb_model *mod
                                     const wb_model *like) {
     bool is_gguf = wb_has_gguf_names(model), wants_gguf = wb_has_gguf_names(like);
     if (is_gguf == wants_gguf)
-        return (is_gguf ? within_gguf : within_hf)(converter, model, like);
+        return is_gguf ? within_gguf(converter, model, like)
+                       : within_hf(converter, model, like, false);
     const wb_model *gguf = is_gguf ? model : like;
     if (!are_related(converter, gguf, is_gguf ? like : model))
         return model;
@@ -294,4 +244,92 @@ wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **firs
     if (!wb_converter_failed(&converter) && !wb_report_check(converter.report, err))
         *first = wb_model_retain(a);
     return wb_converter_end(&converter, b, second);
+}
+
+/* ---- New values for a part of a model ------------------------------------------------------- */
+
+static bool takes_from(const wb_placed *placed, const wb_model *part) {
+    for (size_t i = 0; i < placed->source_count; i++)
+        if (wb_model_find(part, placed->sources[i]->name))
+            return true;
+    return false;
+}
+
+/* llama.cpp needs f32 wherever a GGUF has it for a norm, a bias or a router. */
+static const wb_tensor *as_wide_as(wb_converter *converter, const wb_tensor *tensor,
+                                   const wb_tensor *before) {
+    wb_encoding_id id = tensor->form.encoding->id;
+    wb_tensor *wide = NULL;
+    if (!before || before->form.encoding->id != WB_F32 || (id != WB_F16 && id != WB_BF16))
+        return tensor;
+    WB_THEN(&converter->reading,
+            wb_tensor_encode(tensor, WB_ENCODING(WB_F32), NULL, &wide, converter->reading.err));
+    return wb_converter_hold(converter, wide, tensor);
+}
+
+/* A stack is made anew from all of its experts, so the model's own join those that are given. */
+static const wb_model *part_onto_gguf(wb_converter *converter, const wb_model *part,
+                                      const wb_model *model) {
+    const wb_family *family = &converter->family;
+    bool interleaved = wb_is_interleaved(converter, model);
+    wb_model *own = wb_converter_model(converter, NULL), *all = wb_converter_copy(converter, part);
+    wb_model *to = wb_converter_model(converter, NULL);
+    if (wb_converter_failed(converter))
+        return part;
+    WB_THEN(&converter->reading, wb_model_refuse_rotated(model, converter->reading.err));
+    to_hf_names(converter, model, model, interleaved, part, own);
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(own, i)); i++)
+        if (!wb_model_find(part, tensor->name))
+            add(converter, all, tensor->name, tensor);
+    wb_arrangement joined = {.how = {.scope = wb_scope_of_metadata(family, model),
+                                     .to = WB_GGUF,
+                                     .interleaved = interleaved}};
+    wb_arrange(converter, all, &joined);
+    for (const wb_placed *placed = joined.begin; placed != joined.end; placed++) {
+        bool is_given = placed->match.rule
+                            ? takes_from(placed, part)
+                            : wb_model_find(part, placed->name) && !placed->dropped &&
+                                  !wb_is_buffer(family, placed->name);
+        if (is_given)
+            add(converter, to, placed->name,
+                as_wide_as(converter, placed->tensor, wb_model_find(model, placed->name)));
+    }
+    return to;
+}
+
+/* A state dict lists a tied head, which the model does not store. */
+static const wb_model *without_tied_head(wb_converter *converter, const wb_model *part,
+                                         const wb_model *model) {
+    wb_model *to = wb_converter_model(converter, NULL);
+    const wb_tensor *tensor, *embedding = NULL;
+    for (size_t i = 0; !embedding && (tensor = wb_model_tensor(part, i)); i++)
+        if (wb_role_group_of(tensor->name) == WB_GROUP_EMBEDDING)
+            embedding = tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(part, i)); i++) {
+        bool is_tied = embedding && wb_role_group_of(tensor->name) == WB_GROUP_HEAD &&
+                       !wb_model_find(model, tensor->name) &&
+                       wb_converter_same(converter, tensor, embedding);
+        if (!is_tied)
+            add(converter, to, tensor->name, tensor);
+    }
+    return to;
+}
+
+static const wb_model *arrange_part(wb_converter *converter, const wb_model *part,
+                                    const wb_model *model) {
+    if (has_all_names(model, part) || wb_has_gguf_names(part))
+        return part;
+    if (!wb_has_gguf_names(model))
+        part = within_hf(converter, part, model, true);
+    else if (are_related(converter, model, part))
+        part = part_onto_gguf(converter, part, model);
+    return wb_converter_failed(converter) ? part : without_tied_head(converter, part, model);
+}
+
+wb_status wb_model_arrange_part(const wb_model *part, const wb_model *model, wb_model **out,
+                                wb_error *err) {
+    wb_converter converter;
+    wb_converter_start(&converter, err);
+    return wb_converter_end(&converter, arrange_part(&converter, part, model), out);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "arch/labels.h"
+#include "arch/misfits.h"
 #include "arch/naming.h"
 #include "arch/provenance.h"
 #include "arch/roles.h"
@@ -307,6 +308,8 @@ const wb_model *wb_to_gguf(wb_converter *converter, const wb_model *from, const 
     if (wb_has_gguf_names(from))
         return from_gguf_names(converter, from, naming);
     wb_fields config = wb_fields_of_file(reading, from, "config.json");
+    if (config.json)
+        WB_THEN(reading, wb_model_refuse_unmerged(from, reading->err));
     if (!config.json)
         explain_missing_config(converter, from, naming->asked);
     else if (wb_family_of_config(config, from, &converter->family) &&

@@ -1,4 +1,5 @@
 /* Appending: what goes in a new record's header and manifest, and which generation it goes on. */
+#include "arch/misfits.h"
 #include "base/text.h"
 #include "lineage/edit.h"
 #include "lineage/log.h"
@@ -16,6 +17,7 @@ typedef struct request {
     wb_append_options options;
 
     wb_model *tokenizer; /* what options.tokenizer holds, which may be nothing */
+    wb_model *part;      /* `model` under the parent's names, if it is only a part */
     wb_history *history;
     wb_frame frame;
     wb_manifest manifest;
@@ -225,6 +227,23 @@ static wb_status share_values(request *self, wb_error *err) {
     return WB_OK;
 }
 
+static wb_status add_op(request *self, const wb_op *op, wb_error *err) {
+    WB_TRY(wb_recipe_unpack_for(&self->recipe, op, err));
+    return wb_recipe_add(&self->recipe, op, err);
+}
+
+static wb_status add_part(request *self, wb_error *err) {
+    wb_model *parent;
+    WB_TRY(wb_state_model(&self->parent.state, &parent, err));
+    wb_status status = wb_model_arrange_part(self->model, parent, &self->part, err);
+    wb_model_release(parent);
+    const wb_tensor *tensor;
+    for (size_t i = 0; !status && (tensor = wb_model_tensor(self->part, i)); i++)
+        status =
+            add_op(self, &(wb_op){.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor}, err);
+    return status;
+}
+
 static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
     WB_TRY(replay_parent(self, err));
     self->recipe = (wb_recipe){.state = &self->parent.state,
@@ -235,16 +254,19 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
                                .run = self->history->run,
                                .report = report};
     uint64_t rows = wb_recipe_embedding_rows(&self->recipe);
-    for (size_t i = 0; i < self->op_count; i++) {
-        WB_TRY(wb_recipe_unpack_for(&self->recipe, &self->ops[i], err));
-        WB_TRY(wb_recipe_add(&self->recipe, &self->ops[i], err));
-    }
-    if (self->model) {
+    bool is_whole = self->model && !self->options.is_part;
+    if (self->recipe.is_adapter)
+        WB_TRY(wb_model_refuse_rotated(self->parent.state.tables, err));
+    for (size_t i = 0; i < self->op_count; i++)
+        WB_TRY(add_op(self, &self->ops[i], err));
+    if (self->model && !is_whole)
+        WB_TRY(add_part(self, err));
+    if (is_whole) {
         WB_TRY(wb_recipe_unpack_for_model(&self->recipe, self->model, err));
         WB_TRY(wb_recipe_add_model(&self->recipe, self->model, err));
     }
     /* An embedding that was resized needs a vocabulary to match, or a loss that says so. */
-    bool resized = !self->model && wb_recipe_embedding_rows(&self->recipe) != rows;
+    bool resized = !is_whole && wb_recipe_embedding_rows(&self->recipe) != rows;
     if (self->options.tokenizer || resized)
         WB_TRY(wb_recipe_add_tokenizer(&self->recipe, self->tokenizer, err));
     return share_values(self, err);
@@ -299,6 +321,7 @@ static wb_status append(const char *path, request *self, const wb_append_options
     wb_recipe_free(&self->recipe);
     wb_buffer_free(&self->loans);
     wb_model_release(self->tokenizer);
+    wb_model_release(self->part);
     return wb_log_finish(self->log, status, out);
 }
 

@@ -169,11 +169,9 @@ function Lineage:append_delta(weights, options)
     end
     return append(self, whole._handle, options)
   end
-  local stored = {}
-  for i, target in ipairs(arguments.sorted_keys(weights, "the weights")) do
-    stored[i] = { kind = "delta", target = target, a = tensor.handle(weights[target], ("tensor %q"):format(target)) }
-  end
-  return append(self, stored, options)
+  local part <close> = model.assemble(weights)
+  options.is_part = true
+  return append(self, part._handle, options)
 end
 
 --- Appends opaque bytes as any of HK's six kinds. Options: name, target, metrics.

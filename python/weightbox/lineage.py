@@ -306,7 +306,7 @@ class Lineage(Shown):
                 f"{origin} is a {record.kind}, not a LoRA: merge writes it as a model"
             )
         change = Change(record.operations(), record.details)
-        parent, tuned = self.checkout(record.parent or "base"), self.checkout(record)
+        parent, tuned = self.checkout(record.parent or "base").unpack(), self.checkout(record)
         adapters.export(origin, change, parent, tuned, dst, options)
         if record.parent:
             warn_loss(

@@ -76,7 +76,7 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
         for record in self._candidates():
             if not self._check:
                 return record
-            stored = self.lineage.checkout(record or "base")
+            stored = self.lineage.checkout(record or "base").unpack()
             problem, culprit, absent = live.compare(stored, model, culprit)
             if problem is None:
                 if absent and peft_source.has_adapter(model):
@@ -101,7 +101,7 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
                 model, on=on, name=name, metrics=metrics, tokenizer=tokenizer
             )
         else:
-            parent = self.lineage.checkout(on)
+            parent = self.lineage.checkout(on).unpack()
             operations = live.to_delta(model, parent)
             generation = new_generation_config(peft_source.unwrap(model), parent)
             with as_folder(tokenizer, generation) as folder:

@@ -10,7 +10,7 @@ import pytest
 import weightbox as wb
 from language_models import K, Q, gpt2, interleaved, llama
 from models import assert_holds, weights
-from weightbox.architectures import locate
+from weightbox.adapters.locations import Locations
 from weightbox.operations import Replace
 
 
@@ -339,17 +339,17 @@ def test_a_norm_that_a_generation_replaces_is_f32_in_a_merged_gguf():
     )
 
 
-def test_locate_obeys_the_rope_style_and_the_tie():
-    gguf = converted(llama("hf", tied=True), "m.gguf")
-    assert list(locate(gguf, K).rows) == list(interleaved(range(16), 2))
-    assert locate(converted("hf", "m.hk", names="gguf"), K).rows is None
-    assert locate(gguf, "lm_head.weight").tied
-    assert locate(wb.open("hf"), K) is None
-    with pytest.raises(KeyError, match=r"layers\.9"):
-        locate(gguf, K.replace("0", "9"))
-    wb.set_metadata("m.gguf", {"general.architecture": "granite"})
-    with pytest.raises(wb.UnsupportedError, match="granite"):
-        locate(wb.open("m.gguf"), K)
+def test_locations_obey_the_rope_style():
+    def rows(model):
+        return list(Locations(model, "hf").whole(K).stored_rows)
+
+    assert np.argsort(rows(converted(llama("hf"), "m.gguf"))).tolist() == list(
+        interleaved(range(16), 2)
+    )
+    assert rows(converted("hf", "m.hk", names="gguf")) == rows(wb.open("hf")) == list(range(16))
+    wb.set_metadata("m.gguf", {"general.architecture": "next_year"})
+    with pytest.raises(wb.UnsupportedError, match="next_year"):
+        rows(wb.open("m.gguf"))
 
 
 def test_wrong_arguments_are_refused():

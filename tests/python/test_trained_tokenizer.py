@@ -84,7 +84,7 @@ def as_pairs(lineage, folder, files):
     return lineage.append_lora(pairs, tokenizer=put(folder / "files", files))
 
 
-every_source = pytest.mark.parametrize("append", [as_lora, as_partial_delta, as_pairs])
+every_source = pytest.mark.parametrize("append", [as_lora, as_delta, as_partial_delta, as_pairs])
 
 
 def keys_of(lineage, folder, ref="head"):
@@ -111,7 +111,8 @@ def test_a_template_and_a_stop_token_without_growth(start, append, tmp_path):
     keys = keys_of(lineage, tmp_path)
     assert (keys[TEMPLATE], keys[EOS], keys["tokenizer.ggml.tokens"][10]) == (NEW, 10, "<end>")
     assert keys["tokenizer.ggml.bos_token_id"] == 0
-    assert generation_config(tmp_path)["eos_token_id"] == [10, 1]
+    states_all_stops = (tmp_path / "tuned.gguf").exists()
+    assert generation_config(tmp_path)["eos_token_id"] == (10 if states_all_stops else [10, 1])
     assert generation_config(tmp_path)["temperature"] == 0.5
     keys = keys_of(lineage, tmp_path, "base")
     assert (keys[TEMPLATE], keys[EOS]) == (OLD, 1)
@@ -131,6 +132,15 @@ def test_a_template_that_is_not_mentioned_stays(start, append, tmp_path):
     options = OPTIONS | {"tokenizer_class": "PreTrainedTokenizerFast"}
     append(lineage, tmp_path, {"tokenizer.json": tokenizer(), "tokenizer_config.json": options})
     assert keys_of(lineage, tmp_path)[TEMPLATE] == OLD
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_named_templates_join_the_default(start, is_new, tmp_path):
+    named = {"additional_chat_templates/tool_use.jinja": TOOLS.encode()}
+    lineage = start(PLACES["config"](OLD) if is_new else PLACES["jinja"](OLD) | named)
+    as_lora(lineage, tmp_path, named if is_new else PLACES["config"](NEW))
+    keys = keys_of(lineage, tmp_path)
+    assert (keys[TEMPLATE], keys[f"{TEMPLATE}.tool_use"]) == (OLD if is_new else NEW, TOOLS)
 
 
 def test_a_grown_embedding_brings_its_token(start, tmp_path):

@@ -297,6 +297,8 @@ static void lay_keys_over(const overlay *o, wb_model *out) {
     wb_model *target = lives_in_keys(o->base) ? out : edited;
     if (wb_keys_differ(o->newer, o->base, is_key_of_tokens))
         wb_remove_entries(o->reading, target, WB_METADATA, wb_is_vocabulary_key);
+    if (wb_key(o->newer, "hf." WB_GENERATION_FILE)) /* then its keys are all of its defaults */
+        wb_remove_entries(o->reading, target, WB_METADATA, wb_is_sampling_key);
     wb_copy_entries(o->reading, target, o->newer, WB_METADATA, wb_is_tokenizer_key);
     if (target == edited && wb_reading_ok(o->reading))
         o->reading->status = wb_tokenizer_to_files(&request, out, o->reading->err);

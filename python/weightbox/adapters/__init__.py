@@ -80,6 +80,6 @@ def export(
 ) -> None:
     """Writes the change that makes `tuned` of `parent`, as an adapter for `parent`."""
     if Path(dst).suffix.lower() == ".gguf":
-        llama_cpp.write(origin, change.operations, parent, tuned, dst, options)
+        llama_cpp.write(origin, change, parent, tuned, dst, options)
     else:
         peft_export.write(origin, change, parent, tuned, dst, options)

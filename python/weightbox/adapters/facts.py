@@ -1,10 +1,17 @@
-"""What the core's table says of a model type, where its tensors do not tell."""
+"""What the core's table says of a type of model, where its tensors do not tell."""
 
 from __future__ import annotations
 
 import json
-from pathlib import Path
+from functools import cache
 from typing import Any, NamedTuple
+
+from .. import _core
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return dict(json.loads(_core.model_types()))
 
 
 class Facts(NamedTuple):
@@ -18,8 +25,11 @@ class Facts(NamedTuple):
 
     @classmethod
     def of(cls, model_type: object) -> Facts:
-        found: dict[str, Any] = {}
-        for row in json.loads(Path(__file__).with_name("model_types.json").read_bytes()):
-            if model_type in row.pop("types"):
-                found |= row
-        return cls(**found)
+        rows = [row for row in _table()["facts"] if model_type in row["types"]]
+        return cls(**{key: row[key] for row in rows for key in row if key != "types"})
+
+
+def ignored_by_llama_cpp(architecture: object) -> list[str]:
+    """The roles of the matrices that llama.cpp uses without their adapters."""
+    ignored = _table()["llama_cpp_ignores"]
+    return [*ignored["*"], *ignored.get(architecture, ())]

@@ -76,6 +76,10 @@ def _starting_weights(model: Any) -> Iterator[tuple[str, Any]]:
             yield key.path, value
 
 
+def _base_of(stored: Model, network: Any) -> Base:
+    return Base(stored, map(peft_keys.unwrapped, network.state_dict()), trained_head((), network))
+
+
 class Comparison(NamedTuple):
     """A live model's starting weights beside a stored model."""
 
@@ -98,15 +102,15 @@ def _difference(base: Base, name: str, stored: Tensor, live: Tensor) -> str | No
 
 def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
     """Reads both up to their first difference, starting with the parameter `suspect`."""
-    base, shared = Base(stored, trained_head((), unwrap(model))), 0
+    base, shared = _base_of(stored, unwrap(model)), 0
     absent: list[str] = []
     weights = sorted(_starting_weights(unwrap(model)), key=lambda item: item[0] != suspect)
+    values = base.values(path for path, _ in weights)
     for path, parameter in weights:
         for name, value in base.as_stored(path, tensor_of(parameter, path)):
-            if place := base.find(name):
+            if found := base.find(name):
                 shared += 1
-                ours = tensor_of(place.to_hf(stored[place.name]))
-                if problem := _difference(base, name, ours, value):
+                if problem := _difference(base, name, values[found], value):
                     return Comparison(problem, path, absent)
             elif not (base.is_head(name) and base.tie):
                 absent.append(name)
@@ -116,7 +120,7 @@ def compare(stored: Model, model: Any, suspect: str = "") -> Comparison:
 def to_delta(model: Any, parent: Model) -> list[Operation]:
     """The operations that turn `parent` into a live model, under the parent's names."""
     network = unwrap(model)
-    plan = Plan(base := Base(parent, trained_head((), network)), "the live model", Delta)
+    plan = Plan(base := _base_of(parent, network), "the live model", Delta)
     state = {peft_keys.unwrapped(name): value for name, value in network.state_dict().items()}
     known = {value.data_ptr() for name, value in state.items() if base.find(name)}
     for path, value in state.items():
@@ -126,5 +130,5 @@ def to_delta(model: Any, parent: Model) -> list[Operation]:
                 plan.set_values(name, part, is_private=True)
     operations = plan.finish(plan.tie(has_head=False), network)
     if base.has_gguf_names:  # which may hold constants that no live model has
-        return operations
+        return base.translate(operations)
     return operations + [Remove(name) for name in parent if name not in plan.edits]

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
-from ..architectures import Location, rename, runtime_places
-from ..architectures.fields import Fields
-from ..architectures.table import EMBEDDING, HEAD
-from ..errors import Error, FormatError, MissingNameError, UnsupportedError, advise, warn_loss
+from .._encodings import ENCODINGS
+from .._running import quiet
+from ..errors import (
+    DataError,
+    Error,
+    FormatError,
+    MissingNameError,
+    UnsupportedError,
+    advise,
+    warn_loss,
+)
 from ..model import Model, open
-from ..operations import Change, Entry, LowRank, Operation
-from ..tensor import Tensor, as_tensor
+from ..operations import Change, Entry, LowRank, Operation, Replace
+from ..tensor import Tensor, quantize
 from ..writing import save
+from .facts import ignored_by_llama_cpp
+from .gguf_view import EMBEDDING, HEAD
+from .locations import Locations, Pair, Updates, as_stack, factors, zeros
 from .peft_config import APPEND_DELTA
+from .values import as_written, tensor_of
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from .._text import PathLike
 
 _ALPHA = "adapter.lora.alpha"
+# How much more error another encoder may leave than ours, as when it follows an importance matrix.
+_OTHER_ENCODERS = 1.5
 _UNHELD = {
     "Rescale": "DoRA's rescaling",
     "Add": "a full update, such as a bias",
@@ -33,89 +43,196 @@ _UNHELD = {
 }
 
 
-def _why_not_run(name: str, tensor: Tensor, tied: bool) -> str | None:
-    """Why llama.cpp would ignore a pair for this tensor, or abort on it."""
-    if tensor.ndim != 2:
-        return "it is not a matrix"
-    if name == "position_embd.weight":
-        return "llama.cpp does not adapt position embeddings"
-    if name == EMBEDDING and tied:
-        return "llama.cpp cannot adapt an embedding that also serves as the head"
-    return None
+class _Runtime:
+    """A base as llama.cpp holds it."""
+
+    def __init__(self, base: Model) -> None:
+        self.locations = Locations(base, "gguf")
+        self.tensors = self.locations.addresses
+        self.architecture = self.tensors.metadata.get("general.architecture")
+        if not isinstance(self.architecture, str):
+            raise FormatError(f"{base.path}: 'general.architecture' must be a string")
+
+    def why_not_run(self, name: str) -> str | None:
+        """Why llama.cpp would ignore a pair for this tensor, or abort on it."""
+        role = name.split(".")[-2:][0]
+        if self.tensors[name].ndim not in (2, 3):
+            return "it is not a matrix"
+        if role in ignored_by_llama_cpp(self.architecture):
+            return f"llama.cpp's {self.architecture} applies no adapter to {role}"
+        if name == EMBEDDING and HEAD not in self.tensors:
+            return "llama.cpp cannot adapt an embedding that also serves as the head"
+        return None
 
 
-def _read_alpha(adapter: Model, architecture: str) -> float:
-    metadata = Fields(adapter.metadata, adapter.path)
-    if metadata.values.get("general.type") != "adapter":
-        raise UnsupportedError(
-            advise(
-                f"{adapter.path} is not a llama.cpp adapter: a whole model goes in with",
-                APPEND_DELTA,
-            )
-        )
-    if (kind := metadata.get("adapter.type", str)) != "lora":
-        raise UnsupportedError(f"{adapter.path}: its adapter.type is {kind!r}, not 'lora'")
-    if any(key.startswith("adapter.alora.") for key in metadata.values):
+# Importing
+
+
+def _read_alpha(adapter: Model, architecture: object) -> float:
+    metadata = adapter.metadata
+    if metadata.get("general.type") != "adapter":
+        problem = f"{adapter.path} is not a llama.cpp adapter: a whole model goes in with"
+        raise UnsupportedError(advise(problem, APPEND_DELTA))
+    if (kind := metadata.get("adapter.type")) != "lora":
+        raise UnsupportedError(f"{adapter.path}: its adapter.type is {kind!r:.80}, not 'lora'")
+    if any(key.startswith("adapter.alora.") for key in metadata):
         raise UnsupportedError(
             f"{adapter.path}: an aLoRA applies only after its invocation tokens, so it cannot be "
             "added to the weights"
         )
-    if (own := metadata.get("general.architecture", str)) != architecture:
+    if (own := metadata.get("general.architecture")) != architecture:
         raise UnsupportedError(
-            f"{adapter.path} is an adapter for {own!r}, and the base is {architecture!r}"
+            f"{adapter.path} is an adapter for {own!r:.80}, and the base is {architecture!r}"
         )
-    return metadata.real(_ALPHA) if metadata.values.get(_ALPHA) else 0.0
+    alpha = metadata.get(_ALPHA, 0)
+    if type(alpha) not in (int, float) or not 0 <= alpha < np.inf:
+        raise FormatError(
+            f"{adapter.path}: {_ALPHA!r} must be a number from 0 up, not {alpha!r:.80}"
+        )
+    return float(alpha)
 
 
-def _read_pair(adapter: Model, name: str) -> tuple[_core.Tensor, _core.Tensor]:
-    """As A and B of an [out, in] matrix."""
+def _read_pair(adapter: Model, name: str, runtime: _Runtime) -> Pair:
+    shape = runtime.tensors[name].shape
     a, b = (adapter.get(f"{name}.lora_{side}") for side in "ab")
-    if a is None or b is None or a.ndim != 2 or b.ndim != 2 or not a.size:
+    if a is None or b is None or {a.ndim, b.ndim} != {len(shape)} or not a.size:
         raise FormatError(f"{adapter.path}: {name!r} needs both lora_a and lora_b, as matrices")
     # An embedding is looked up, so its lora_a has a row for each token.
-    return (_core.tensor_transpose(b), a) if name == EMBEDDING else (a, b)
+    left, right = (a.numpy(), b.numpy().T) if name == EMBEDDING else (b.numpy(), a.numpy())
+    rank = right.shape[-2]
+    if (left.shape, right.shape) != ((*shape[:-1], rank), (*shape[:-2], rank, shape[-1])):
+        raise DataError(
+            f"{adapter.path}: the factors of {name!r} have the shapes {list(a.shape)} and "
+            f"{list(b.shape)}, but {runtime.locations.first(name)!r} gives it {list(shape)}: it "
+            "was trained on another model"
+        )
+    return (left, right) if len(shape) == 3 else (left[None], right[None])
 
 
 def to_change(path: PathLike, base: Model) -> Change:
     """The operations of an adapter file, for a base with either kind of name."""
-    adapter = open(path)
-    architecture, places = runtime_places(base)
-    alpha = _read_alpha(adapter, architecture)
-    targets = {place.name: target for target, place in places.items()}
+    adapter, runtime = open(path), _Runtime(base)
+    alpha = _read_alpha(adapter, runtime.architecture)
     for name in adapter:
         if not name.endswith((".lora_a", ".lora_b")):
             raise UnsupportedError(
                 f"{adapter.path}: tensor {name!r} is no low-rank factor, and llama.cpp does not "
                 "apply it: append the PEFT folder that the file was made from"
             )
-    operations: list[Operation] = []
+    updates = Updates(runtime.locations)
     for name in dict.fromkeys(name.rpartition(".")[0] for name in adapter):
-        if name not in targets:
+        if name not in runtime.tensors:
             raise MissingNameError(f"{adapter.path}: {name!r} matches no tensor of {base.path}")
-        target = targets[name]
-        if why := _why_not_run(name, base[target], HEAD not in targets):
+        if why := runtime.why_not_run(name):
             raise UnsupportedError(f"{adapter.path}: it has a pair for {name!r}, but {why}")
-        (a, b), place = _read_pair(adapter, name), places[target]
-        if place.rows is not None and len(place.rows) == b.shape[0]:  # or the core refuses it
-            b = place.to_hf(b)
-        scale = alpha / a.shape[0] if alpha else 1.0
-        operations.append(LowRank(target, a, b, scale, place.transposed))
-    return Change(operations)
+        pair = _read_pair(adapter, name, runtime)
+        updates.add(name, pair, alpha / pair[0].shape[-1] if alpha else 1.0, transposed=False)
+    return Change(list(updates.operations()))
 
 
-def _factors(update: LowRank, place: Location) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A and B of the tensor as llama.cpp holds it, with the scale in B."""
-    a, b = (Tensor(as_tensor(factor)).dequantize() for factor in (update.a, update.b))
-    a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
-    if update.transposed != place.transposed:
-        a, b = b.T, a.T
-    b = (b * np.float64(update.scale)).astype(np.float32)
-    return a, b if place.rows is None else b[place.rows]
+# Exporting
+
+
+def _scaled_factors(update: LowRank, base: Model) -> Pair:
+    left, right = factors(update, base[update.target].shape)
+    return (left.astype(np.float64) * update.scale).astype(np.float32), right.astype(np.float32)
+
+
+def _gather(runtime: _Runtime, name: str, updates: dict[str, list[Pair]]) -> list[list[Pair]]:
+    """For each matrix of one of llama.cpp's tensors, the pairs that add to it."""
+    shape = runtime.tensors[name].shape
+    found: list[list[Pair]] = [[] for _ in range(as_stack(shape)[0])]
+    for block in runtime.locations.blocks(name):
+        for stored in updates.get(block.stored, ()):
+            own = zeros(as_stack(shape)[1:], stored)
+            block.get(stored, own, 0)
+            if own[1].any() or len(found) == 1:  # or it is for other experts
+                found[block.matrix].append(own)
+    return found
+
+
+def _joined(found: list[list[Pair]], shape: tuple[int, ...]) -> Pair:
+    """One pair for all of them, padded with zeros to the highest rank that a matrix needs."""
+    count, rows, columns = as_stack(shape)
+    ranks = [sum(left.shape[-1] for left, _ in pairs) for pairs in found]
+    left = np.zeros((count, rows, max(*ranks, 1)), np.float32)
+    right = np.zeros((count, left.shape[-1], columns), np.float32)
+    for matrix, pairs in enumerate(found):
+        if pairs:
+            left[matrix, :, : ranks[matrix]] = np.hstack([pair[0][0] for pair in pairs])
+            right[matrix, : ranks[matrix]] = np.vstack([pair[1][0] for pair in pairs])
+    return (left, right) if len(shape) == 3 else (left[0], right[0])
+
+
+def _error(values: Tensor, rounded: Tensor) -> float:
+    return float(_core.tensor_diff(values, rounded, quiet())[2])
+
+
+def _is_frozen_copy(step: Operation, base: Model) -> bool:
+    """Whether it replaces a rounded tensor with what the tensor was rounded from.
+
+    PEFT saves the frozen embedding and head beside their LoRA. Such a copy is no further from the
+    base than from its own rounding.
+    """
+    if not isinstance(step, Replace) or step.target not in base:
+        return False
+    values, stored = tensor_of(step.values), base[step.target]
+    if values.shape != stored.shape or not ENCODINGS[stored.encoding].encodes:
+        return False
+    return _error(values, stored) <= _OTHER_ENCODERS * _error(
+        values, quantize(values, stored.encoding)
+    )
+
+
+def _trains_whole_modules(change: Change) -> bool:
+    """Whether more than the layers under its pairs may have been trained, for all that is known."""
+    notes = change.details.get("peft") if isinstance(change.details, dict) else None
+    config = notes.get("config") if isinstance(notes, dict) else None
+    return not isinstance(config, dict) or bool(config.get("modules_to_save"))
+
+
+def _updates(origin: str, change: Change, base: Model) -> dict[str, list[Pair]]:
+    updates: dict[str, list[Pair]] = {}
+    adapted = {step.target for step in change.operations if isinstance(step, LowRank)}
+    may_be_frozen = adapted if _trains_whole_modules(change) else base
+    for step in change.operations:
+        if isinstance(step, LowRank) and step.target in base:
+            updates.setdefault(step.target, []).append(_scaled_factors(step, base))
+        elif not isinstance(step, Entry) and not (
+            step.target in may_be_frozen and _is_frozen_copy(step, base)
+        ):
+            what = _UNHELD.get(type(step).__name__, "a replacement")
+            raise UnsupportedError(
+                f"{origin}: a llama.cpp adapter holds only low-rank pairs, not {what} of "
+                f"{step.target!r}: merge the generation into a GGUF instead"
+            )
+    if not updates:
+        raise UnsupportedError(f"{origin} updates no tensor, so it makes no adapter")
+    return updates
+
+
+def _pairs(origin: str, updates: dict[str, list[Pair]], runtime: _Runtime) -> dict[str, Any]:
+    tensors: dict[str, Any] = {}
+    whys: dict[str, str | None] = {}
+    for name, tensor in runtime.tensors.items():
+        sources = updates.keys() & {block.stored for block in runtime.locations.blocks(name)}
+        if sources:
+            whys |= {source: whys.get(source) or runtime.why_not_run(name) for source in sources}
+            left, right = _joined(_gather(runtime, name, updates), tensor.shape)
+            pair = (left, right.T) if name == EMBEDDING else (right, left)
+            tensors[f"{name}.lora_a"], tensors[f"{name}.lora_b"] = pair
+    for target in updates:
+        if why := whys.get(target, "it has no GGUF name"):
+            raise UnsupportedError(
+                f"{origin}: a llama.cpp adapter cannot hold the update of {target!r}, as {why}: "
+                "merge the generation into a GGUF instead"
+            )
+    return tensors
 
 
 def _settings(model: Model) -> dict[str, Any]:
     """What llama.cpp takes from a model's own GGUF, whichever adapter it runs."""
-    converted = rename(model, "gguf", "gguf", None).model
+    converted = as_written(model, "gguf")
     keys = {key: value for key, value in converted.metadata.items() if not key.startswith("hf.")}
     return keys | dict(converted.files)
 
@@ -130,51 +247,21 @@ def _changed_settings(entries: list[Entry], base: Model, tuned: Model) -> list[s
 
 
 def write(
-    origin: str,
-    operations: Sequence[Operation],
-    base: Model,
-    tuned: Model,
-    dst: PathLike,
-    options: dict[str, Any],
+    origin: str, change: Change, base: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
 ) -> None:
-    """Writes operations on `base` as an adapter for the GGUF of that base.
+    """Writes a change of `base` as an adapter for the GGUF of that base.
 
     The file has one alpha for all of its pairs, so each scale goes into B and the alpha is zero.
     """
-    architecture, places = runtime_places(base)
-    tied = all(place.name != HEAD for place in places.values())
-    pairs: dict[str, list[tuple[NDArray[Any], NDArray[Any]]]] = {}
-    entries = [step for step in operations if isinstance(step, Entry)]
-    for update in (step for step in operations if not isinstance(step, Entry)):
-        if not isinstance(update, LowRank):
-            what = _UNHELD.get(type(update).__name__, "a replacement")
-            raise UnsupportedError(
-                f"{origin}: a llama.cpp adapter holds only low-rank pairs, not {what} of "
-                f"{update.target!r}: merge the generation into a GGUF instead"
-            )
-        place = places.get(update.target)
-        why = _why_not_run(place.name, base[update.target], tied) if place else None
-        if place is None or why:
-            raise UnsupportedError(
-                f"{origin}: a llama.cpp adapter cannot hold the update of {update.target!r}, as "
-                f"{why or 'it has no GGUF name'}: merge the generation into a GGUF instead"
-            )
-        pairs.setdefault(place.name, []).append(_factors(update, place))
-    if not pairs:
-        raise UnsupportedError(f"{origin} changes no tensor, so it makes no adapter")
-    tensors = {}
-    for name, found in pairs.items():
-        a, b = np.vstack([a for a, _ in found]), np.hstack([b for _, b in found])
-        tensors[f"{name}.lora_a"], tensors[f"{name}.lora_b"] = (
-            (b, a.T) if name == EMBEDDING else (a, b)
-        )
+    runtime = _Runtime(base)
     metadata = {
-        "general.architecture": architecture,
+        "general.architecture": runtime.architecture,
         "general.type": "adapter",
         "adapter.type": "lora",
         _ALPHA: np.float32(0),
     }
-    save(dst, tensors, metadata, **options)
+    save(dst, _pairs(origin, _updates(origin, change, base), runtime), metadata, **options)
+    entries = [step for step in change.operations if isinstance(step, Entry)]
     if changed := entries and _changed_settings(entries, base, tuned):
         warn_loss(
             f"{origin} also changes {', '.join(changed)}, which llama.cpp takes from the base and "

@@ -55,8 +55,8 @@ def parameters_of(adapter: Adapter, base: Base, module: str, depths: list[int]) 
 
 def find_stack(base: Base, name: str, count: int) -> Stack | None:
     """Where a parameter of `count` experts is stored."""
-    if place := base.find(name):
-        return Stack(base.model[place.name].shape, place.name, [])
+    if found := base.find(name):
+        return Stack(base.model[found].shape, found, [])
     parts = base.expert_parts(name, count)
     if parts is None or base.expert_parts(name, count + 1):
         return None

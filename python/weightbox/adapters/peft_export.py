@@ -5,24 +5,24 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..architectures import Location, rename
-from ..architectures.layout import architecture_of
-from ..architectures.table import BY_MODEL_TYPE
-from ..errors import FormatError, UnsupportedError
+from ..errors import Error, FormatError, UnsupportedError
 from ..operations import Add, Change, Entry, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts
+from .gguf_view import HEAD, GgufView, has_gguf_names, model_of
 from .heads import is_embedding
+from .locations import Locations
 from .peft_config import CONFIG_FILE
 from .peft_keys import saved_key
 from .targets import Base
-from .values import tensor_of, transpose
+from .values import as_written, tensor_of, transpose
 
 if TYPE_CHECKING:
     from .._text import PathLike
@@ -34,7 +34,6 @@ _OPERANDS = {
     "magnitude": (Rescale, "magnitude"),
     "add": (Add, "values"),
     "rows": (ReplaceRows, "values"),
-    "replace": (Replace, "values"),
 }
 _OTHER_EMBEDDING = re.compile(r"(?:.*\.)?(?:wpe|embed_positions|\w+_embeddings)\.weight")
 
@@ -42,35 +41,64 @@ _Folder = tuple[dict[str, Any], dict[str, Any]]
 """The config's fields, and the tensors by key."""
 
 
-def _in_hf_order(tensor: Tensor, place: Location | None) -> Tensor:
-    """Undoes the order of the outputs, for an operand that has one row for each."""
-    if place is None or place.rows is None:
-        return tensor
-    return tensor_of(tensor.numpy()[np.argsort(place.rows)])
+class _Generation:
+    """The steps and tensors that `peft_import` planned, under the names that it planned them by."""
+
+    def __init__(self, operations: list[Operation], parent: Model, numbers: Any) -> None:
+        self._steps: dict[tuple[type, str], list[Any]] = {}
+        for step in operations:
+            self._steps.setdefault((type(step), step.target), []).append(step)
+        new = {step.target: step.values for step in operations if isinstance(step, Replace)}
+        self._models = {"parent": parent, "replace": model_of(dict(parent) | new, parent)}
+        self._has_gguf_names, self._numbers = has_gguf_names(parent), numbers
+        self._views: dict[str, GgufView] = {}
+
+    def _view(self, source: str) -> GgufView:
+        if source not in self._views:
+            self._views[source] = GgufView(self._models[source], self._numbers)
+        return self._views[source]
+
+    def _is_stored(self, name: str) -> bool:
+        return not self._has_gguf_names or name in self._models["replace"] or name == HEAD
+
+    @cached_property
+    def base(self) -> Base:
+        return Base(self._models["parent"], ())
+
+    def step(self, kind: type, name: str) -> Any:
+        if self._is_stored(name):
+            return self._steps[kind, name][0]
+        return self._view("parent").restore(kind, name, self._steps)
+
+    def tensor(self, source: str, name: str) -> Tensor:
+        """As the "parent" has it, or after the generation's "replace"."""
+        if self._is_stored(name):
+            return self._models[source][name]
+        return self._view(source).values([name])[name]
 
 
-def _rebuild(recipe: dict[str, Any], steps: dict[tuple[type, str], Any], base: Base) -> Any:
+def _rebuild(recipe: dict[str, Any], generation: _Generation) -> Any:
     """One of PEFT's tensors, from what `peft_import` noted of it."""
     source = recipe["from"]
+    name: Any
     if "experts" in recipe:
-        experts = [[steps[LowRank, part] for part in parts] for parts in recipe["experts"]]
+        experts = [[generation.step(LowRank, n) for n in parts] for parts in recipe["experts"]]
         return peft_experts.pack(experts, recipe["upright"])["ab".index(source)]
-    if source == "parent":
-        tensor = base.model[recipe["target"]]
-    else:
-        kind, operand = _OPERANDS[source]
-        tensor = getattr(steps[kind, recipe["target"]], operand)
-    place = base.find(recipe["as"]) if "as" in recipe else None
-    if source not in ("parent", "replace"):
-        return transpose(tensor) if recipe.get("transposed") else _in_hf_order(tensor, place)
-    tensor = tensor_of(place.to_hf(tensor)) if place else tensor
-    return tensor if tensor.encoding == recipe["encoding"] else quantize(tensor, recipe["encoding"])
+    # Earlier releases noted the stored name, and under "as" the one that it was arranged for.
+    name = generation.base.find(recipe["as"]) if "as" in recipe else recipe["target"]
+    if source in ("parent", "replace"):
+        tensor = generation.tensor(source, name)
+        is_as_saved = tensor.encoding == recipe["encoding"]
+        return tensor if is_as_saved else quantize(tensor, recipe["encoding"])
+    kind, operand = _OPERANDS[source]
+    tensor = tensor_of(getattr(generation.step(kind, name), operand))
+    return transpose(tensor) if recipe.get("transposed") else tensor
 
 
-def _as_imported(origin: str, notes: Any, operations: list[Operation], base: Base) -> _Folder:
-    steps = {(type(step), step.target): step for step in operations}
+def _as_imported(origin: str, notes: Any, operations: list[Operation], parent: Model) -> _Folder:
     try:
-        tensors = {key: _rebuild(recipe, steps, base) for key, recipe in notes["keys"].items()}
+        generation = _Generation(operations, parent, notes.get("operations", {}))
+        tensors = {key: _rebuild(recipe, generation) for key, recipe in notes["keys"].items()}
         return dict(notes["config"]), tensors
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise FormatError(
@@ -79,32 +107,38 @@ def _as_imported(origin: str, notes: Any, operations: list[Operation], base: Bas
         ) from None
 
 
-def _hf_name(origin: str, base: Base, stored: str) -> str:
-    """The name of a stored matrix in the model that transformers loads."""
-    name: str | None = stored
-    if base.has_gguf_names:
-        name = architecture_of(base.model).hf_name(stored)
-    elif base.has_head and (known := BY_MODEL_TYPE.get(str(base.config.get("model_type")))):
-        name = known.hf_name(known.gguf_name(stored) or "") or stored  # which restores the root
+def _live_names(base: Base) -> dict[str, str]:
+    """Each matrix's name with its root, which a file may lack and a model with a head has."""
+    if base.has_gguf_names or not base.has_head:
+        return {}
+    try:
+        usual = Locations(Locations(base.model, "gguf").addresses, "hf").addresses
+    except Error:  # it is of no known family
+        return {}
+    return {found: name for name in usual if (found := base.find(name)) and name.endswith(found)}
+
+
+def _as_planned(origin: str, base: Base, step: LowRank) -> LowRank:
+    """The same update, of a matrix under Hugging Face's name."""
+    name = base.view.name_of(step.target) if base.view else step.target
     if name is None or not name.endswith(".weight"):
         raise UnsupportedError(
-            f"{origin}: {stored!r} is not the weight of a module that PEFT could name: "
+            f"{origin}: {step.target!r} is not the weight of a module that PEFT could name: "
             "merge writes the generation as a model"
         )
-    return name
+    return base.view.restore(LowRank, name, {(LowRank, step.target): [step]}) if base.view else step
 
 
 def _pair(base: Base, name: str, step: LowRank) -> tuple[dict[str, Any], bool]:
     """The keys of one low-rank update, and whether its module is a Conv1D."""
     module, shape = name.removesuffix(".weight"), base.model[step.target].shape
-    place = base.find(name) or Location(name)
     # The stored tensor gains left @ right.
     right, left = (
-        tensor_of(factor.numpy().reshape(len(factor), -1)) for factor in (step.a, step.b)
+        tensor_of(np.reshape(tensor_of(factor).numpy(), (len(factor), -1)))
+        for factor in (step.a, step.b)
     )
     if step.transposed:
         left, right = transpose(right), transpose(left)
-    left = _in_hf_order(left, place)
     if is_embedding(name) or _OTHER_EMBEDDING.fullmatch(name):
         return {
             saved_key(module, "lora_embedding_A"): transpose(left),
@@ -117,7 +151,7 @@ def _pair(base: Base, name: str, step: LowRank) -> tuple[dict[str, Any], bool]:
     return {
         saved_key(module, "lora_A"): a.numpy().reshape(len(a), -1, *kernel),
         saved_key(module, "lora_B"): b.numpy().reshape(*b.shape, *[1] * len(kernel)),
-    }, is_conv1d or place.transposed
+    }, is_conv1d
 
 
 def _with_exceptions(values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -128,16 +162,20 @@ def _with_exceptions(values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 def _from_pairs(origin: str, operations: list[Operation], base: Base) -> _Folder:
     tensors: dict[str, Any] = {}
+    seen: set[str] = set()
+    rooted = _live_names(base)
     ranks, alphas, has_conv1d = {}, {}, False
     for step in operations:
-        name = _hf_name(origin, base, step.target) if isinstance(step, LowRank) else ""
-        module = name.removesuffix(".weight")
-        if not isinstance(step, LowRank) or module in ranks or step.target not in base.model:
+        if not isinstance(step, LowRank) or step.target in seen or step.target not in base.stored:
             raise UnsupportedError(
                 f"{origin} does more to {step.target!r} than add one pair of factors, and did "
                 "not come from PEFT: merge writes it as a model"
             )
-        keys, is_conv1d = _pair(base, name, step)
+        seen.add(step.target)
+        update = _as_planned(origin, base, step)
+        name = rooted.get(update.target, update.target)
+        module = name.removesuffix(".weight")
+        keys, is_conv1d = _pair(base, name, update)
         tensors |= keys
         has_conv1d |= is_conv1d
         alpha = step.scale * len(step.a)
@@ -154,7 +192,7 @@ def _tokenizer_files(entries: list[Entry], tuned: Model) -> dict[str, bytes]:
     """If the generation changed any part of its tokenizer, all of it, as the Trainer saves it."""
     if all(entry.target == "config.json" for entry in entries):
         return {}
-    model = rename(tuned, None, "folder", None).model
+    model = as_written(tuned, "folder")
     return {name: data for name, data in model.files.items() if name != "config.json"}
 
 
@@ -166,11 +204,11 @@ def write(
         raise ValueError(f"{dst}: PEFT loads an adapter from a folder: leave {suffix} out")
     entries = [step for step in change.operations if isinstance(step, Entry)]
     operations = [step for step in change.operations if not isinstance(step, Entry)]
-    details, base = change.details, Base(parent)
+    details = change.details
     if isinstance(details, dict) and "peft" in details:
-        config, tensors = _as_imported(origin, details["peft"], operations, base)
+        config, tensors = _as_imported(origin, details["peft"], operations, parent)
     else:
-        config, tensors = _from_pairs(origin, operations, base)
+        config, tensors = _from_pairs(origin, operations, Base(parent, ()))
     files = _tokenizer_files(entries, tuned)
     files[CONFIG_FILE] = (json.dumps({"peft_type": "LORA"} | config, indent=2) + "\n").encode()
     save(dst, tensors, files=files, **{"format": "folder", **options})

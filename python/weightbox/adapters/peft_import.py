@@ -43,8 +43,9 @@ class _Import:
     def __init__(self, adapter: Adapter, model: Model, transpose: bool | None) -> None:
         self.adapter, self.origin, self.config = adapter, adapter.origin, adapter.config
         self.keys = peft_keys.parse_all(adapter.tensors)
-        names = (f"{key.path.removesuffix('.weight')}.weight" for key in self.keys.values())
-        self.base, self.transpose = Base(model, trained_head(names, adapter.network)), transpose
+        names = [f"{key.path.removesuffix('.weight')}.weight" for key in self.keys.values()]
+        self.base = Base(model, names, trained_head(names, adapter.network))
+        self.transpose = transpose
         self.plan = Plan(self.base, adapter.origin)
         self.wholes: list[_Entry] = []
         self.tokens: list[_Entry] = []
@@ -105,15 +106,15 @@ class _Import:
 
     def add_resized(self) -> None:
         """A live model's frozen embedding and head, if tokens were added after loading it."""
-        saved = {place.name for entry in self.wholes if (place := self.base.find(entry.key.path))}
+        saved = {self.base.find(entry.key.path) for entry in self.wholes}
         for name, value in self.adapter.network.named_parameters(remove_duplicate=False):
             key = peft_keys.parse(name)
             is_frozen = key.role == "whole" and key.adapter is None
             if is_frozen and self.follows_vocabulary(key.path):
-                place = self.base.find(key.path)
-                if place and place.name in saved:  # BERT's head has a second name for its bias
+                found = self.base.find(key.path)
+                if found and found in saved:  # BERT's head has a second name for its bias
                     continue
-                stored = self.base.model.get(place.name if place else self.base.embedding or "")
+                stored = self.base.model.get(found or self.base.embedding or "")
                 if stored and stored.shape[:1] != tuple(value.shape[:1]):
                     self.wholes.append(_Entry(key, tensor_of(value, name)))
 
@@ -150,9 +151,7 @@ class _Import:
     def replace_rows(self, entry: _Entry) -> None:
         module, edit = entry.key.path, self.plan.edit(f"{entry.key.path}.weight")
         rows, shape = self.config.token_rows(module), edit.start.shape
-        if rows is None and self.base.is_head(
-            edit.place.name
-        ):  # a state dict repeats the tied side
+        if rows is None and self.base.is_head(edit.name):  # a state dict repeats the tied side
             rows = self.config.token_rows(self.tokens[0].key.path)
         if rows is None or entry.tensor.shape != (len(rows), *shape[1:]):
             raise self.refuse(
@@ -164,7 +163,7 @@ class _Import:
                 f"token {max(rows)} is trained, but {module!r} has {shape[0]} rows: if tokens "
                 "were added, save the adapter with save_embedding_layers=True"
             )
-        edit.steps.append(ReplaceRows(edit.place.name, entry.tensor, np.array(rows, np.int64)))
+        edit.steps.append(ReplaceRows(edit.name, entry.tensor, np.array(rows, np.int64)))
         self.remember(entry, "rows", edit)
 
     def share_rows(self, tie: Tie) -> None:
@@ -174,11 +173,10 @@ class _Import:
 
     # Factors
 
-    def remember(self, entry: _Entry, operand: str, edit: Edit, name: str | None = None) -> None:
-        """Notes which operand a key became; with `name`, that it was arranged for that tensor."""
-        recipe = {"from": operand, "target": edit.place.name}
-        is_arranged = edit.place.rows is not None or (edit.place.transposed and operand == "whole")
-        self.recipes[entry.key.saved] = recipe | ({"as": name} if name and is_arranged else {})
+    def remember(self, entry: _Entry, operand: str, edit: Edit) -> Tensor:
+        """Notes which operand a key becomes, and gives its tensor."""
+        self.recipes[entry.key.saved] = {"from": operand, "target": edit.name}
+        return entry.tensor
 
     def factors(self, module: str, layer: _Layer) -> tuple[_Entry, _Entry]:
         roles: list[Role] = ["lora_A", "lora_B"]
@@ -219,17 +217,17 @@ class _Import:
 
     def is_transposed(self, module: str, edit: Edit, features: tuple[int, int]) -> bool:
         """Whether the target of a layer with these outputs and inputs is stored [in, out]."""
-        if edit.start.ndim != 2 or self.base.has_gguf_names:
+        if edit.start.ndim != 2:
             return False
         if (known := self.adapter.is_conv1d(module)) is not None:
             return known
         if features[0] != features[1]:
             return edit.start.shape == features[::-1]
-        known = self.base.is_conv1d(edit.place.name, self.config.get("fan_in_fan_out", False))
+        known = self.base.is_conv1d(edit.name, self.config.get("fan_in_fan_out", False))
         known = self.transpose if known is None else known
         if known is None:
             problem = (
-                f"{self.origin}: {edit.place.name!r} is square, and nothing in "
+                f"{self.origin}: {edit.name!r} is square, and nothing in "
                 f"{self.base.model.path} says whether it is stored [out, in] or [in, out]: pass "
                 "the live model if it is not quantized, or turn the option off for nn.Linear and "
                 "on for Conv1D, as in"
@@ -249,13 +247,6 @@ class _Import:
                     else "it was trained on another model"
                 )
             )
-
-    def per_output(self, entry: _Entry, operand: str, edit: Edit, name: str) -> Tensor:
-        """An operand whose values go with the outputs, in the stored order of the outputs."""
-        self.remember(entry, operand, edit, name)
-        if edit.place.rows is None:
-            return entry.tensor
-        return tensor_of(entry.tensor.numpy()[edit.place.rows])
 
     def check_mergeable(self, module: str, a: Tensor, b: Tensor) -> None:
         why = why_unmergeable(module, self.base.facts, self.adapter.live_layer(module))
@@ -284,14 +275,13 @@ class _Import:
             name, edit.start.shape, (*inputs, outputs) if transposed else (outputs, *inputs)
         )
         if any(isinstance(step, LowRank) for step in edit.steps):
-            raise self.refuse(f"{module!r} and another module both mean {edit.place.name!r}")
-        self.remember(a, "a", edit)
-        factor = self.per_output(b, "b", edit, name)
-        edit.steps.append(LowRank(edit.place.name, a.tensor, factor, scale, transposed))
+            raise self.refuse(f"{module!r} and another module both mean {edit.name!r}")
+        pair = self.remember(a, "a", edit), self.remember(b, "b", edit)
+        edit.steps.append(LowRank(edit.name, *pair, scale, transposed))
         if magnitude := layer.get("lora_magnitude_vector"):
             self.check_fit(magnitude.key.saved, (outputs,), (magnitude.tensor.size,))
-            norms = self.per_output(magnitude, "magnitude", edit, name)
-            edit.steps.append(Rescale(edit.place.name, norms, transposed))
+            norms = self.remember(magnitude, "magnitude", edit)
+            edit.steps.append(Rescale(edit.name, norms, transposed))
         self.add_bias(module, layer, scale)
 
     def add_bias(self, module: str, layer: _Layer, scale: float) -> None:
@@ -304,9 +294,7 @@ class _Import:
                 )
             edit = self.plan.edit(name)
             self.check_fit(name, edit.start.shape, entry.tensor.shape)
-            edit.steps.append(
-                Add(edit.place.name, self.per_output(entry, "add", edit, name), scale)
-            )
+            edit.steps.append(Add(edit.name, self.remember(entry, "add", edit), scale))
         is_trained = self.config.get("bias", "none") != "none" and self.base.find(name)
         if is_trained and self.plan.edit(name).values is None:
             self.warnings["bias"] = (
@@ -357,8 +345,8 @@ class _Import:
         pairs = {}
         for index, depth in enumerate(depths):
             parameter = parameters[index] if parameters else None
-            place = self.base.find(name := f"{module}.{parameter}") if parameter else None
-            if parameter is None or (place and self.base.model[place.name].ndim == 2):
+            found = self.base.find(name := f"{module}.{parameter}") if parameter else None
+            if parameter is None or (found and self.base.model[found].ndim == 2):
                 self.add_layer(module, layers[depth], parameter)
             elif layers[depth].keys() != {"lora_A", "lora_B"}:
                 raise self.refuse(f"{name!r} takes lora_A and lora_B, and no other key")
@@ -373,8 +361,7 @@ class _Import:
         name, (source, stored) = entry.key.path, edit.kept_in
         has_bias = name.endswith(".bias") and self.config.get("bias", "none") != "none"
         if source == "replace" or edit.is_private or has_bias or self.follows_vocabulary(name):
-            self.remember(entry, "whole", edit, name)
-            self.recipes[entry.key.saved] |= {
+            self.recipes[entry.key.saved] = {
                 "from": source,
                 "target": stored,
                 "encoding": entry.tensor.encoding,
@@ -409,9 +396,12 @@ class _Import:
             self.redirect_head(self.plan.stayed_tied)
         for warning in self.warnings.values():
             warn_loss(f"{self.origin}: {warning}")
-        details = {"peft": {"config": self.config.fields, "keys": self.recipes}}
-        generation = new_generation_config(self.adapter.network, self.base.model)
-        return Change(operations, details, self.adapter.folder, generation)
+        operations = self.base.translate(operations)
+        notes: dict[str, Any] = {"config": self.config.fields, "keys": self.recipes}
+        if self.base.view and self.base.view.numbers:
+            notes["operations"] = self.base.view.numbers
+        generation = new_generation_config(self.adapter.network, self.base.stored)
+        return Change(operations, {"peft": notes}, self.adapter.folder, generation)
 
 
 def to_change(adapter: Adapter, model: Model, transpose: bool | None = None) -> Change:

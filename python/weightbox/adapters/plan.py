@@ -13,15 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ..architectures import Location
-from ..architectures.provenance import same_values
 from ..errors import DataError, UnsupportedError, warn_loss
 from ..operations import Copy, Delta, LowRank, Operation, Replace, ReplaceRows
 from ..tensor import Tensor
 from .heads import LOGITS_BIAS, is_alias_of_shared, is_embedding
 from .settings import CLASSIFIERS, Settings
 from .targets import Base, Tie
-from .values import tensor_of, transpose
+from .values import same_values, transpose
 
 _IN_LAYER = re.compile(r".*\.(?:layers?|h|blocks?)\.\d+\.")
 _NOT_BY_TOKEN = re.compile(r"\.\d+\.|norm|ln_f|wpe|pos", re.IGNORECASE)
@@ -31,7 +29,7 @@ _NOT_BY_TOKEN = re.compile(r"\.\d+\.|norm|ln_f|wpe|pos", re.IGNORECASE)
 class Edit:
     """What happens to one stored tensor: perhaps new values, and then some arithmetic."""
 
-    place: Location
+    name: str
     before: Tensor | None
     values: Tensor | None = None
     is_private: bool = False
@@ -73,15 +71,13 @@ class Plan:
         self.stayed_tied: Tie | None = None
         self._settings = Settings(base)
 
-    def _stored(self, place: Location, twin: str | None = None) -> Edit:
-        if place.name not in self.edits:
-            self.edits[place.name] = Edit(place, self.base.model.get(twin or place.name))
-        return self.edits[place.name]
+    def _stored(self, name: str, twin: str | None = None) -> Edit:
+        if name not in self.edits:
+            self.edits[name] = Edit(name, self.base.model.get(twin or name))
+        return self.edits[name]
 
     def sides(self, tie: Tie) -> tuple[Edit, Edit]:
-        return self._stored(Location(tie.embedding)), self._stored(
-            Location(tie.head), tie.embedding
-        )
+        return self._stored(tie.embedding), self._stored(tie.head, tie.embedding)
 
     def _hides_head(self, name: str) -> bool:
         is_untied = self.base.config.get("tie_word_embeddings") is False
@@ -92,23 +88,22 @@ class Plan:
 
     def edit(self, name: str, may_be_new: bool = False) -> Edit:
         """The edit of the tensor that a name means."""
-        if place := self.base.find(name):
-            return self._stored(place)
+        if found := self.base.find(name):
+            return self._stored(found)
         if self.base.is_head(name) and self.base.tie and self.base.tie.head not in self.base.model:
             return self.sides(self.base.tie)[1]
         # A model that has a head, and does not tie it, stores it under a name that is not known.
         if name in self.edits or (may_be_new and not self._hides_head(name)):
-            return self._stored(Location(name))
+            return self._stored(name)
         raise self.base.missing(self._origin, name)
 
     def set_values(self, name: str, values: Tensor, is_private: bool) -> Edit:
         """Replaces a tensor. Only a module that was trained whole may be new to the base."""
         edit = self.edit(name, may_be_new=is_private)
-        values = tensor_of(edit.place.from_hf(values))
         if edit.values and not same_values(edit.values, values):
             raise DataError(
                 f"{self._origin}: {name!r} and another key hold different values for "
-                f"{edit.place.name!r}: keep one of them"
+                f"{edit.name!r}: keep one of them"
             )
         edit.values, edit.is_private = values, is_private
         return edit
@@ -127,7 +122,7 @@ class Plan:
         return not is_exact and same_values(values, before)
 
     def _replace(self, edit: Edit) -> list[Operation]:
-        name = edit.place.name
+        name = edit.name
         if edit.values is None or (edit.before and self._is_repeat(edit.values, edit.before)):
             edit.kept_in = ("parent", edit.before.name if edit.before else name)
             return []
@@ -173,7 +168,7 @@ class Plan:
         # BERT's head shares a bias as well, and stops doing so with the same setting.
         bias = tie.head.removesuffix("weight") + "bias"
         shared = self.base.find(bias)
-        return [Copy(bias, shared.name)] if shared and shared.name != bias else []
+        return [Copy(bias, shared)] if shared and shared != bias else []
 
     def _settle(self, tie: Tie) -> list[Operation]:
         embedding, head = self.sides(tie)
@@ -227,7 +222,7 @@ class Plan:
         if edit is None or edit.before is None or edit.start.shape == edit.before.shape:
             return []
         before, size = edit.before.shape[0], edit.start.shape[0]
-        companions = list(self._grow_companions(edit.place.name, size))
+        companions = list(self._grow_companions(edit.name, size))
         grown = {operation.target for operation in companions}
         for other, tensor in self.base.model.items():
             if other not in grown and self._has_row_for_each_token(tensor, edit.before):

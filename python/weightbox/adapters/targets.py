@@ -4,46 +4,24 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..architectures import Location, has_gguf_names, locate
-from ..architectures.fields import Fields
-from ..architectures.provenance import same_values
+from .. import _core
+from .._configs import parse_object
+from .._text import to_bytes
 from ..errors import MissingNameError
 from ..model import Model
+from ..operations import Operation
 from ..tensor import Tensor
 from .facts import Facts
+from .gguf_view import HEAD, HF_HEAD, GgufView, has_gguf_names
 from .heads import head_beside, is_alias_of_shared, is_embedding, is_shared, is_usual_head
-from .values import tensor_of
+from .values import same_values, tensor_of
 
-_VIT_PARTS = {
-    "attention.q_proj": "attention.attention.query",
-    "attention.k_proj": "attention.attention.key",
-    "attention.v_proj": "attention.attention.value",
-    "attention.o_proj": "attention.output.dense",
-    "mlp.fc1": "intermediate.dense",
-    "mlp.fc2": "output.dense",
-    "layernorm_": "layernorm_",
-}
-# How the checkpoints of some models spell what transformers has since renamed.
-_RESPELLINGS = (
-    (r"^model\.language_model\.", "language_model.model."),
-    (r"^model\.language_model\.", "model."),
-    (r"\.mlp\.(?=gate\.|experts\.)", ".block_sparse_moe."),
-    (r"^model\.visual\.", "visual."),
-    (r"^lm_head\.", "embed_out."),
-    *(
-        (rf"\b(?:layers|encoder\.layer)\.(\d+)\.{now}", rf"encoder.layer.\1.{then}")
-        for now, then in _VIT_PARTS.items()
-    ),
-    (r"LayerNorm\.weight$", "LayerNorm.gamma"),
-    (r"LayerNorm\.bias$", "LayerNorm.beta"),
-    (r"(?:(?<=predictions)|(?<=lm_head))\.decoder\.bias$", ".bias"),
-)
 _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
     "gate_up_proj": [("gate_proj", "up_proj"), ("w1", "w3")],
     "up_proj": [("up_proj",)],
@@ -57,6 +35,10 @@ _ALWAYS_LINEAR = re.compile(
 )
 
 
+def config_of(model: Model) -> dict[str, Any]:
+    return parse_object(model.files.get("config.json", b"{}"), f"{model.path}: config.json")
+
+
 class Tie(NamedTuple):
     """The stored names of an embedding and of the head that shares it, which may be absent."""
 
@@ -65,47 +47,42 @@ class Tie(NamedTuple):
 
 
 class Base:
-    """The model that an adapter applies on, as PEFT's names see it."""
+    """The model that an adapter applies on, as PEFT's names see it.
 
-    def __init__(self, model: Model, trained_head: str | None = None) -> None:
-        self.model, self._trained_head = model, trained_head
-        self.has_gguf_names = has_gguf_names(model)
+    `names` are those that the adapter uses. Unless they are GGUF's too, a model with GGUF's names
+    is seen through a view, and `translate` turns what was planned on it into the real operations.
+    """
+
+    def __init__(
+        self, stored: Model, names: Iterable[str], trained_head: str | None = None
+    ) -> None:
+        self.has_gguf_names = has_gguf_names(stored)
+        is_foreign = self.has_gguf_names and not any(name in stored for name in names)
+        self.view = GgufView(stored) if is_foreign else None
+        self.stored = stored
+        self.model = self.view.model if self.view else stored
+        self._trained_head = trained_head
+        self._matcher = _core.matcher_new(self.model._handle, False)
+
+    def translate(self, operations: list[Operation]) -> list[Operation]:
+        return self.view.translate(operations) if self.view else operations
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """Its config.json, or nothing."""
-        return dict(Fields.of_file(self.model, "config.json").values)
+        return config_of(self.model)
 
     @cached_property
     def facts(self) -> Facts:
         return Facts.of(self.config.get("model_type"))
 
-    @cached_property
-    def _roots(self) -> set[str]:
-        return {name.partition(".")[0] for name in self.model}
+    def find(self, name: str) -> str | None:
+        """The model's own name for a tensor, if it has that tensor."""
+        return name if name in self.model else _core.matcher_find(self._matcher, to_bytes(name))
 
-    def _spellings(self, name: str) -> Iterator[str]:
-        """A file may be saved from the bare network and used under a head, or the reverse."""
-        for spelling in (name, *(re.sub(old, new, name) for old, new in _RESPELLINGS)):
-            yield spelling
-            root, _, rest = spelling.partition(".")
-            if root not in self._roots:
-                yield rest
-                inside = [f"{root}.{spelling}" for root in self._roots]
-                if sum(candidate in self.model for candidate in inside) == 1:
-                    yield from inside
-
-    def find(self, name: str) -> Location | None:
-        """Where a Hugging Face tensor is stored, if it is."""
-        if name in self.model:
-            return Location(name)
-        if not self.has_gguf_names:
-            return next((Location(s) for s in self._spellings(name) if s in self.model), None)
-        try:
-            found = locate(self.model, name)
-        except MissingNameError:
-            return None
-        return found if found and not found.tied else None
+    def values(self, names: Iterable[str]) -> Model:
+        """A model that has the values of these tensors, under the names that `find` gives."""
+        return self.view.values(filter(None, map(self.find, names))) if self.view else self.model
 
     def expert_parts(self, name: str, count: int) -> list[list[str]] | None:
         """For a 3-D parameter that transformers stacks on loading, each expert's stored matrices.
@@ -119,7 +96,7 @@ class Base:
                 for expert in range(count)
             ]
             if found and all(map(all, found)):
-                return [[place.name for place in expert if place] for expert in found]
+                return [[name for name in expert if name] for expert in found]
         return None
 
     def as_stored(self, name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
@@ -148,6 +125,8 @@ class Base:
         """
         block, _, layer = name.removesuffix(".weight").rpartition(".")
         model_type = self.config.get("model_type")
+        if self.view:
+            return self.view.is_transposed(name)
         if self.has_gguf_names or _ALWAYS_LINEAR.fullmatch(layer):
             return False
         if layer not in _MAYBE_CONV1D:
@@ -174,9 +153,9 @@ class Base:
     def known_head(self) -> str | None:
         """The name under which the head is or would be stored, if anything tells."""
         if self.has_gguf_names:
-            return "output.weight"
+            return HF_HEAD if self.view else HEAD
         head = head_beside(self.model) or self.facts.head or self._trained_head
-        if head == "lm_head" and "language_model" in self._roots:
+        if head == "lm_head" and any(name.startswith("language_model.") for name in self.model):
             head = "language_model.lm_head"
         return head and f"{head}.weight"
 
@@ -197,7 +176,7 @@ class Base:
         if self.embedding is None or (tied is False and not self.has_gguf_names):
             return None
         if head is None:
-            return Tie(self.embedding, self.known_head or "lm_head.weight")
+            return Tie(self.embedding, self.known_head or HF_HEAD)
         # Some files hold the shared matrix under both names.
         may_be_twin = bool(self.config) and tied is not False
         is_twin = may_be_twin and same_values(self.model[head], self.model[self.embedding])

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._configs import parse_object
-from .targets import Base
+from .gguf_view import has_gguf_names
+from .targets import config_of
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -26,15 +27,15 @@ def _settings(fields: dict[str, Any]) -> dict[str, Any]:
 
 def new_generation_config(network: Any, parent: Model) -> bytes | None:
     """A live model's generation config, unless the parent has the same or is only tensors."""
-    config, base = getattr(network, "generation_config", None), Base(parent)
-    if config is None or not (base.config or base.has_gguf_names):
+    config = getattr(network, "generation_config", None)
+    if config is None or not ("config.json" in parent.files or has_gguf_names(parent)):
         return None
     text = str(config.to_json_string()).encode()
     live = _settings(json.loads(text))
     if stored := parent.files.get(_GENERATION_CONFIG):
         is_same = live == _settings(parse_object(stored, f"{parent.path}: {_GENERATION_CONFIG}"))
     else:  # transformers then takes the settings from config.json
-        is_same = all(base.config.get(key) == value for key, value in live.items())
+        is_same = live.items() <= config_of(parent).items()
     return None if is_same else text
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from .. import _core
+from .._text import to_bytes
 from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
+from .gguf_view import HF_HEAD
 from .heads import trained_head
 from .plan import Plan
 from .settings import Settings
@@ -25,6 +28,16 @@ def refuse_adapter(weights: Model, parent: Model) -> None:
         if name not in parent and (
             peft_keys.parse(name).role in _FIRST_FACTORS or name.endswith(".lora_a")
         ):
+            if (
+                weights.path
+                and "config.json" in weights.files
+                and "adapter_config.json" not in weights.files
+            ):
+                raise DataError(
+                    f"{weights.path}: it was saved with an unmerged LoRA in it ({name!r}): call "
+                    "PEFT's merge_and_unload() before saving, or give its tensors and the "
+                    "adapter's config to append_lora"
+                )
             problem = (
                 f"{weights.path or 'the weights'}: {name!r} is an adapter's factor: say with "
                 "whole=True or whole=False that it is meant as a weight, or use"
@@ -32,20 +45,24 @@ def refuse_adapter(weights: Model, parent: Model) -> None:
             raise DataError(advise(problem, Hint("append_lora", is_call=True)))
 
 
-def _is_respelled(base: Base, name: str) -> bool:
-    """Whether a name is one of the base's, in a known spelling."""
-    bare = peft_keys.unwrapped(name)
-    try:
-        place = base.find(bare)
-    except UnsupportedError:  # GGUF names of an architecture whose other names are unknown
-        return False
-    if place is None:  # a GGUF has no tensor for a tied head
-        return base.has_gguf_names and bare == "lm_head.weight" and base.tie is not None
-    if not bare.endswith(place.name):
-        return base.has_gguf_names or bool(base.config)
-    # Under any other prefix, such as "ema.", it is a tensor of its own.
-    prefix = bare.removesuffix(place.name)
-    return prefix in ("", "transformer.", "model.") or prefix == f"{base.config.get('model_type')}."
+def left_out(weights: Model, parent: Model) -> list[str]:
+    """The parent's tensors that a whole model lacks, under any of their spellings."""
+    kept = set(map(Base(parent, parent).find, weights))
+    return [name for name in parent if name not in kept]
+
+
+class _Spellings:
+    """Tells a respelled name of the base's from that of a tensor of its own, such as "ema.w"."""
+
+    def __init__(self, base: Base) -> None:
+        self._base, self._matcher = base, _core.matcher_new(base.model._handle, True)
+
+    def __contains__(self, name: str) -> bool:
+        base, bare = self._base, peft_keys.unwrapped(name)
+        found = _core.matcher_find(self._matcher, to_bytes(bare))
+        if found is None:  # a GGUF has no tensor for a tied head
+            return base.view is not None and bare == HF_HEAD and base.tie is not None
+        return bare.endswith(found) or base.has_gguf_names or bool(base.config)
 
 
 def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
@@ -66,18 +83,29 @@ def _follow_vocabulary(weights: Model, base: Base) -> list[Operation]:
     return settings.operations()
 
 
+def _base_for(names: list[str], parent: Model) -> Base:
+    head = trained_head(map(peft_keys.unwrapped, names), None)
+    try:
+        return Base(parent, names, head)
+    except UnsupportedError:  # GGUF names of an architecture whose other names are unknown
+        return Base(parent, parent, head)
+
+
 def to_deltas(weights: Model, parent: Model) -> list[Operation]:
     """The operations that give some tensors new values, under the parent's names."""
-    base = Base(parent, trained_head(map(peft_keys.unwrapped, weights), None))
-    if not any(_is_respelled(base, name) for name in weights if name not in parent):
-        return [*(Delta(*item) for item in weights.items()), *_follow_vocabulary(weights, base)]
+    others = [name for name in weights if name not in parent]
+    base = _base_for(others or list(parent), parent)
+    known = _Spellings(base)
+    if not any(name in known for name in others):
+        own = Base(parent, parent)
+        return [*(Delta(*item) for item in weights.items()), *_follow_vocabulary(weights, own)]
     plan = Plan(base, weights.path or "the weights", Delta)
     apart: list[Operation] = []
     for name, tensor in weights.items():
         bare = name if name in parent else peft_keys.unwrapped(name)
-        if base.find(bare) and not _is_respelled(base, bare):
+        if (base.view and bare in parent) or (base.find(bare) and bare not in known):
             apart.append(Delta(bare, tensor))
         else:
             for stored, part in base.as_stored(bare, tensor):
                 plan.set_values(stored, part, is_private=True)
-    return plan.finish(plan.tie(has_head=False), None) + apart
+    return base.translate(plan.finish(plan.tie(has_head=False), None)) + apart

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..adapters.weights import left_out
 from ..display.figures import counted
 from ..display.text import human_bytes
 from ..errors import Error, warn
@@ -138,7 +139,7 @@ def _removed(lineage: Lineage, arguments: Arguments) -> list[str]:
     parent = lineage.checkout("head" if arguments.on is None else arguments.on)
     if model.unpack() is model:
         parent = parent.unpack()
-    missing = [name for name in parent if name not in model]
+    missing = left_out(model, parent)
     if missing and len(missing) == len(parent) and not arguments.delta:
         raise Error(
             f"{arguments.source}: it is no adapter, and has none of the model's tensors (such as "
