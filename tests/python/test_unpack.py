@@ -188,6 +188,11 @@ def test_act_order_needs_its_groups(tmp_path):
         wb.open(save(tmp_path / "m.hk", packed), unpack=True)
 
 
+def test_awqs_scales_of_an_activation_are_not_left_behind(tmp_path):
+    with pytest.raises(wb.UnsupportedError, match=r"'mlp\.act\.scales' has scales and no codes"):
+        unpacked(tmp_path, make("awq", (8, 64)), extra={"mlp.act.scales": np.ones(8, "f2")})
+
+
 def test_groups_are_not_guessed_from_shapes_that_two_sizes_fit(tmp_path):
     packed = make(partial(schemes.fp8_blocks, side=128), (300, 256))
     packed.config = {}

@@ -154,12 +154,27 @@ static wb_status refuse_widened(const unpacking *self, const wb_tensor *tensor, 
     return WB_OK;
 }
 
+/* Either their codes are missing, or AWQ divides an activation by them, which no float model does.
+ */
+static wb_status refuse_lone_scales(const unpacking *self, const wb_tensor *tensor, wb_error *err) {
+    wb_method method = self->settings.method;
+    if ((method != WB_METHOD_GPTQ && method != WB_METHOD_AWQ) ||
+        !last_part_is(tensor->name, "scales"))
+        return WB_OK;
+    return wb_fail(
+        err, WB_ERR_UNSUPPORTED,
+        "tensor '%.*s' has scales and no codes, so the model is not the same without it: "
+        "start from the model that it was quantized from",
+        WB_SHOW(tensor->name));
+}
+
 static wb_status add_other(unpacking *self, const wb_tensor *tensor, wb_error *err) {
     wb_str stem;
     const char *scale = missing_scale(self, tensor, &stem);
     if (scale)
         return wb_refuse_missing(tensor, stem, scale, err);
     WB_TRY(refuse_widened(self, tensor, err));
+    WB_TRY(refuse_lone_scales(self, tensor, err));
     return is_leftover(self, tensor) ? WB_OK
                                      : wb_model_add(self->result, tensor->name, tensor, err);
 }
