@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "compute/dequantize.h"
 #include "model/report.h"
 #include "write/mixes.h"
 
@@ -187,7 +188,8 @@ static wb_status label(wb_model *model, const wb_mix *mix, wb_error *err) {
 static bool any_is_reencoded(const wb_choices *choices, const wb_model *planned) {
     for (const wb_choice *choice = choices->begin; choice < choices->end; choice++) {
         const wb_tensor *stored = wb_model_find(planned, choice->tensor->name);
-        if (stored && stored->form.encoding != choice->tensor->form.encoding)
+        if (stored &&
+            (stored->form.encoding != choice->tensor->form.encoding || wb_quantized_behind(stored)))
             return true;
     }
     return false;

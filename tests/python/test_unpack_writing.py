@@ -86,6 +86,11 @@ def test_no_rule_or_selection_parts_codes_from_their_scales(tmp_path, kind):
     assert not wb.open(out)
 
 
+def test_a_repacked_gguf_is_labelled_with_its_blocks(tmp_path):
+    wb.convert(packed_llama(tmp_path / "m", "gptq symmetric")[0], tmp_path / "m.gguf")
+    assert wb.open(tmp_path / "m.gguf").metadata["general.file_type"] == 2  # q4_0
+
+
 def test_a_gguf_keeps_its_scales_until_it_is_re_encoded(tmp_path):
     codes = wb.quantize(np.ones((4, 64), "f4"), "nvfp4")
     wb.save(tmp_path / "m.gguf", {"a.weight": codes, "a.scale": np.float32([0.25])})
