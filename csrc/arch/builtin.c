@@ -13,6 +13,10 @@ WB_EMBED(wb_builtin_descriptions,
     FAMILY("qwen2")
     FAMILY("qwen3")
     FAMILY("gpt2")
+    FAMILY("gemma2")
+    FAMILY("gemma3")
+    FAMILY("gemma4")
+    FAMILY("bert")
 );
 WB_EMBED(wb_builtin_model_types, WB_EMBEDDED_FILE("arch/model_types.json"));
 /* clang-format on */

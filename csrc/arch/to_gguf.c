@@ -4,6 +4,7 @@
 #include "arch/labels.h"
 #include "arch/misfits.h"
 #include "arch/naming.h"
+#include "arch/pooling.h"
 #include "arch/provenance.h"
 #include "arch/roles.h"
 #include "arch/settings.h"
@@ -94,14 +95,20 @@ static void take_placed(conversion *self, wb_placed placed) {
     wb_add_placed(self->converter, self->to, placed.name, &placed, NULL);
 }
 
+/* Nothing is lost with a tied head that was saved beside its embedding. */
+static void take_dropped(conversion *self, const wb_placed *placed) {
+    wb_arena *arena = &self->converter->reading.arena;
+    const wb_tensor *embedding = wb_model_find(self->to, wb_cstr(WB_EMBEDDING));
+    if (wb_json_get(self->dropped, placed->dropped) ||
+        (embedding && wb_converter_same(self->converter, placed->tensor, embedding)))
+        return;
+    wb_json_set(arena, self->dropped, placed->dropped, wb_json_string(arena, placed->name));
+}
+
 static void take_unplaced(conversion *self, const wb_placed *placed) {
     wb_converter *converter = self->converter;
     wb_reading *reading = &converter->reading;
-    if (placed->dropped) {
-        if (!wb_json_get(self->dropped, placed->dropped))
-            wb_json_set(&reading->arena, self->dropped, placed->dropped,
-                        wb_json_string(&reading->arena, placed->name));
-    } else if (!wb_is_buffer(&converter->family, placed->name)) {
+    if (!wb_is_buffer(&converter->family, placed->name)) {
         wb_add_placed(converter, self->to, placed->name, placed,
                       wb_reading_printf(reading,
                                         "%s: llama.cpp's %s has no place for tensor '%.*s'",
@@ -139,9 +146,12 @@ static void take_tensors(conversion *self) {
          placed++) {
         if (placed->match.rule)
             take_placed(self, *placed);
-        else
+        else if (!placed->dropped)
             take_unplaced(self, placed);
     }
+    for (const wb_placed *placed = all.begin; placed != all.end; placed++)
+        if (placed->dropped)
+            take_dropped(self, placed);
     const wb_tensor *generated;
     for (size_t i = 0; (generated = wb_model_tensor(self->settings, i)); i++)
         WB_THEN(&converter->reading,
@@ -205,6 +215,9 @@ static void take_metadata(conversion *self) {
         wb_provenance_store(converter, &self->provenance, self->from, self->to);
         wb_label_model(converter, self->from, self->to);
     }
+    wb_pooling_to_keys(converter, self->from, self->to, !is_for(self->naming, "p64"));
+    if (!is_for(self->naming, "hk"))
+        wb_remove_kept_files(converter, self->to);
     if (keeps_row_order(self))
         wb_converter_set_text(converter, self->to, WB_ROPE_STYLE_KEY, wb_cstr("neox"));
     wb_tokenizer_request request = {self->from,
@@ -269,6 +282,8 @@ static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *
                     wb_family_of_metadata(reading, from, &converter->family);
     wb_model *to =
         wb_start_like(converter, from, leaves_hk && has_keys ? is_spent_file : is_nothing);
+    if (leaves_hk)
+        wb_remove_kept_files(converter, to);
     if (reorders) {
         to = wb_converter_failed(converter) ? NULL : wb_start_like(converter, to, is_spent_order);
         take_in_runtime_order(converter, from, to);
