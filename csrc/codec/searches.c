@@ -60,14 +60,14 @@ static const wb_search searches[WB_ENCODING_COUNT] = {
     [WB_Q2_K] = {
         WB_LEVELS_OFFSET, .group_size = 16, .low_level = 0, .high_level = 3,
         .low_count = 0, .high_count = 15, .headroom = 1,
-        .alone = {1, 8}, .with_feedback = {8, 12},
+        .alone = {1, 8}, .with_feedback = {8, 13},
         .trials = {{0, 0}, {0.8f, 0.6f}, {0.2f, 0.8f}, {0.4f, -0.2f}, {0.3f, 0.5f}, {0.7f, 0.2f},
-                   {-0.2f, 0.8f}, {-0.1f, 0.3f}, {0.2f, 0}, {0.8f, -0.1f}, {0.5f, -0.5f},
+                   {-0.2f, 0.8f}, {0, -1}, {-0.1f, 0.3f}, {0.2f, 0}, {0.8f, -0.1f}, {0.5f, -0.5f},
                    {0.3f, 0.3f}}},
     [WB_Q3_K] = {
         WB_LEVELS_CENTRED, .group_size = 16, .low_level = -4, .high_level = 3,
         .low_count = -32, .high_count = 31, .headroom = 1,
-        .alone = {2, 6}, .with_feedback = {8, 12},
+        .alone = {3, 6}, .with_feedback = {8, 12},
         .trials = {{0, -4}, {0, -3.1f}, {0, -4.9f}, {0, -4.4f}, {0, -3.7f}, {0, -5.3f}, {0, 3.9f},
                    {0, 3.4f}, {0, 2.8f}, {0, -4.2f}, {0, 4.1f}, {0, 2.4f}}},
     [WB_Q4_K] = {

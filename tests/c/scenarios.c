@@ -329,6 +329,21 @@ static wb_status sparsify(job *j) {
     return expect_close(j, sparse[0], sparse[1], 0);
 }
 
+static wb_status calibrate(job *j) {
+    static float products[COLUMNS][32];
+    for (size_t i = 0; i < COLUMNS; i++)
+        for (size_t k = 0; k < 32; k++)
+            products[i][k] = i % 32 == k ? 1 : 0.25f;
+    const wb_tensor *matrix;
+    WB_TRY(open_matrix(j, "m.hk", &matrix));
+    wb_tensor **made = tensor_slot(j);
+    WB_TRY(wb_tensor_wrap((wb_memory){.data = products, .size = sizeof products}, encoding("f32"),
+                          2, (uint64_t[]){COLUMNS, 32}, &made[0], j->err));
+    wb_encode_options options = {.run = j->how.run, .moments = made[0]};
+    WB_TRY(wb_tensor_encode(matrix, encoding("q6_k"), &options, &made[1], j->err));
+    return expect_close(j, matrix, made[1], 0.1);
+}
+
 /* ---- Lineage -------------------------------------------------------------------------------- */
 
 static wb_status check_out(job *j, wb_ref ref, const wb_model **out) {
@@ -491,14 +506,15 @@ static const struct {
     const char *name;
     wb_status (*run)(job *j);
 } scenarios[] = {
-    NAMED(save),           NAMED(to_gguf),       NAMED(to_p64),          NAMED(to_ternary),
-    NAMED(to_safetensors), NAMED(onto_itself),   NAMED(to_packed),       NAMED(to_folder),
-    NAMED(folder_to_p64),  NAMED(to_hk_shards),  NAMED(to_gguf_shards),  NAMED(spool),
-    NAMED(save_inputs),    NAMED(to_size),       NAMED(set_metadata),    NAMED(seal),
-    NAMED(measure),        NAMED(views),         NAMED(sparsify),        NAMED(append_adapter),
-    NAMED(append_model),   NAMED(append_bytes),  NAMED(inspect_history), NAMED(merge),
-    NAMED(merge_views),    NAMED(carry_history), NAMED(roll_back),       NAMED(drop),
-    NAMED(damage),         NAMED(repair),        NAMED(discard),         NAMED(from_pytorch),
+    NAMED(save),           NAMED(to_gguf),      NAMED(to_p64),         NAMED(to_ternary),
+    NAMED(to_safetensors), NAMED(onto_itself),  NAMED(to_packed),      NAMED(to_folder),
+    NAMED(folder_to_p64),  NAMED(to_hk_shards), NAMED(to_gguf_shards), NAMED(spool),
+    NAMED(save_inputs),    NAMED(to_size),      NAMED(set_metadata),   NAMED(seal),
+    NAMED(measure),        NAMED(views),        NAMED(sparsify),       NAMED(calibrate),
+    NAMED(append_adapter), NAMED(append_model), NAMED(append_bytes),   NAMED(inspect_history),
+    NAMED(merge),          NAMED(merge_views),  NAMED(carry_history),  NAMED(roll_back),
+    NAMED(drop),           NAMED(damage),       NAMED(repair),         NAMED(discard),
+    NAMED(from_pytorch),
 };
 
 const char *scenario_name(size_t index) {

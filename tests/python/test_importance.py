@@ -18,7 +18,7 @@ def normal(*shape, seed=0):
 
 
 def inputs(columns, count=2048, seed=1):
-    """Inputs of many sizes that have a few causes in common. Only the samples depend on the seed."""
+    """Inputs of many sizes that have a few causes in common. The seed picks the samples."""
     causes = normal(count, 24, seed=seed) @ normal(24, columns, seed=100) / 3
     return (causes + normal(count, columns, seed=seed + 50)) * np.exp(normal(columns, seed=101) / 2)
 
