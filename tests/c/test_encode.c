@@ -137,10 +137,8 @@ static void test_round_trips(const wb_encoding *to, float limit) {
     }
 }
 
-/* Values too small for any scale may become zeros, but nothing further from them than that.
- * The margin is there because a search minimises a weighted error. */
+/* Values too small for any scale may become zeros, but nothing further from them than that. */
 static void test_tiny_values(const wb_encoding *to) {
-    seed = 1; /* the same values for every type, whichever were tested before it */
     size_t blocks = 1024 / to->block_elements;
     for (int power = -44; power < -14; power++) {
         fill(values, 1024, BELL, ldexpf(1, power));
@@ -152,7 +150,7 @@ static void test_tiny_values(const wb_encoding *to) {
             squares += pow(values[i], 2);
         }
         double share = sqrt(errors / squares);
-        CHECK_THAT(share <= 1.01, "%s at 2^%d: %g", to->name, power, share);
+        CHECK_THAT(share <= 1, "%s at 2^%d: %g", to->name, power, share);
     }
 }
 

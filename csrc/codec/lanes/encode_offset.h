@@ -149,10 +149,13 @@ INLINE void encode_offset_groups(const offset_search *search, const floats *x, c
     float top = search->top_count;
     floats scale_unit = unit_for(top_scale, top), minimum_unit = unit_for(top_minimum, top);
     floats per_scale = inverse_or_zero(scale_unit), per_minimum = inverse_or_zero(minimum_unit);
+    /* Among tiny values, a scale rounded to zero leaves only the minimum, which is worse than
+     * zeros. */
+    words least = tally(splat_word(0), is_same(bits_of(scale_unit), bits_of(splat(LEAST_HALF))));
     words *scales = out->counts, *minimums = out->minimums;
     ROLLED for (size_t group = 0; group < groups; group++, x += size) {
         line fit = lines[group];
-        scales[group] = nearest_code(fit.scale, per_scale, splat(0), top);
+        scales[group] = greater_word(nearest_code(fit.scale, per_scale, splat(0), top), least);
         floats scale = scale_unit * to_floats(scales[group]), inverse = inverse_or_zero(scale);
         floats wanted = fused(scale - fit.scale, fit.mean_code, fit.minimum);
         minimums[group] = nearest_code(wanted, per_minimum, splat(0), top);
