@@ -22,7 +22,7 @@ typedef struct request {
     wb_frame frame;
     wb_manifest manifest;
     wb_replay parent;
-    wb_recipe recipe;
+    wb_step_builder builder;
     wb_buffer loans; /* of wb_loan */
     wb_log *log;
 } request;
@@ -219,7 +219,7 @@ static wb_status open_tokenizer(request *self, wb_error *err) {
 }
 
 static wb_status share_values(request *self, wb_error *err) {
-    const wb_buffer *steps = &self->recipe.steps;
+    const wb_buffer *steps = &self->builder.steps;
     WB_TRY(wb_shared_plan(self->history, (wb_step *)steps->data, steps->size / sizeof(wb_step),
                           &self->loans, err));
     self->manifest.loans = (const wb_loan *)self->loans.data;
@@ -228,8 +228,8 @@ static wb_status share_values(request *self, wb_error *err) {
 }
 
 static wb_status add_op(request *self, const wb_op *op, wb_error *err) {
-    WB_TRY(wb_recipe_unpack_for(&self->recipe, op, err));
-    return wb_recipe_add(&self->recipe, op, err);
+    WB_TRY(wb_step_builder_unpack_for(&self->builder, op, err));
+    return wb_step_builder_add(&self->builder, op, err);
 }
 
 static wb_status add_part(request *self, wb_error *err) {
@@ -246,35 +246,35 @@ static wb_status add_part(request *self, wb_error *err) {
 
 static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
     WB_TRY(replay_parent(self, err));
-    self->recipe = (wb_recipe){.state = &self->parent.state,
-                               .path = self->history->file->path,
-                               .generation = self->frame.generation,
-                               .is_adapter = self->frame.kind == WB_LORA_ADAPTER,
-                               .uncompressed = self->options.uncompressed,
-                               .run = self->history->run,
-                               .report = report};
-    uint64_t rows = wb_recipe_embedding_rows(&self->recipe);
+    self->builder = (wb_step_builder){.state = &self->parent.state,
+                                      .path = self->history->file->path,
+                                      .generation = self->frame.generation,
+                                      .is_adapter = self->frame.kind == WB_LORA_ADAPTER,
+                                      .uncompressed = self->options.uncompressed,
+                                      .run = self->history->run,
+                                      .report = report};
+    uint64_t rows = wb_step_builder_embedding_rows(&self->builder);
     bool is_whole = self->model && !self->options.is_part;
-    if (self->recipe.is_adapter)
+    if (self->builder.is_adapter)
         WB_TRY(wb_model_refuse_rotated(self->parent.state.tables, err));
     for (size_t i = 0; i < self->op_count; i++)
         WB_TRY(add_op(self, &self->ops[i], err));
     if (self->model && !is_whole)
         WB_TRY(add_part(self, err));
     if (is_whole) {
-        WB_TRY(wb_recipe_unpack_for_model(&self->recipe, self->model, err));
-        WB_TRY(wb_recipe_add_model(&self->recipe, self->model, err));
+        WB_TRY(wb_step_builder_unpack_for_model(&self->builder, self->model, err));
+        WB_TRY(wb_step_builder_add_model(&self->builder, self->model, err));
     }
     /* An embedding that was resized needs a vocabulary to match, or a loss that says so. */
-    bool resized = !is_whole && wb_recipe_embedding_rows(&self->recipe) != rows;
+    bool resized = !is_whole && wb_step_builder_embedding_rows(&self->builder) != rows;
     if (self->options.tokenizer || resized)
-        WB_TRY(wb_recipe_add_tokenizer(&self->recipe, self->tokenizer, err));
+        WB_TRY(wb_step_builder_add_tokenizer(&self->builder, self->tokenizer, err));
     return share_values(self, err);
 }
 
 static wb_status write_steps(void *context, wb_frame *frame, wb_error *err) {
     request *self = context;
-    const wb_buffer *steps = &self->recipe.steps;
+    const wb_buffer *steps = &self->builder.steps;
     WB_TRY(wb_payload_write(self->history->file, frame, &self->manifest,
                             (const wb_step *)steps->data, steps->size / sizeof(wb_step),
                             self->history->run, err));
@@ -318,7 +318,7 @@ static wb_status append(const char *path, request *self, const wb_append_options
     if (!status)
         status = wb_edit(path, false, append_locked, self, &self->options.run, report, err);
     wb_replay_free(&self->parent);
-    wb_recipe_free(&self->recipe);
+    wb_step_builder_free(&self->builder);
     wb_buffer_free(&self->loans);
     wb_model_release(self->tokenizer);
     wb_model_release(self->part);

@@ -13,7 +13,7 @@ typedef struct wb_stored {
 
 typedef struct wb_slot {
     wb_tensor *tensor; /* NULL once it is removed */
-    size_t origin;     /* the stored tensor that it derives from */
+    size_t stored;     /* the position of the stored tensor that it derives from */
     unsigned stacked;  /* arithmetic operations since then */
 } wb_slot;
 

@@ -27,8 +27,8 @@ static wb_status take_tensors(wb_state *state, const wb_model *packed, const wb_
         if (tensor == wb_model_find(packed, tensor->name))
             continue;
         WB_TRY(find_codes(state, tensor->name, &codes, err));
-        size_t origin = codes ? wb_state_find(state, codes->name)->origin : 0;
-        WB_TRY(wb_state_assign(state, (wb_slot){(wb_tensor *)tensor, origin, 0}, err));
+        size_t stored = codes ? wb_state_find(state, codes->name)->stored : 0;
+        WB_TRY(wb_state_assign(state, (wb_slot){(wb_tensor *)tensor, stored, 0}, err));
     }
     for (size_t i = 0; (tensor = wb_model_tensor(packed, i)); i++)
         if (!wb_model_find(unpacked, tensor->name))
@@ -75,30 +75,31 @@ wb_status wb_state_unpack_for(wb_state *state, const wb_op *op, wb_error *err) {
 
 /* ---- Appending ------------------------------------------------------------------------------ */
 
-static wb_status add_unpacking(wb_recipe *recipe, wb_str weight, wb_error *err) {
-    wb_str name = {wb_arena_copy(&recipe->arena, weight), weight.size};
+static wb_status add_unpacking(wb_step_builder *builder, wb_str weight, wb_error *err) {
+    wb_str name = {wb_arena_copy(&builder->arena, weight), weight.size};
     if (!name.data)
         return wb_fail_memory(err);
-    return wb_recipe_add(recipe, &(wb_op){.kind = WB_OP_COPY, .target = name, .source = name}, err);
+    return wb_step_builder_add(builder,
+                               &(wb_op){.kind = WB_OP_COPY, .target = name, .source = name}, err);
 }
 
-static wb_status unpack_if_packed(wb_recipe *recipe, wb_error *err) {
+static wb_status unpack_if_packed(wb_step_builder *builder, wb_error *err) {
     wb_model *parent;
     wb_bundles bundles = {0};
-    WB_TRY(wb_state_model(recipe->state, &parent, err));
+    WB_TRY(wb_state_model(builder->state, &parent, err));
     wb_status status = wb_bundles_find(parent, &bundles, err);
     if (!status && wb_bundle_at(&bundles, 0))
-        status = add_unpacking(recipe, wb_bundle_at(&bundles, 0)->name, err);
+        status = add_unpacking(builder, wb_bundle_at(&bundles, 0)->name, err);
     wb_bundles_free(&bundles);
     wb_model_release(parent);
     return status;
 }
 
 /* A config that no longer speaks of packed weights must not go with any. */
-static wb_status unpack_for_file(wb_recipe *recipe, const wb_op *op, wb_error *err) {
+static wb_status unpack_for_file(wb_step_builder *builder, const wb_op *op, wb_error *err) {
     wb_model *after;
     bool was_declared, is_declared = true;
-    WB_TRY(wb_model_declares_scheme(recipe->state->tables, &was_declared, err));
+    WB_TRY(wb_model_declares_scheme(builder->state->tables, &was_declared, err));
     if (!was_declared || !wb_str_is(op->target, "config.json"))
         return WB_OK;
     WB_TRY(wb_model_new(NULL, &after, err));
@@ -106,28 +107,29 @@ static wb_status unpack_for_file(wb_recipe *recipe, const wb_op *op, wb_error *e
     if (!status)
         status = wb_model_declares_scheme(after, &is_declared, err);
     wb_model_release(after);
-    return status || is_declared ? status : unpack_if_packed(recipe, err);
+    return status || is_declared ? status : unpack_if_packed(builder, err);
 }
 
-wb_status wb_recipe_unpack_for(wb_recipe *recipe, const wb_op *op, wb_error *err) {
+wb_status wb_step_builder_unpack_for(wb_step_builder *builder, const wb_op *op, wb_error *err) {
     const wb_tensor *codes = NULL;
     if (op->kind == WB_OP_FILE)
-        return unpack_for_file(recipe, op, err);
+        return unpack_for_file(builder, op, err);
     if (op->kind == WB_OP_COPY)
-        WB_TRY(find_codes(recipe->state, op->source, &codes, err));
+        WB_TRY(find_codes(builder->state, op->source, &codes, err));
     if (codes)
         return wb_str_equal(op->source, op->target) ? WB_OK
-                                                    : add_unpacking(recipe, op->source, err);
+                                                    : add_unpacking(builder, op->source, err);
     bool stores = op->kind == WB_OP_REPLACE || op->kind == WB_OP_DELTA;
     if (stores || op->kind == WB_OP_COPY || op->kind == WB_OP_REMOVE)
-        WB_TRY(find_codes(recipe->state, op->target, &codes, err));
+        WB_TRY(find_codes(builder->state, op->target, &codes, err));
     bool gives_new_codes = codes && stores && op->a && wb_str_equal(codes->name, op->target) &&
                            wb_form_equal(&codes->form, &op->a->form);
-    return codes && !gives_new_codes ? add_unpacking(recipe, op->target, err) : WB_OK;
+    return codes && !gives_new_codes ? add_unpacking(builder, op->target, err) : WB_OK;
 }
 
-wb_status wb_recipe_unpack_for_model(wb_recipe *recipe, const wb_model *model, wb_error *err) {
+wb_status wb_step_builder_unpack_for_model(wb_step_builder *builder, const wb_model *model,
+                                           wb_error *err) {
     bool is_packed;
     WB_TRY(wb_model_is_packed(model, &is_packed, err));
-    return is_packed ? WB_OK : unpack_if_packed(recipe, err);
+    return is_packed ? WB_OK : unpack_if_packed(builder, err);
 }
