@@ -61,5 +61,6 @@ def test_logits_agree_with_transformers_there_and_back(case, tmp_path):
 
 def test_a_model_without_a_tokenizer_loads(tmp_path):
     tiny_model(tmp_path / "hf", with_tokenizer=False)
-    wb.convert(tmp_path / "hf", tmp_path / "m.gguf")
+    with pytest.warns(wb.LossWarning, match="only token ids"):
+        wb.convert(tmp_path / "hf", tmp_path / "m.gguf")
     run("llama-bench", "-m", tmp_path / "m.gguf", "-p", 4, "-n", 0, "-r", 1, "-t", 1)
