@@ -60,6 +60,22 @@ function tests.a_generation_takes_its_template(folder)
   assert((files["chat_template.jinja"] or files["tokenizer_config.json"]):find "newest")
 end
 
+function tests.a_part_goes_onto_the_names_of_its_parent(folder)
+  assert(wb.save(folder .. "/m.hk", { ["wte.weight"] = weights(3, 4), ["ln_f.bias"] = weights(1, 4) }))
+  local lin, rows = assert(wb.lineage(folder .. "/m.hk")), weights(3, 4, 7)
+  assert(lin:append_delta { ["transformer.wte.weight"] = rows, ["lm_head.weight"] = rows, ["ema.ln_f.bias"] = rows })
+  equal(values(lin:checkout(), "wte.weight"), rows:totable())
+  equal(values(lin:checkout(), "ln_f.bias"), weights(1, 4):totable())
+  equal(#lin:checkout(), 3)
+
+  local metadata = { ["general.architecture"] = "llama", ["llama.attention.head_count"] = 1 }
+  assert(wb.save(folder .. "/g.hk", { ["blk.0.attn_q.weight"] = weights(4, 1) }, metadata))
+  lin = assert(wb.lineage(folder .. "/g.hk"))
+  assert(lin:append_delta { ["model.layers.0.self_attn.q_proj.weight"] = weights(4, 1, 3) })
+  local q = weights(4, 1, 3):totable()
+  equal(values(lin:checkout(), "blk.0.attn_q.weight"), { q[1], q[3], q[2], q[4] })
+end
+
 function tests.deltas_of_part_and_of_the_whole(folder)
   local lin = fresh(folder)
   assert(lin:append_delta({ bias = wb.array { 1, 2, 4 } }, { compress = false }))
