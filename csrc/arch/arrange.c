@@ -91,7 +91,7 @@ static void scatter(arranger *self, wb_placed placed, size_t index) {
 }
 
 static void apply_rule(arranger *self, const wb_match *match, const wb_tensor *first) {
-    wb_bundle tensors = {.count = match->rule->counts[self->from]};
+    wb_operands tensors = {.count = match->rule->counts[self->from]};
     for (size_t i = 0; i < tensors.count; i++)
         tensors.items[i] = gather(self, match, i, first);
     wb_stepping how = self->arrangement->how;
@@ -229,7 +229,7 @@ const wb_tensor *wb_reorder(wb_converter *converter, const wb_scope *settings,
     wb_match match = wb_match_name(&converter->family, settings, WB_GGUF, tensor->name, NULL);
     wb_stepping how = {*settings, interleaved ? WB_GGUF : WB_HF, match.leaf, .interleaved = true,
                        .rotary_only = true};
-    wb_bundle tensors = {{tensor}, 1};
+    wb_operands tensors = {{tensor}, 1};
     how.scope.layer = match.layer;
     if (match.rule)
         wb_run_steps(converter, match.rule, &how, &tensors);

@@ -199,7 +199,7 @@ static const key top_keys[] = {
     TABLE("defaults", expression), TABLE("fixed", values), TABLE("settings", setting),
     TABLE("generated", expression), {"rope", object, rope_keys, NULL},
     TABLE("refusals", message), TABLE("losses", message),
-    TABLE("config", expression), TABLE("config_refusals", message),
+    TABLE("config", expression), KEY("null_in_config", texts), TABLE("config_refusals", message),
     KEY("tokenizer", tokenizer), {0},
 };
 /* clang-format on */

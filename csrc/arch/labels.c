@@ -6,29 +6,6 @@
 #include "base/bytes.h"
 #include "base/text.h"
 
-static wb_str last_part(wb_str path) {
-    while (wb_str_ends_with(path, "/") || wb_str_ends_with(path, "/."))
-        path.size--;
-    size_t start = path.size;
-    while (start && path.data[start - 1] != '/')
-        start--;
-    return wb_str_after(path, start);
-}
-
-/* In the Hugging Face cache, a model lies in models--<owner>--<name>/snapshots/<commit>. */
-static wb_str name_in_path(const wb_model *model) {
-    wb_str path = wb_cstr(wb_model_path(model));
-    size_t snapshots = wb_str_find(path, "/snapshots/");
-    wb_str repository = last_part((wb_str){path.data, snapshots == SIZE_MAX ? 0 : snapshots});
-    if (wb_glob_match(wb_cstr("models--*--*"), repository)) {
-        repository = wb_str_after(repository, strlen("models--"));
-        return wb_str_after(repository, wb_str_find(repository, "--") + 2);
-    }
-    wb_str name = last_part(path);
-    size_t extension = wb_str_find(name, ".hk");
-    return (wb_str){name.data, wb_min(extension, name.size)};
-}
-
 /* With two significant digits or more, as in "135M" and "1.7B". */
 static const char *count_as_text(wb_reading *reading, uint64_t count) {
     double scaled = (double)count / 1000;
@@ -62,10 +39,8 @@ static void set_if_absent(wb_converter *converter, wb_model *model, const char *
 
 void wb_label_model(wb_converter *converter, const wb_model *from, wb_model *to) {
     wb_reading *reading = &converter->reading;
-    const wb_json *stated =
-        wb_field(wb_fields_of_file(reading, from, "config.json"), "_name_or_path");
-    wb_str name = wb_json_is(stated, WB_JSON_STRING) ? last_part(stated->text) : wb_cstr("");
     set_if_absent(converter, to, "general.type", wb_cstr("model"));
-    set_if_absent(converter, to, "general.name", name.size > 1 ? name : name_in_path(from));
+    set_if_absent(converter, to, "general.name",
+                  from->folder_name.size ? from->folder_name : wb_cstr(converter->family.name));
     wb_converter_set_text(converter, to, "general.size_label", wb_cstr(size_label(reading, to)));
 }

@@ -138,7 +138,7 @@ static bool leads_to_source(wb_converter *converter, const wb_placed *placed,
     if (!wb_rule_changes_values(rule) || placed->source_count != 1 || placed->sibling_count != 1)
         return wb_converter_same(converter, candidate, placed->tensor);
     wb_stepping again = {how->scope, WB_GGUF, placed->match.leaf, .interleaved = how->interleaved};
-    wb_bundle tensors = {{candidate}, 1};
+    wb_operands tensors = {{candidate}, 1};
     again.scope.layer = placed->match.layer;
     wb_run_steps(converter, rule, &again, &tensors);
     return wb_converter_same(converter, tensors.items[0], placed->sources[0]);

@@ -59,9 +59,10 @@ static bool to_scalar(const struct type *type, const wb_json *json, wb_value *ou
     return real || number == floor(number);
 }
 
-/* A list becomes an array, unless the description takes it straight from one key as a count. */
-static bool to_value(const setting *self, const wb_json *json, wb_buffer *items, wb_value *out) {
-    bool is_plain = wb_expression_is_key(self->expression) && self->type <= &types[1];
+/* A list becomes an array, unless it is the value of a key that should hold one positive number. */
+static bool to_value(const setting *self, const wb_json *json, bool is_key, wb_buffer *items,
+                     wb_value *out) {
+    bool is_plain = is_key && self->type->least > 0;
     if (!wb_json_is(json, WB_JSON_ARRAY) || is_plain)
         return to_scalar(self->type, json, out);
     WB_JSON_EACH(item, json) {
@@ -81,7 +82,7 @@ static void store(wb_converter *converter, const wb_scope *scope, setting self, 
         return;
     wb_buffer items = {0};
     wb_value value = {0};
-    if (!to_value(&self, result.json, &items, &value))
+    if (!to_value(&self, result.json, result.key != NULL, &items, &value))
         wb_result_wrong(scope, self.expression, result, self.type->wanted);
     converter->reading.arena.failed |= items.failed;
     wb_converter_set(converter, to, self.key, value);
@@ -203,7 +204,8 @@ static void invert_setting(wb_converter *converter, wb_fields metadata, setting 
                            wb_json *config) {
     const wb_json *value = wb_field(metadata, self.key);
     wb_buffer items = {0};
-    if (value && !to_value(&self, value, &items, &(wb_value){0}))
+    if (value &&
+        !to_value(&self, value, wb_expression_is_key(self.expression), &items, &(wb_value){0}))
         wb_field_wrong(metadata, self.key, self.type->wanted);
     wb_buffer_free(&items);
     if (wb_expression_is_key(self.expression))
@@ -255,6 +257,11 @@ wb_json *wb_config_of_settings(wb_converter *converter, const wb_model *model) {
     WB_JSON_EACH(member, wb_field_members(family->fields, "config")) {
         put(converter, config, wb_reading_text(&converter->reading, member->key),
             wb_evaluate(&scope, member).json);
+    }
+    WB_JSON_EACH(key, wb_field_list(family->fields, "null_in_config", WB_JSON_STRING)) {
+        if (!wb_json_find(config, key->text))
+            wb_json_add(&converter->reading.arena, config, key->text,
+                        wb_json_new(&converter->reading.arena, WB_JSON_NULL));
     }
     return config;
 }

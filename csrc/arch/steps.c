@@ -88,7 +88,7 @@ static const wb_tensor *negate_exp(const step *self, const wb_tensor *tensor) {
     RETURN_MADE(self->converter, tensor, wb_tensor_map(tensor, map, 0, &made, err));
 }
 
-/* ---- Steps on the whole bundle -------------------------------------------------------------- */
+/* ---- Steps on all the tensors --------------------------------------------------------------- */
 
 static const wb_tensor *slice(wb_converter *converter, const wb_tensor *tensor, int axis,
                               uint64_t first, uint64_t count) {
@@ -131,7 +131,7 @@ static size_t measure_parts(const step *self, uint64_t whole, uint64_t lengths[W
     return count;
 }
 
-static void split(const step *self, wb_bundle *tensors) {
+static void split(const step *self, wb_operands *tensors) {
     const wb_tensor *whole = tensors->items[0];
     int axis = axis_of(self, whole);
     uint64_t lengths[WB_MOST_IN_RULE], total = 0;
@@ -153,7 +153,7 @@ static void split(const step *self, wb_bundle *tensors) {
 }
 
 /* Checks the parts' lengths, or splitting the result would not give them back. */
-static void concat(const step *self, wb_bundle *tensors) {
+static void concat(const step *self, wb_operands *tensors) {
     int axis = axis_of(self, tensors->items[0]);
     uint64_t lengths[WB_MOST_IN_RULE] = {0}, total = 0;
     for (size_t i = 0; i < tensors->count; i++)
@@ -172,11 +172,11 @@ static void concat(const step *self, wb_bundle *tensors) {
     tensors->count = 1;
 }
 
-static void split_step(const step *self, wb_bundle *tensors) {
+static void split_step(const step *self, wb_operands *tensors) {
     (self->backwards ? concat : split)(self, tensors);
 }
 
-static void concat_step(const step *self, wb_bundle *tensors) {
+static void concat_step(const step *self, wb_operands *tensors) {
     (self->backwards ? split : concat)(self, tensors);
 }
 
@@ -185,7 +185,7 @@ static void concat_step(const step *self, wb_bundle *tensors) {
 static const struct kind {
     const char *key;
     const wb_tensor *(*on_each)(const step *self, const wb_tensor *tensor);
-    void (*on_all)(const step *self, wb_bundle *tensors);
+    void (*on_all)(const step *self, wb_operands *tensors);
     bool changes_values;
 } kinds[] = {
     {"rearrange", rearrange, NULL, false},  {"transpose", transpose, NULL, false},
@@ -212,7 +212,7 @@ static bool applies(wb_fields fields, const struct kind *kind, const wb_stepping
 }
 
 static void run_step(wb_converter *converter, wb_fields fields, const wb_stepping *how,
-                     wb_bundle *tensors) {
+                     wb_operands *tensors) {
     const struct kind *kind = kind_of(fields);
     step self = {converter, how, fields, wb_field(fields, kind->key), how->to == WB_HF};
     if (!applies(fields, kind, how))
@@ -227,7 +227,7 @@ static void run_step(wb_converter *converter, wb_fields fields, const wb_steppin
 }
 
 void wb_run_steps(wb_converter *converter, const wb_tensor_rule *rule, const wb_stepping *how,
-                  wb_bundle *tensors) {
+                  wb_operands *tensors) {
     const wb_json *steps = wb_field_list(rule->fields, "steps", WB_JSON_OBJECT);
     for (size_t i = 0; i < steps->count && !wb_converter_failed(converter); i++) {
         const wb_json *next = wb_json_at(steps, how->to == WB_HF ? steps->count - 1 - i : i);

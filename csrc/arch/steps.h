@@ -4,10 +4,10 @@
 
 #include "arch/converter.h"
 
-typedef struct wb_bundle {
+typedef struct wb_operands {
     const wb_tensor *items[WB_MOST_IN_RULE];
     size_t count;
-} wb_bundle;
+} wb_operands;
 
 typedef struct wb_stepping {
     wb_scope scope; /* GGUF's settings, and the layer */
@@ -20,7 +20,7 @@ typedef struct wb_stepping {
 
 /* The results have the names of the tensors that they were made from. */
 void wb_run_steps(wb_converter *converter, const wb_tensor_rule *rule, const wb_stepping *how,
-                  wb_bundle *tensors);
+                  wb_operands *tensors);
 bool wb_rule_changes_values(const wb_tensor_rule *rule);
 
 const wb_tensor *wb_stack(wb_converter *converter, const wb_tensor *const *tensors, size_t count);

@@ -16,7 +16,8 @@ static bool is_spent(const wb_converter *converter, wb_table table, wb_str key) 
     static const char *const globs[] = {"tokenizer.*",       "hk.*",
                                         WB_HF_PREFIX "*",    WB_ARCHITECTURE_KEY,
                                         "general.file_type", "general.quantization_version",
-                                        "general.alignment", "general.type"};
+                                        "general.alignment", "general.type",
+                                        "general.size_label"};
     for (size_t i = 0; table == WB_METADATA && i < WB_COUNT(globs); i++)
         if (wb_glob_match(wb_cstr(globs[i]), key))
             return true;
@@ -228,11 +229,12 @@ const wb_model *wb_to_hf(wb_converter *converter, const wb_model *from, const wb
     if (!naming->asked && wb_str_is(wb_cstr(wb_model_format(from)), "safetensors"))
         return from;
     if (!wb_family_of_metadata(reading, from, &converter->family)) {
-        const wb_json *name = wb_field(wb_fields_of_metadata(reading, from), WB_ARCHITECTURE_KEY);
+        wb_str name = wb_model_text(from, WB_ARCHITECTURE_KEY);
         return keep_names(
             converter, from, naming,
-            wb_reading_printf(reading, "its architecture is %s, and no description of it is known",
-                              wb_reading_show(reading, name)));
+            wb_reading_printf(reading,
+                              "its architecture is '%.*s', and no description of it is known",
+                              WB_SHOW(name)));
     }
     const char *obstacle = find_obstacle(converter, from);
     return obstacle ? keep_names(converter, from, naming, obstacle)

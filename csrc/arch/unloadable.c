@@ -57,15 +57,14 @@ static void note(const wb_family *family, const wb_model *model, wb_report *repo
     const char *key = wb_reading_printf(family->fields.reading, "%sblock_count", scope.prefix);
     uint32_t layers = wb_field_count(scope.fields, key, WB_REQUIRED);
     wb_str name;
-    if (find_missing(family, scope, layers, &name))
+    bool missing = find_missing(family, scope, layers, &name);
+    const char *term =
+        wb_config_terms(family, &(wb_json){.type = WB_JSON_STRING, .text = wb_cstr("block_count")});
+    if (missing || find_extra(family, &scope, layers, &name))
         wb_report_add(report, WB_NOTE_LOSS,
-                      "llama.cpp will not run the result: its %s of %u layers needs tensor '%.*s'",
-                      family->architecture, layers, WB_SHOW(name));
-    else if (find_extra(family, &scope, layers, &name))
-        wb_report_add(
-            report, WB_NOTE_LOSS,
-            "llama.cpp will not run the result: its %s of %u layers has no place for tensor '%.*s'",
-            family->architecture, layers, WB_SHOW(name));
+                      "llama.cpp will not run the result: with %s = %u, its %s %s tensor '%.*s'",
+                      term, layers, family->architecture, missing ? "needs" : "has no place for",
+                      WB_SHOW(name));
 }
 
 wb_status wb_note_unloadable(const wb_model *model, wb_report *report, wb_error *err) {

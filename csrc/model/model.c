@@ -24,6 +24,7 @@ static wb_status inherit(wb_model *model, const wb_model *like, wb_error *err) {
     WB_TRY(wb_model_keep_model(model, like, err));
     model->origin = wb_model_origin(like);
     model->gguf_version = like->gguf_version;
+    model->folder_name = like->folder_name;
     model->whole = like->whole ? like->whole : like;
     model->is_checkout = like->is_checkout;
     model->description = like->description;

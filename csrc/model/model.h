@@ -41,6 +41,7 @@ struct wb_model {
     wb_buffer shards;                  /* of a set: pointers to the model of each file */
     const void *native;                /* the reader's own notes, in the arena */
     uint32_t gguf_version;             /* of the GGUF that it first came from, or 0 */
+    wb_str folder_name;                /* of the model's folder that it first came from, or empty */
 
     /* Set on a model made like another: the opened model behind it. */
     const wb_model *origin;

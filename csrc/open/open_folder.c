@@ -1,5 +1,6 @@
 #include "open/open_folder.h"
 
+#include "base/text.h"
 #include "open/formats.h"
 #include "open/open_shards.h"
 #include "open/side_files.h"
@@ -24,6 +25,27 @@ static wb_status find_weights(wb_arena *arena, const char *folder, const char **
     return *out ? WB_OK : wb_fail_memory(err);
 }
 
+static wb_str last_part(wb_str path) {
+    while (wb_str_ends_with(path, "/") || wb_str_ends_with(path, "/."))
+        path.size--;
+    size_t start = path.size;
+    while (start && path.data[start - 1] != '/')
+        start--;
+    return wb_str_after(path, start);
+}
+
+/* In the Hugging Face cache, a model lies in models--<owner>--<name>/snapshots/<commit>. */
+static wb_str name_of(wb_str folder) {
+    size_t snapshots = wb_str_find(folder, "/snapshots/");
+    wb_str repository = last_part((wb_str){folder.data, snapshots == SIZE_MAX ? 0 : snapshots});
+    wb_str name = last_part(folder);
+    if (wb_glob_match(wb_cstr("models--*--*"), repository)) {
+        repository = wb_str_after(repository, strlen("models--"));
+        name = wb_str_after(repository, wb_str_find(repository, "--") + 2);
+    }
+    return wb_utf8_valid(name) ? name : wb_cstr("");
+}
+
 static wb_status open_contents(wb_arena *arena, const char *folder, const wb_open_options *options,
                                wb_model **model, wb_error *err) {
     const char *weights = NULL;
@@ -32,6 +54,7 @@ static wb_status open_contents(wb_arena *arena, const char *folder, const wb_ope
     if (!wb_format_named((*model)->format)->is_bare)
         return WB_OK;
     (*model)->path = wb_arena_copy(&(*model)->arena, wb_cstr(folder));
+    (*model)->folder_name = name_of(wb_cstr((*model)->path));
     return (*model)->path ? wb_add_side_files(*model, folder, options, err) : wb_fail_memory(err);
 }
 

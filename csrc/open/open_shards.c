@@ -22,6 +22,7 @@ static wb_status take_over_first(wb_model *set, const wb_model *first, wb_error 
     set->verify = first->verify;
     set->native = first->native;
     set->gguf_version = first->gguf_version;
+    set->folder_name = first->folder_name;
     for (wb_table table = WB_METADATA; table <= WB_FILES; table++)
         WB_TRY(wb_model_link_table(set, first, table, err));
     return WB_OK;

@@ -1,5 +1,6 @@
 #include "open/present.h"
 
+#include "arch/unpack/bundles.h"
 #include "model/options.h"
 #include "open/side_files.h"
 
@@ -34,14 +35,31 @@ static wb_status describe(wb_model **model, const char *path, wb_error *err) {
     return WB_OK;
 }
 
-/* A packed weight is one tensor, so it is unpacked before it is renamed. */
-static wb_status give_names(wb_model **model, const wb_naming *naming, wb_error *err) {
+static wb_status rename_model(wb_model **model, const wb_naming *naming, wb_error *err) {
     wb_model *renamed;
-    if (wb_has_gguf_names(*model) != (naming->to == WB_GGUF))
-        WB_TRY(unpack(model, err));
     WB_TRY(wb_model_give_names(*model, naming, &renamed, err));
     wb_model_release(*model);
     *model = renamed;
+    return WB_OK;
+}
+
+/* A packed weight is one tensor, so it is unpacked if the names do change. */
+static wb_status give_names(wb_model **model, const wb_naming *naming, wb_error *err) {
+    bool is_gguf = wb_has_gguf_names(*model), is_packed = false;
+    if (is_gguf != (naming->to == WB_GGUF))
+        WB_TRY(wb_model_is_packed(*model, &is_packed, err));
+    if (!is_packed)
+        return rename_model(model, naming, err);
+    wb_model *unpacked = wb_model_retain(*model);
+    wb_status status = unpack(&unpacked, err);
+    if (!status)
+        status = rename_model(&unpacked, naming, err);
+    if (status || wb_has_gguf_names(unpacked) == is_gguf) {
+        wb_model_release(unpacked);
+        return status ? status : rename_model(model, naming, err);
+    }
+    wb_model_release(*model);
+    *model = unpacked;
     return WB_OK;
 }
 

@@ -22,7 +22,7 @@ static wb_status check_options(const wb_write_options *options, const char *name
     bool keeps = strcmp(names, "keep") == 0;
     if (keeps && options->pre_tokenizer)
         return wb_fail_hint(err, WB_ERR_ARGUMENT, WB_HINT("names", "gguf"),
-                            "a pre-tokenizer applies only where the names change, as with");
+                            "pre_tokenizer applies only where the names change, as with");
     if (!keeps && options->choices)
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "choices are for the tensors that are written: make them for the result of "

@@ -11,6 +11,7 @@
 
 #define TYPES_KEY WB_RESERVED_PREFIX "types"
 #define GGUF_VERSION_KEY WB_RESERVED_PREFIX "gguf_version"
+#define FOLDER_NAME_KEY WB_RESERVED_PREFIX "folder_name"
 #define FILE_PREFIX WB_RESERVED_PREFIX "file."
 
 enum { LEAST_PAIR = 7 };
@@ -102,6 +103,11 @@ static wb_status read_own(reader *r, const pair *p, wb_error *err) {
         if (p->value.tag == WB_HK_STRING)
             return wb_model_link(r->model, WB_METADATA, p->key,
                                  wb_value_from_text(WB_TYPE_STRING, bytes), err);
+    } else if (wb_str_is(p->key, FOLDER_NAME_KEY)) {
+        if (p->value.tag == WB_HK_STRING) {
+            r->model->folder_name = bytes;
+            return WB_OK;
+        }
     } else if (wb_str_is(p->key, GGUF_VERSION_KEY)) {
         if (p->value.tag == WB_HK_INT64 && bytes.size == 8 &&
             wb_load_u64(bytes.data) <= UINT32_MAX) {
@@ -260,6 +266,8 @@ static wb_status put_model_keys(const wb_model *model, wb_hk_metadata *out, wb_e
     uint64_t version = model->gguf_version;
     if (version)
         WB_TRY(put_fixed(out, GGUF_VERSION_KEY, WB_HK_INT64, (wb_str){(char *)&version, 8}, err));
+    if (model->folder_name.size && wb_model_lookup(model, WB_FILES, wb_cstr("config.json")))
+        WB_TRY(put_fixed(out, FOLDER_NAME_KEY, WB_HK_STRING, model->folder_name, err));
     for (size_t i = 0; i < wb_model_entry_count(model, WB_FILES); i++) {
         wb_str name;
         const wb_value *file = wb_model_entry(model, WB_FILES, i, &name);
