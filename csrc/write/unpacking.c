@@ -61,11 +61,13 @@ static bool reencodes_all(const wb_write_options *options) {
 
 /* The members of an unknown scheme's weights are unknown too, so nothing of it may be touched. */
 static wb_status only_copies(const request *self, bool *out, wb_error *err) {
-    const wb_bundle *bundle = wb_bundle_at(&self->bundles, 0);
-    bool declared = false;
-    if (!bundle)
-        WB_TRY(wb_model_declares_scheme(self->model, &declared, err));
-    *out = !reencodes_all(self->options) && !(declared && changes_any(self));
+    const wb_bundle *bundle;
+    bool declared;
+    WB_TRY(wb_model_declares_scheme(self->model, &declared, err));
+    bool touched = declared && changes_any(self);
+    if (touched)
+        WB_TRY(wb_require_known_scheme(self->model, err));
+    *out = !reencodes_all(self->options) && (!touched || wb_bundle_at(&self->bundles, 0));
     for (size_t i = 0; *out && (bundle = wb_bundle_at(&self->bundles, i)); i++)
         *out = stays_whole(self, bundle);
     return WB_OK;

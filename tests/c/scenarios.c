@@ -497,6 +497,61 @@ static wb_status from_pytorch(job *j) {
     return expect_sound(j, FIXTURES "checkpoint.pt", "torch.hk");
 }
 
+/* A tensor whose every byte is 0x30, which is a small number in any type. */
+static wb_status add_filled(job *j, wb_model *model, const char *name, const char *type, int ndim,
+                            const uint64_t *shape) {
+    size_t size = wb_encoding_describe(encoding(type)).block_bytes;
+    for (int axis = 0; axis < ndim; axis++)
+        size *= shape[axis];
+    void *bytes = malloc(size);
+    if (!bytes)
+        return wb_fail_memory(j->err);
+    memset(bytes, 0x30, size);
+    wb_tensor **slot = tensor_slot(j);
+    WB_TRY(wb_tensor_wrap((wb_memory){bytes, size, free, bytes}, encoding(type), ndim, shape, slot,
+                          j->err));
+    return wb_model_add(model, wb_cstr(name), *slot, j->err);
+}
+
+static wb_status save_quantized(job *j) {
+    wb_model **model = model_slot(j);
+    WB_TRY(wb_model_new(NULL, model, j->err));
+    WB_TRY(set_text(j, *model, WB_FILES, "config.json", WB_TYPE_BYTES,
+                    "{\"quantization_config\": {\"quant_method\": \"gptq\"}}"));
+    WB_TRY(add_filled(j, *model, "a.qweight", "int32", 2, (uint64_t[]){8, 32}));
+    WB_TRY(add_filled(j, *model, "a.qzeros", "int32", 2, (uint64_t[]){2, 4}));
+    WB_TRY(add_filled(j, *model, "a.scales", "f16", 2, (uint64_t[]){2, 32}));
+    WB_TRY(add_filled(j, *model, "b.weight", "uint8", 2, (uint64_t[]){2, 32}));
+    WB_TRY(add_filled(j, *model, "b.weight_scale", "fp8_e4m3", 2, (uint64_t[]){2, 4}));
+    WB_TRY(add_filled(j, *model, "b.weight_scale_2", "f32", 0, NULL));
+    WB_TRY(add_filled(j, *model, "c_blocks", "uint8", 4, (uint64_t[]){2, 3, 1, 16}));
+    WB_TRY(add_filled(j, *model, "c_scales", "uint8", 3, (uint64_t[]){2, 3, 1}));
+    return write_model(j, *model, "quantized.hk", (wb_write_options){0});
+}
+
+/* The choice for a weight's codes is the weight's, and those for its scales count for nothing. */
+static wb_status unpack(job *j) {
+    const char *choices[8] = {"f16", WB_SKIP, "bf16", NULL, WB_SKIP};
+    const wb_model *written;
+    WB_TRY(convert(j, "quantized.hk", "unpacked.gguf", (wb_write_options){.choices = choices}));
+    WB_TRY(open_model(j, "unpacked.gguf", &written));
+    CHECK(wb_model_count(written) == 4 && wb_model_find(written, wb_cstr("b.scale")));
+    CHECK(wb_tensor_describe(wb_model_find(written, wb_cstr("a.weight"))).encoding ==
+          encoding("f16"));
+    return WB_OK;
+}
+
+/* The first operation unpacks the model, so the second must find its weight. */
+static wb_status adapt_quantized(job *j) {
+    const wb_tensor *a, *b;
+    WB_TRY(random_matrix(j, RANK, 64, 3, &a));
+    WB_TRY(random_matrix(j, 32, RANK, 4, &b));
+    wb_op ops[] = {{.kind = WB_OP_COPY, .target = wb_cstr("twin"), .source = wb_cstr("b.weight")},
+                   wb_op_lora(wb_cstr("a.weight"), a, b, NULL, false)};
+    wb_append_options options = {.run = j->how.run};
+    return wb_lineage_append("quantized.hk", ops, WB_COUNT(ops), &options, NULL, NULL, j->err);
+}
+
 /* ---- The list ------------------------------------------------------------------------------- */
 
 #define NAMED(function) \
@@ -506,15 +561,15 @@ static const struct {
     const char *name;
     wb_status (*run)(job *j);
 } scenarios[] = {
-    NAMED(save),           NAMED(to_gguf),      NAMED(to_p64),         NAMED(to_ternary),
-    NAMED(to_safetensors), NAMED(onto_itself),  NAMED(to_packed),      NAMED(to_folder),
-    NAMED(folder_to_p64),  NAMED(to_hk_shards), NAMED(to_gguf_shards), NAMED(spool),
-    NAMED(save_inputs),    NAMED(to_size),      NAMED(set_metadata),   NAMED(seal),
-    NAMED(measure),        NAMED(views),        NAMED(sparsify),       NAMED(calibrate),
-    NAMED(append_adapter), NAMED(append_model), NAMED(append_bytes),   NAMED(inspect_history),
-    NAMED(merge),          NAMED(merge_views),  NAMED(carry_history),  NAMED(roll_back),
-    NAMED(drop),           NAMED(damage),       NAMED(repair),         NAMED(discard),
-    NAMED(from_pytorch),
+    NAMED(save),           NAMED(to_gguf),        NAMED(to_p64),         NAMED(to_ternary),
+    NAMED(to_safetensors), NAMED(onto_itself),    NAMED(to_packed),      NAMED(to_folder),
+    NAMED(folder_to_p64),  NAMED(to_hk_shards),   NAMED(to_gguf_shards), NAMED(spool),
+    NAMED(save_inputs),    NAMED(to_size),        NAMED(set_metadata),   NAMED(seal),
+    NAMED(measure),        NAMED(views),          NAMED(sparsify),       NAMED(calibrate),
+    NAMED(append_adapter), NAMED(append_model),   NAMED(append_bytes),   NAMED(inspect_history),
+    NAMED(merge),          NAMED(merge_views),    NAMED(carry_history),  NAMED(roll_back),
+    NAMED(drop),           NAMED(damage),         NAMED(repair),         NAMED(discard),
+    NAMED(from_pytorch),   NAMED(save_quantized), NAMED(unpack),         NAMED(adapt_quantized),
 };
 
 const char *scenario_name(size_t index) {

@@ -237,6 +237,14 @@ def test_an_unknown_scheme_is_refused_by_its_name_and_can_be_copied(tmp_path, ki
     assert wb.open(tmp_path / "out.hk").fingerprint == wb.open(path).fingerprint
 
 
+def test_no_rule_may_touch_what_could_be_a_member_of_an_unknown_scheme(tmp_path):
+    packed = make("fp8 rows", (32, 64))
+    packed.config = method("quark")
+    path = save(tmp_path / "m", packed, extra={"layer.rotation": np.ones(4, "f4")})
+    with pytest.raises(wb.UnsupportedError, match="'quark'"):
+        wb.convert(path, tmp_path / "out.hk", {"layer.rotation": "skip"})
+
+
 def test_the_manual_and_these_tests_have_every_scheme():
     page = (ROOT / "docs/packed.md").read_text()
     listed = re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|[^|]*\|([^|]*)\|", page, re.M)))

@@ -183,6 +183,32 @@ def test_a_config_that_is_set_after_unpacking_cannot_call_the_floats_packed(tmp_
     assert "quantization_config" not in config_of(wb.open(tmp_path / "out"))
 
 
+@pytest.mark.parametrize("kind", ["bnb nested", "awq"])
+def test_an_adapter_with_whole_tensors_exports_as_from_a_float_base(tmp_path, kind):
+    keys = pair(MODULE, 64, 64)[0] | {"model.layers.0.mlp.up_proj.weight": np.ones((128, 64), "f4")}
+    whole = adapter(tmp_path, keys, target_modules=["q_proj"], modules_to_save=["up_proj"])
+    for name, lineage in zip("ab", histories(tmp_path, kind), strict=True):
+        lineage.append_lora(whole)
+        lineage.export_adapter(tmp_path / name)
+        lineage.append_lora({Q: (np.ones((2, 64), "f4"), np.ones((64, 2), "f4"))})
+        lineage.export_adapter(tmp_path / f"{name}.gguf")
+    for end in ("/adapter_model.safetensors", ".gguf"):
+        assert_same_values(f"{tmp_path}/a{end}", f"{tmp_path}/b{end}")
+
+
+@pytest.mark.parametrize("kind", ["bnb nested", "awq"])
+def test_a_merge_is_rounded_once_to_the_models_type(tmp_path, kind):
+    folder, twin = packed_llama(tmp_path / "m", kind, {"dtype": "bfloat16"})
+    path = adapter(tmp_path, pair(MODULE, 64, 64)[0], target_modules=["q_proj"])
+    for source in (folder, twin):
+        wb.convert(source, source.with_suffix(".hk"))
+        wb.Lineage(source.with_suffix(".hk")).append_lora(path)
+    wb.Lineage(folder.with_suffix(".hk")).merge(tmp_path / "out")
+    merged, exact = wb.open(tmp_path / "out"), wb.open(twin.with_suffix(".hk"), at="head")
+    assert {merged[name].encoding for name in merged if "_proj" in name} == {"bf16"}
+    np.testing.assert_array_equal(merged[Q].numpy(), exact[Q].dequantize().astype(BF16))
+
+
 def test_a_generation_stays_packed_while_no_packed_value_is_needed(tmp_path):
     packed, _ = histories(tmp_path, "fp8 blocks")
     new = make("fp8 blocks", (64, 64), seed=99)

@@ -43,7 +43,9 @@ WB_CHECKED wb_status wb_bundle_codes(const wb_model *tables, wb_tensor_finder *f
 
 /* Whether the model's config says that its weights are packed, in a known scheme or not. */
 WB_CHECKED wb_status wb_model_declares_scheme(const wb_model *model, bool *out, wb_error *err);
-/* Whether it says so, or has a bundle. */
+/* Refuses, by its name, a scheme or a variant in the config that cannot be unpacked. */
+WB_CHECKED wb_status wb_require_known_scheme(const wb_model *model, wb_error *err);
+/* Whether the config says so, or the model has a bundle. */
 WB_CHECKED wb_status wb_model_is_packed(const wb_model *model, bool *out, wb_error *err);
 
 #endif

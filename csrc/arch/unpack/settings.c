@@ -273,6 +273,14 @@ wb_status wb_scheme_settings_read(wb_reading *reading, const wb_model *model,
     return wb_reading_check(reading);
 }
 
+wb_status wb_require_known_scheme(const wb_model *model, wb_error *err) {
+    wb_reading reading = {.err = err};
+    wb_scheme_settings settings = {0};
+    wb_status status = wb_scheme_settings_read(&reading, model, &settings);
+    wb_buffer_free(&settings.groups);
+    return wb_reading_end(&reading, status);
+}
+
 static wb_json *without_settings(wb_fields config, bool *changed) {
     wb_json *copy = wb_json_copy(&config.reading->arena, config.json);
     for (size_t i = 0; i < WB_COUNT(config_keys); i++) {
