@@ -80,34 +80,47 @@ static void add_table(wb_sha256 *sha, const wb_model *model, wb_table table) {
     }
 }
 
-static wb_status add_part(wb_sha256 *sha, const wb_model *part, const wb_run *run, wb_error *err) {
-    const wb_tensor *tensor;
-    for (size_t i = 0; (tensor = wb_model_tensor(part, i)); i++)
-        add_text(sha, tensor->name);
-    /* Appending changes an HK file's size and time, and both formats store their checksums. */
-    if (strcmp(part->format, "hk") == 0 || strcmp(part->format, "p64") == 0) {
-        char fingerprint[WB_DIGEST_HEX];
-        WB_TRY(wb_model_fingerprint(part, run, fingerprint, err));
-        add_text(sha, wb_cstr(fingerprint));
-        return WB_OK;
+/* Appending changes an HK file's size and time, and both formats store their checksums. */
+static wb_status identify_values(const wb_model *opened, const wb_run *run, char out[WB_DIGEST_HEX],
+                                 wb_error *err) {
+    const wb_model *part;
+    if (strcmp(opened->format, "hk") == 0 || strcmp(opened->format, "p64") == 0)
+        return wb_model_fingerprint(opened, run, out, err);
+    wb_sha256 sha;
+    wb_sha256_start(&sha);
+    for (size_t i = 0; (part = wb_model_part(opened, i)); i++) {
+        add_u64(&sha, part->status.inode); /* not the device, which differs between NFS clients */
+        add_u64(&sha, part->status.size);
+        add_u64(&sha, part->status.modified_ns);
     }
-    add_u64(sha, part->status.inode); /* not the device, which differs between NFS clients */
-    add_u64(sha, part->status.size);
-    add_u64(sha, part->status.modified_ns);
+    finish_hex(&sha, out);
     return WB_OK;
 }
 
-wb_status wb_model_identity(const wb_model *model, const wb_run *run, char out[WB_DIGEST_HEX],
-                            wb_error *err) {
-    const wb_model *opened = wb_model_origin(model), *part;
-    if (!opened)
-        return wb_fail(err, WB_ERR_ARGUMENT, "the model came from no file");
+static void identify_rest(const wb_model *opened, char out[WB_DIGEST_HEX]) {
+    const wb_model *part;
+    const wb_tensor *tensor;
     wb_sha256 sha;
     wb_sha256_start(&sha);
     add_table(&sha, opened, WB_METADATA);
     add_table(&sha, opened, WB_FILES);
     for (size_t i = 0; (part = wb_model_part(opened, i)); i++)
-        WB_TRY(add_part(&sha, part, run, err));
+        add_u64(&sha, wb_model_count(part));
+    for (size_t i = 0; (tensor = wb_model_tensor(opened, i)); i++)
+        add_text(&sha, tensor->name);
     finish_hex(&sha, out);
+}
+
+/* The first half stands for the stored values alone, which is all that a plain tensor needs. */
+wb_status wb_model_identity(const wb_model *model, const wb_run *run, char out[WB_DIGEST_HEX],
+                            wb_error *err) {
+    enum { HALF = WB_DIGEST_HEX / 2 };
+    const wb_model *opened = wb_model_origin(model);
+    char rest[WB_DIGEST_HEX];
+    if (!opened)
+        return wb_fail(err, WB_ERR_ARGUMENT, "the model came from no file");
+    WB_TRY(identify_values(opened, run, out, err));
+    identify_rest(opened, rest);
+    memcpy(out + HALF, rest, HALF);
     return WB_OK;
 }

@@ -60,7 +60,20 @@ class Origin:
         arguments = self.arguments
         if isinstance(arguments.at, Record):  # an adapter's details grow with the model
             arguments = replace(arguments, at=replace(arguments.at, metrics={}, _details=""))
-        return (_reopen, (arguments, self.identity))
+        return (_reopen, (arguments, self._identity_of_values()))
+
+    def _identity_of_values(self) -> str:
+        """Its first half, unless the tensors are renamed or unpacked as the config says."""
+        options = dict(self.arguments.options)
+        is_derived = any(options[name] for name in options.keys() - {"verify", "mmap"})
+        return self.identity if is_derived else self.identity[: len(self.identity) // 2]
+
+    def require(self, identity: str) -> None:
+        if not self.identity.startswith(identity):
+            raise Error(
+                f"{self.arguments.path}: the file has been replaced or edited since it was "
+                "pickled: open it again"
+            )
 
 
 def open_origin(path: PathLike, at: Any, options: dict[str, Any]) -> Origin:
@@ -111,8 +124,5 @@ def _reopen(arguments: Arguments, identity: str) -> Origin:
 @lru_cache(maxsize=4)
 def _open_once(arguments: Arguments, identity: str, stamp: object) -> Origin:
     origin = open_origin(arguments.path, arguments.at, dict(arguments.options))
-    if origin.identity != identity:
-        raise Error(
-            f"{arguments.path}: the file has been replaced since it was pickled: open it again"
-        )
+    origin.require(identity)
     return origin

@@ -180,7 +180,8 @@ class Model(Shown, Mapping[str, Tensor]):
         handle = self._handle
         if self._origin is None:
             raise TypeError("only a model that was opened from a file can be pickled")
-        return (_restore, (self._origin, None if handle is self._origin.handle else list(self)))
+        names = None if handle is self._origin.handle else list(self)
+        return (_restore, (self._origin, self._origin.identity, names))
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         names = tuple(self)
@@ -206,7 +207,8 @@ def _subset(handle: _core.ModelHandle, origin: Origin | None, names: Iterable[st
     return Model(subset, origin)
 
 
-def _restore(origin: Origin, names: list[str] | None) -> Model:
+def _restore(origin: Origin, identity: str, names: list[str] | None) -> Model:
+    origin.require(identity)
     return Model(origin.handle, origin) if names is None else _subset(origin.handle, origin, names)
 
 

@@ -165,8 +165,11 @@ def test_what_holds_a_record_lasts_until_it_is_gone(path, lin, removal):
 
     lin.append_lora(lora(3))
     lin.rollback(kept)
+    from_model = pickle.loads(at_head)["wide"]
     wb.set_metadata(path, {"a longer header": "x" * 999})
-    for wide in (views[lost]["wide"], pickle.loads(pickles[lost]), pickle.loads(at_head)["wide"]):
+    with pytest.raises(wb.Error, match="edited"):
+        pickle.loads(at_head)
+    for wide in (views[lost]["wide"], pickle.loads(pickles[lost]), from_model):
         assert_close(wide, WIDE + update(2))
 
     fresh = lin.checkout(lost)
