@@ -65,7 +65,7 @@ sanitize: $(VENV)/.has-build lua-headers clang ## The C and Lua tests under ASan
 	$(BUILD) build/tsan -j $(JOBS) --target test_threads
 	$$(setarch -R true 2>/dev/null && echo setarch -R) build/tsan/tests/c/test_threads
 
-FUZZERS ?= json pickle pytorch safetensors gguf hk p64 lineage folder tokenizer packed calibration
+FUZZERS ?= json pickle pytorch safetensors gguf hk p64 lineage folder family tokenizer packed calibration
 SECONDS_EACH ?= 600
 fuzz: fuzzers ## Fuzz each parser for SECONDS_EACH; FUZZERS="hk p64" picks some
 	tests/fuzz/run.sh build/fuzz $(SECONDS_EACH) $(FUZZERS)

@@ -32,10 +32,12 @@ static void to_gguf_names(wb_converter *converter, const wb_model *model, const 
                                   .interleaved = interleaved},
                           .lenient = true};
     wb_arrange(converter, model, &all);
-    for (const wb_placed *placed = all.begin; placed != all.end; placed++)
-        if (placed->match.rule ||
-            !(placed->dropped || wb_is_buffer(&converter->family, placed->name)))
+    for (const wb_placed *placed = all.begin; placed != all.end; placed++) {
+        if (placed->match.rule && !wb_model_find(to, placed->name))
+            wb_add_placed(converter, to, placed->name, placed, NULL);
+        else if (!placed->dropped && !wb_is_buffer(&converter->family, placed->name))
             add(converter, to, placed->name, placed->tensor);
+    }
 }
 
 static wb_str root_of(const wb_family *family, const wb_model *model) {

@@ -5,6 +5,7 @@
 #include "arch/family.h"
 #include "arch/unpack/bundles.h"
 #include "model/packed.h"
+#include "model/renaming.h"
 #include "open/formats.h"
 #include "open/shard_marks.h"
 
@@ -107,6 +108,12 @@ static wb_status check_parity(const wb_model *model, const wb_model *source, con
     return status;
 }
 
+/* The name that a tensor has in the source itself, if it is one tensor there too. */
+static wb_str own_name(const wb_model *source, wb_str name) {
+    const wb_former *former = wb_model_former(source, name);
+    return former && former->source_count == 1 ? former->sources[0]->name : name;
+}
+
 static wb_status compare_values(const wb_model *model, const wb_model *lined_up,
                                 const wb_model *source, const wb_run *run, wb_report *report,
                                 wb_error *err) {
@@ -118,13 +125,13 @@ static wb_status compare_values(const wb_model *model, const wb_model *lined_up,
         WB_TRY(wb_report_absorb(report, status, err));
         if (!status && difference.status != WB_DIFF_EQUAL)
             wb_report_add(report, WB_NOTE_PROBLEM, "%s: tensor '%.*s' is %s, against the source",
-                          model->path, WB_SHOW(tensor->name),
+                          model->path, WB_SHOW(own_name(source, tensor->name)),
                           wb_diff_status_name(difference.status));
     }
     for (size_t i = 0; (tensor = wb_model_tensor(source, i)); i++)
         if (!wb_model_find(lined_up, tensor->name))
             wb_report_add(report, WB_NOTE_PROBLEM, "%s: the source's tensor '%.*s' is missing",
-                          model->path, WB_SHOW(tensor->name));
+                          model->path, WB_SHOW(own_name(source, tensor->name)));
     return WB_OK;
 }
 

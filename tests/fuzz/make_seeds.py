@@ -228,8 +228,25 @@ def run_of_files(files):
     return b"".join(b"%b\n%b\n====\n" % (name.encode(), data) for name, data in files.items())
 
 
+def family_seeds(wb):
+    def seed(folder, **files):
+        model = wb.open(folder)
+        lines = (" ".join([name, *map(str, tensor.shape)]) for name, tensor in model.items())
+        files |= {"config.json": model.files["config.json"], "tensors": "\n".join(lines).encode()}
+        return run_of_files(files)
+
+    yield seed(described.folder("chorus"), **{"family.json": json.dumps(described.FAMILY).encode()})
+    yield seed(language_models.gpt2("gpt2"))
+    scaling = {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}
+    for number, (name, family) in enumerate(wb.ARCHITECTURES.items()):
+        config = {"model_type": next(iter(family["model_types"])), "head_dim": 8}
+        own = {"family.json": json.dumps(dict(family)).encode()} if number % 2 else {}
+        yield seed(language_models.llama(f"family-{name}", config | (scaling if number % 3 else {}), layers=1), **own)
+
+
 def tokenizer_seeds(wb):
-    import language_models  # it imports weightbox, which must find the blind core
+    import described
+import language_models  # it imports weightbox, which must find the blind core
 
     for number, files in enumerate(map(tokenizer_files.encoded, tokenizer_files.KINDS.values())):
         for padding in range(6):  # the size picks the rows and the family's options
@@ -303,6 +320,7 @@ def main(library, folder):
             folder_seeds,
             calibration_seeds,
             tokenizer_seeds,
+            family_seeds,
             packed_seeds,
         ):
             target = folder / make.__name__.removesuffix("_seeds")
