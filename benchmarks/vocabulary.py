@@ -32,14 +32,11 @@ def make_folder(folder: Path) -> None:
         "pre_tokenizer": None,
         "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}]},
     }
-    rows = len(vocab)
-    llama(
-        folder,
-        files={"tokenizer.json": json.dumps(whole, indent=2, ensure_ascii=False).encode()},
-        vocabulary=rows,
-        width=8,
-        layers=1,
-    )
+    files = {
+        "tokenizer.json": json.dumps(whole, indent=2, ensure_ascii=False).encode(),
+        "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
+    }
+    llama(folder, files=files, vocabulary=len(vocab), width=8, layers=1)
 
 
 def with_gguf_py(folder: Path, path: Path) -> None:
