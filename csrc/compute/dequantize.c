@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
 #include "base/bytes.h"
 #include "codec/codes.h"
 
@@ -29,6 +28,11 @@ typedef struct tile {
     uint64_t group_row, group_rows, group, groups; /* those that it touches */
 } tile;
 
+typedef struct room {
+    char *data;
+    size_t size;
+} room;
+
 /* What one read works with. The buffers grow to suit its largest tile. */
 typedef struct reader {
     const wb_quantized *weight;
@@ -36,15 +40,16 @@ typedef struct reader {
     const wb_code_kernels *kernels;
     tile tile;
     float levels[256];
-    wb_buffer numbers[NUMBER_KINDS], words, codes, groups, spare;
+    room numbers[NUMBER_KINDS], words, codes, groups, spare;
     wb_error *err;
 } reader;
 
-static wb_status make_room(wb_buffer *buffer, size_t size, wb_error *err) {
-    if (size <= buffer->size)
+/* What the buffer held may be lost. */
+static wb_status make_room(room *buffer, size_t size, wb_error *err) {
+    if (buffer->data && size <= buffer->size)
         return WB_OK;
     free(buffer->data);
-    buffer->data = malloc(size);
+    buffer->data = malloc(wb_max(size, 1));
     buffer->size = buffer->data ? size : 0;
     return buffer->data ? WB_OK : wb_fail_memory(err);
 }
