@@ -1,7 +1,9 @@
 """Opening, converting and verifying files: time beside the peers, and private memory."""
 
 import ctypes
+import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,7 @@ from harness import peak_private_mib, race, scratch, table, target
 import ggml  # isort: skip
 
 GIB = 1 << 30
+EXPERTS = 128
 FORMATS = ("hk", "p64", "gguf", "safetensors")
 
 
@@ -188,6 +191,79 @@ def memory(folder: Path) -> None:
     target("converting, MiB", max(row[2] for row in rows), at_most=64)
 
 
+def random_tensor(*shape: int, encoding: str = "bf16") -> wb.Tensor:
+    low, high, dtype = (0x3000, 0x3F00, "u2") if encoding == "bf16" else (118, 124, "u1")
+    bits = np.random.default_rng(0).integers(low, high, shape, dtype)
+    return wb.Tensor.from_bytes(bits, encoding, shape)
+
+
+def make_experts(folder: Path, form: str, layers: int, width: int, inner: int) -> None:
+    """The experts of a model, which are nearly all of it."""
+
+    def stack(*shape: int, encoding: str = "bf16") -> wb.Tensor:
+        return wb.concat([random_tensor(1, *shape, encoding=encoding)] * EXPERTS)
+
+    config = {
+        "model_type": "gpt_oss" if form in ("interleaved", "mxfp4") else "qwen3_moe",
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "num_attention_heads": 4,
+        "num_local_experts": EXPERTS,
+        "intermediate_size": inner,
+        "moe_intermediate_size": inner,
+        "norm_topk_prob": True,
+    }
+    shapes = {"gate_up_proj": (2 * inner, width), "down_proj": (width, inner)}
+    if form == "apart":
+        up, down = random_tensor(inner, width), random_tensor(width, inner)
+        parts = {"gate": up, "up": up, "down": down}
+        experts = {f"{i}.{part}_proj.weight": parts[part] for i in range(EXPERTS) for part in parts}
+    elif form == "mxfp4":
+        config["quantization_config"] = {"quant_method": "mxfp4"}
+        experts = {
+            name + suffix: stack(rows, columns // 32, *block, encoding="uint8")
+            for name, (rows, columns) in shapes.items()
+            for suffix, block in (("_blocks", [16]), ("_scales", []))
+        }
+    else:
+        order = 1 if form == "fused" else -1
+        experts = {name: stack(*shape[::order]) for name, shape in shapes.items()}
+    tensors = {
+        f"model.layers.{layer}.mlp.experts.{name}": tensor
+        for layer in range(layers)
+        for name, tensor in experts.items()
+    }
+    wb.save(folder, tensors, files={"config.json": json.dumps(config).encode()})
+
+
+def memory_with_experts(folder: Path) -> None:
+    """Each stack is larger than the bound. The last model has as many tensors as Qwen3-235B."""
+    start = "import warnings, numpy, weightbox as wb; warnings.simplefilter('ignore')"
+    bare = peak_private_mib(start)
+    source, result, back = (str(folder / name) for name in ("hf", "m.gguf", "back"))
+    jobs = ((source, result, "q8_0"), (source, result), (result, back))
+    models = {
+        "Qwen3, one tensor each": ("apart", 1, 1024, 768),
+        "Qwen3, fused": ("fused", 1, 1024, 768),
+        "Qwen3-VL, fused and transposed": ("transposed", 1, 1024, 768),
+        "gpt-oss, bf16": ("interleaved", 1, 1024, 768),
+        "gpt-oss, MXFP4": ("mxfp4", 1, 1024, 768),
+        "Qwen3, 94 layers of small experts": ("apart", 94, 32, 32),
+    }
+    rows = []
+    for name, model in models.items():
+        make_experts(Path(source), *model)
+        rows.append((name, *(peak_private_mib(f"{start}; wb.convert{job}") - bare for job in jobs)))
+        shutil.rmtree(source)
+        shutil.rmtree(back)
+    table(
+        f"Private memory while converting {EXPERTS} experts a layer, MiB",
+        ("model", "to a q8_0 GGUF", "to a GGUF", "and back"),
+        rows,
+    )
+    target("converting experts, MiB", max(max(row[1:]) for row in rows), at_most=128)
+
+
 def main() -> None:
     for benchmark in (
         opening_a_vocabulary,
@@ -195,6 +271,7 @@ def main() -> None:
         opening_a_state_dict,
         converting,
         memory,
+        memory_with_experts,
     ):
         with scratch() as folder:
             benchmark(folder)

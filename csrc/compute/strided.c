@@ -13,6 +13,9 @@ enum {
     NEAR_STRIDE = 1024, /* runs this close cost less to read with their gaps than apart */
     COLUMNS_AHEAD = 8,
     BAND_BYTES = 256 << 10,
+    LARGE_BYTES =
+        32 << 20, /* an input this large is worth reading several times to spare a buffer */
+    MOST_REREADS = 4,
 };
 
 typedef struct axis {
@@ -189,12 +192,20 @@ static uint64_t pattern_size(const pattern *runs) {
     return size;
 }
 
+/* The input, or a buffer of it. A transposition reads a tile's column at a time, which for decoded
+ * blocks, such as a stack of experts, is not much less than their grain. */
+static wb_source *source_to_permute(const wb_source *bytes, const pattern *runs) {
+    bool rereads = transposes(runs) && bytes->size >= LARGE_BYTES;
+    uint64_t count = rereads ? MOST_REREADS * wb_min(TILE_ROWS, runs->axes[1].length) : 1;
+    return wb_source_for_runs(bytes, count * runs->run);
+}
+
 /* A slice reads its input in order, and so never needs a buffer. `permutation` is NULL for it. */
 static wb_source *strided_new(const wb_tensor *input, pattern runs, const int *permutation) {
     const wb_source *bytes = input->streams[WB_STREAM_DATA];
     if (runs.count == 0)
         return wb_source_slice(bytes, runs.start, runs.run);
-    wb_source *parent = permutation ? wb_source_for_runs(bytes, runs.run) : wb_source_retain(bytes);
+    wb_source *parent = permutation ? source_to_permute(bytes, &runs) : wb_source_retain(bytes);
     const wb_source_ops *ops = permutation ? &permuted_ops : &sliced_ops;
     strided *self = parent ? wb_source_new(sizeof *self, ops, pattern_size(&runs)) : NULL;
     if (!self) {
