@@ -167,6 +167,8 @@ void wb_arrange(wb_converter *converter, const wb_model *model, wb_arrangement *
     size_t count = wb_model_count(model), earlier;
     arranger self = {.converter = converter, .model = model, .arrangement = arrangement};
     self.from = arrangement->how.to == WB_HF ? WB_GGUF : WB_HF;
+    if (self.from == WB_HF)
+        arrangement->forms = wb_forms_of(converter, model, &arrangement->how.scope);
     self.taken = wb_arena_alloc(&reading->arena, count + 1, sizeof *self.taken);
     for (size_t i = 0; i < count; i++)
         WB_THEN(reading, wb_index_add(&self.positions, key_of(&self, wb_model_tensor(model, i)), i,
@@ -184,21 +186,39 @@ void wb_arrange(wb_converter *converter, const wb_model *model, wb_arrangement *
     wb_buffer_free(&self.placed);
 }
 
+static void add_form(wb_arena *arena, wb_json *forms, const wb_tensor_rule *rule) {
+    const wb_json *form = wb_field(rule->fields, "form");
+    WB_JSON_EACH(known, forms) {
+        if (wb_json_equal(known, form))
+            return;
+    }
+    if (form)
+        wb_json_append(arena, forms, form);
+}
+
+/* One tensor tells for the whole model, since another's shape may fit either way. */
+static void add_forms(const wb_family *family, wb_scope scope, wb_json *forms) {
+    wb_arena *arena = &family->fields.reading->arena;
+    wb_match match =
+        wb_match_name(family, &scope, WB_HF, wb_without_root(family, scope.tensor), NULL);
+    if (!match.rule)
+        return;
+    add_form(arena, forms, match.rule);
+    scope.layer = match.layer;
+    const wb_tensor_rule *end = family->rules + family->rule_count;
+    for (const wb_tensor_rule *next = match.rule + 1; next < end && next->is_variant; next++)
+        if (wb_is_true(wb_evaluate(&scope, wb_field(next->fields, "recognised_by")).json))
+            add_form(arena, forms, next);
+}
+
 const wb_json *wb_forms_of(wb_converter *converter, const wb_model *model,
                            const wb_scope *settings) {
-    const wb_family *family = &converter->family;
-    wb_arena *arena = &converter->reading.arena;
-    wb_json *forms = wb_json_new(arena, WB_JSON_ARRAY), *seen = wb_json_new(arena, WB_JSON_OBJECT);
-    const wb_tensor *tensor;
-    for (size_t i = 0; !wb_converter_failed(converter) && (tensor = wb_model_tensor(model, i));
-         i++) {
-        wb_match match =
-            wb_match_name(family, settings, WB_HF, wb_without_root(family, tensor->name), NULL);
-        const wb_json *form = match.rule ? wb_field(match.rule->fields, "form") : NULL;
-        if (form && !wb_json_find(seen, form->text)) {
-            wb_json_add(arena, seen, form->text, form);
-            wb_json_append(arena, forms, form);
-        }
+    wb_json *forms = wb_json_new(&converter->reading.arena, WB_JSON_ARRAY);
+    wb_scope scope = *settings;
+    scope.tensors = model;
+    for (size_t i = 0; !wb_converter_failed(converter) && i < wb_model_count(model); i++) {
+        scope.tensor = wb_model_tensor(model, i)->name;
+        add_forms(&converter->family, scope, forms);
     }
     return forms;
 }

@@ -19,7 +19,7 @@ typedef struct wb_placed {
 typedef struct wb_arrangement {
     /* The caller sets these. */
     wb_stepping how;
-    const wb_json *forms; /* see wb_match_name */
+    const wb_json *forms; /* see wb_match_name; from Hugging Face's names, they are found */
     bool lenient;         /* a tensor that a rule cannot take stays as it is, and is no error */
 
     wb_placed *begin, *end; /* in the model's order, and in the converter's arena */

@@ -169,11 +169,25 @@ static void setting(wb_fields fields, const char *name, const key *self) {
         expression(fields, name, self);
 }
 
+/* A variant has all that its rule has, but for these. */
+static void variants(wb_fields fields, const char *name, const key *self) {
+    static const key keys[] = {
+        KEY("form", text), KEY("recognised_by", expression), KEY("steps", steps), {0}};
+    (void)self;
+    WB_JSON_EACH(item, wb_field_list(fields, name, WB_JSON_OBJECT)) {
+        wb_fields variant = wb_fields_item(fields, name, item);
+        check_keys(variant, keys);
+        if (!wb_field(variant, "form") || !wb_field(variant, "recognised_by"))
+            wb_field_wrong(fields, name, "objects that each have a 'form' and a 'recognised_by'");
+    }
+}
+
 /* clang-format off */
 static const key rule_keys[] = {
     KEY("gguf", text), KEY("steps", steps), KEY("when", expression), KEY("form", text),
     KEY("optional", expression), WORD("bias", text, " optional required "), KEY("f32", flag),
-    KEY("rows", expression), KEY("columns", expression), KEY("beside_root", flag), {0},
+    KEY("rows", expression), KEY("columns", expression), KEY("beside_root", flag),
+    KEY("variants", variants), {0},
 };
 
 static const key rope_keys[] = {
@@ -259,22 +273,50 @@ static void read_rule(wb_fields table, const wb_json *member, wb_tensor_rule *ru
                        "which all end in * or none");
 }
 
+static size_t count_rules(const wb_json *table) {
+    size_t count = table->count;
+    WB_JSON_EACH(member, table) {
+        const wb_json *others = wb_json_get(member, "variants");
+        count += others ? others->count : 0;
+    }
+    return count;
+}
+
+static wb_tensor_rule variant_of(wb_tensor_rule rule, const wb_json *changes) {
+    wb_reading *reading = rule.fields.reading;
+    wb_json *whole = wb_json_copy(&reading->arena, rule.fields.json);
+    WB_JSON_EACH(member, changes) {
+        wb_json_set(&reading->arena, whole, wb_reading_text(reading, member->key), member);
+    }
+    rule.fields.json = whole;
+    rule.is_variant = true;
+    return rule;
+}
+
+/* Gives the place after its last rule. */
+static wb_tensor_rule *read_table(wb_fields family, const char *name, bool in_layer,
+                                  wb_tensor_rule *next) {
+    WB_JSON_EACH(member, wb_field_members(family, name)) {
+        wb_tensor_rule *usual = next++;
+        usual->in_layer = in_layer;
+        read_rule(wb_fields_part(family, name), member, usual);
+        WB_JSON_EACH(changes, wb_field_list(usual->fields, "variants", WB_JSON_OBJECT)) {
+            *next++ = variant_of(*usual, changes);
+        }
+    }
+    return next;
+}
+
 static void read_rules(wb_family *family) {
-    const wb_json *outer = wb_field_members(family->fields, "tensors");
-    const wb_json *inner = wb_field_members(family->fields, "layer");
-    size_t count = outer->count + inner->count;
-    wb_tensor_rule *next = wb_arena_alloc(&family->fields.reading->arena, count + 1, sizeof *next);
-    if (!next)
+    wb_fields fields = family->fields;
+    size_t most = count_rules(wb_field_members(fields, "tensors")) +
+                  count_rules(wb_field_members(fields, "layer"));
+    wb_tensor_rule *rules = wb_arena_alloc(&fields.reading->arena, most + 1, sizeof *rules);
+    if (!rules)
         return;
-    family->rules = next;
-    family->rule_count = count;
-    WB_JSON_EACH(member, outer) {
-        read_rule(wb_fields_part(family->fields, "tensors"), member, next++);
-    }
-    WB_JSON_EACH(member, inner) {
-        next->in_layer = true;
-        read_rule(wb_fields_part(family->fields, "layer"), member, next++);
-    }
+    wb_tensor_rule *inner = read_table(fields, "tensors", false, rules);
+    family->rules = rules;
+    family->rule_count = (size_t)(read_table(fields, "layer", true, inner) - rules);
 }
 
 void wb_description_read(wb_family *family) {

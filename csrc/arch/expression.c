@@ -135,6 +135,8 @@ static wb_result look_up_in_config(const parser *p, wb_str name) {
 static wb_result look_up(const parser *p, wb_str name) {
     if (wb_str_is(name, "layer") || wb_str_is(name, "i"))
         return unnamed(wb_json_integer(arena_of(p), name.size == 1 ? p->item : p->scope->layer));
+    if (wb_str_is(name, "tensor") && p->scope->tensor.size)
+        return unnamed(wb_json_string(arena_of(p), p->scope->tensor));
     if (!p->scope->fields.metadata)
         return look_up_in_config(p, name);
     const char *key = wb_arena_printf(arena_of(p), "%s%.*s", p->scope->prefix, WB_SHOW(name));

@@ -15,6 +15,7 @@ typedef struct wb_scope {
     const wb_model *tensors; /* for shape() and values(), or NULL */
     const char *description; /* for messages */
     uint32_t layer;
+    wb_str tensor; /* the name of the one that a variant of a rule is tested on */
 } wb_scope;
 
 typedef struct wb_result {

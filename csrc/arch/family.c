@@ -166,10 +166,11 @@ bool wb_family_is_wrapped(const wb_family *family, wb_fields config) {
     return wraps(family->fields, config);
 }
 
-/* A few keys, such as the stop tokens, may stand in either place. */
+/* A few keys, such as the stop tokens, may stand in either place. A text model's settings may
+ * also depend on its vision tower. */
 wb_fields wb_family_text_config(const wb_family *family, wb_fields config) {
     static const char *const shared[] = {"tie_word_embeddings", "bos_token_id", "eos_token_id",
-                                         "pad_token_id"};
+                                         "pad_token_id", "vision_config"};
     wb_fields text = wb_fields_part(config, "text_config");
     if (!wraps(family->fields, config) || !text.json)
         return config;

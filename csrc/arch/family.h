@@ -21,6 +21,7 @@ typedef struct wb_tensor_rule {
     wb_str patterns[2][WB_MOST_IN_RULE]; /* less the root, and the prefix of a layer */
     size_t counts[2];
     bool in_layer;
+    bool is_variant;  /* of the rule before it: the same names, for tensors of another shape */
     wb_fields fields; /* the rest of what the description says of it */
 } wb_tensor_rule;
 

@@ -106,7 +106,9 @@ static void rename_all(wb_converter *converter, const wb_model *model, const wb_
     /* Then under the names of each other form, such as fused experts. */
     wb_json *forms = wb_json_new(&converter->reading.arena, WB_JSON_ARRAY);
     for (size_t i = 0; is_gguf && i < family->rule_count; i++)
-        wb_json_append(&converter->reading.arena, forms, wb_field(family->rules[i].fields, "form"));
+        if (!family->rules[i].is_variant)
+            wb_json_append(&converter->reading.arena, forms,
+                           wb_field(family->rules[i].fields, "form"));
     all.forms = forms;
     all.lenient = true;
     if (wb_is_true(forms))

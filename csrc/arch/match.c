@@ -55,6 +55,10 @@ static bool accept_layer(const wb_family *family, wb_side side, wb_str *name, ui
     return true;
 }
 
+bool wb_layer_of(const wb_family *family, wb_side side, wb_str name, uint32_t *layer) {
+    return accept_layer(family, side, &name, layer);
+}
+
 static bool fits_pattern(wb_str pattern, wb_str name, wb_str *leaf) {
     size_t brace = wb_str_find(pattern, EXPERT);
     uint32_t expert;
@@ -93,8 +97,8 @@ static int preference(const wb_tensor_rule *rule, const wb_json *forms) {
     const wb_json *form = wb_field(rule->fields, "form");
     for (const wb_json *next = forms ? forms->first : NULL; form && next; next = next->next)
         if (wb_json_equal(next, form))
-            return 3;
-    return form ? 1 : 2;
+            return rule->is_variant ? 4 : 3;
+    return rule->is_variant ? 0 : form ? 1 : 2;
 }
 
 wb_match wb_match_name(const wb_family *family, const wb_scope *settings, wb_side side, wb_str name,

@@ -16,9 +16,12 @@ wb_str wb_without_root(const wb_family *family, wb_str name);
 wb_str wb_usual_root(const wb_family *family);
 
 /* A Hugging Face name must be without its root. Where rules of several forms lead to one GGUF name,
- * those that `forms` lists go first, and then those of no form. */
+ * those that `forms` lists go first, and then those of no form. A variant is taken only if it is
+ * listed. */
 wb_match wb_match_name(const wb_family *family, const wb_scope *settings, wb_side side, wb_str name,
                        const wb_json *forms);
+/* False for a name, without a root, that is outside the layers. */
+bool wb_layer_of(const wb_family *family, wb_side side, wb_str name, uint32_t *layer);
 /* Whether a rule fits one of the model's Hugging Face names. */
 bool wb_matches_any(const wb_family *family, const wb_model *model);
 /* Whether the rule holds in the scope's layer. */

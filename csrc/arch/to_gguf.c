@@ -157,7 +157,7 @@ static void take_tensors(conversion *self) {
         WB_THEN(&converter->reading,
                 wb_model_add(self->to, generated->name, generated, converter->reading.err));
     self->provenance.rootless = is_rootless(family, self->from);
-    self->provenance.forms = wb_forms_of(converter, self->from, &all.how.scope);
+    self->provenance.forms = all.forms;
 }
 
 static bool has_rule_for_head(const conversion *self) {

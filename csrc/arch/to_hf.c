@@ -1,6 +1,7 @@
 /* Giving a model the names, row order and files that transformers reads. */
 #include "arch/naming.h"
 #include "arch/pooling.h"
+#include "arch/prediction.h"
 #include "arch/provenance.h"
 #include "arch/settings.h"
 #include "arch/tokenizer/tokenizer.h"
@@ -59,10 +60,15 @@ static void follow_tensors(wb_converter *converter, const wb_model *model, const
         wb_json_set(arena, config, "tie_word_embeddings", wb_json_bool(arena, tied));
 }
 
+/* Another class has other defaults, and may not read the forms in which the original was stored. */
+static bool becomes_another(const wb_converter *converter) {
+    return wb_field(converter->family.fields, "becomes") != NULL;
+}
+
 static const wb_json *config_of(wb_converter *converter, const wb_model *model) {
     const wb_json *derived = wb_config_of_settings(converter, model);
     wb_fields original = wb_stored_file(&converter->reading, model, "config.json");
-    if (!is_of_this_family(converter, original, model))
+    if (becomes_another(converter) || !is_of_this_family(converter, original, model))
         return derived;
     original.json = wb_reconcile_config(converter, original, derived);
     follow_tensors(converter, model, derived, original);
@@ -124,7 +130,8 @@ static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *
     wb_arrangement all = {
         .how = {.scope = wb_scope_of_metadata(&converter->family, from), .to = WB_HF}};
     all.how.interleaved = wb_is_interleaved(converter, from);
-    all.forms = wb_field_list(wb_provenance_of(converter, from), "forms", WB_JSON_STRING);
+    if (!becomes_another(converter))
+        all.forms = wb_field_list(wb_provenance_of(converter, from), "forms", WB_JSON_STRING);
     wb_arrange(converter, from, &all);
     take_tensors(converter, from, &all, to);
     return to;
@@ -169,7 +176,9 @@ static const wb_json *edited_config(wb_converter *converter, const wb_model *fro
     const wb_json *after = wb_config_of_settings(converter, settings);
     if (wb_converter_failed(converter))
         return NULL;
-    wb_json *edited = wb_json_copy(arena, text.json), *whole = wb_json_copy(arena, config.json);
+    bool nested = text.json != config.json;
+    wb_json *whole = wb_json_copy(arena, config.json);
+    wb_json *edited = nested ? wb_json_copy(arena, wb_field(config, "text_config")) : whole;
     bool rope_changed =
         !wb_json_equal(wb_json_get(before, "rope_theta"), wb_json_get(after, "rope_theta")) ||
         !wb_json_equal(wb_json_get(before, "rope_scaling"), wb_json_get(after, "rope_scaling"));
@@ -180,8 +189,9 @@ static const wb_json *edited_config(wb_converter *converter, const wb_model *fro
             (rope_changed && wb_str_starts_with(member->key, "rope_")))
             wb_json_set(arena, edited, wb_reading_text(&converter->reading, member->key), member);
     }
-    wb_json_set(arena, whole, "text_config", edited);
-    return text.json == config.json ? edited : whole;
+    if (nested)
+        wb_json_set(arena, whole, "text_config", edited);
+    return whole;
 }
 
 static bool has_settings(wb_converter *converter, const wb_model *from) {
@@ -236,7 +246,13 @@ const wb_model *wb_to_hf(wb_converter *converter, const wb_model *from, const wb
                               "its architecture is '%.*s', and no description of it is known",
                               WB_SHOW(name)));
     }
-    const char *obstacle = find_obstacle(converter, from);
-    return obstacle ? keep_names(converter, from, naming, obstacle)
-                    : from_gguf_names(converter, from, naming);
+    const wb_model *trunk = wb_without_prediction_layers(converter, from);
+    const char *obstacle = find_obstacle(converter, trunk);
+    if (obstacle)
+        return keep_names(converter, from, naming, obstacle);
+    if (wb_model_count(trunk) < wb_model_count(from))
+        wb_report_add(converter->report, WB_NOTE_LOSS,
+                      "the layers that predict several tokens are left out: transformers has no "
+                      "place for them");
+    return from_gguf_names(converter, trunk, naming);
 }

@@ -1,5 +1,6 @@
 /* llama.cpp refuses a model that lacks a tensor, and one that has a tensor too many. */
 #include "arch/naming.h"
+#include "arch/prediction.h"
 #include "arch/settings.h"
 #include "base/text.h"
 
@@ -57,7 +58,7 @@ static void note(const wb_family *family, const wb_model *model, wb_report *repo
     const char *key = wb_reading_printf(family->fields.reading, "%sblock_count", scope.prefix);
     uint32_t layers = wb_field_count(scope.fields, key, WB_REQUIRED);
     wb_str name;
-    bool missing = find_missing(family, scope, layers, &name);
+    bool missing = find_missing(family, scope, wb_main_layers(&scope), &name);
     const char *term =
         wb_config_terms(family, &(wb_json){.type = WB_JSON_STRING, .text = wb_cstr("block_count")});
     if (missing || find_extra(family, &scope, layers, &name))
