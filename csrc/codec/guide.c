@@ -86,7 +86,7 @@ static wb_status finish_run(pass *p, size_t position, wb_error *err) {
     for (size_t i = 0; i < WB_TILE_SIZE; i++)
         block[i / WB_RUN][i % WB_RUN] = tile[i];
     if (!factor_block(block, weights, p->margin / 2))
-        return wb_fail(err, WB_ERR_ARGUMENT,
+        return wb_fail(err, WB_ERR_DATA,
                        "its second moments are not positive semi-definite, so they cannot be the "
                        "mean products of any inputs");
     invert_triangle(block, shares);

@@ -46,7 +46,7 @@ static inline float *wb_guide_tile(const wb_guide *guide, size_t later, size_t e
 
 /* Factors the tiles in place, and lowers the weights from H's diagonal to what is left of it when
  * later columns help. `margin` is the share of the diagonal that was added to a positive
- * semi-definite matrix to make H; if the factors show otherwise, that is WB_ERR_ARGUMENT. */
+ * semi-definite matrix to make H; if the factors show otherwise, that is WB_ERR_DATA. */
 WB_CHECKED wb_status wb_guide_factor(wb_guide *guide, float margin, const wb_run *run,
                                      wb_error *err);
 

@@ -1,5 +1,5 @@
-/* The searches. Their trials and other figures were tuned on matrices of GPT-2 and SmolLM2. The
- * first trial of each is the plain fit, so values that the type holds exactly stay as they are. */
+/* The searches. Their trials and other figures were tuned on matrices of GPT-2 and SmolLM2. Trials
+ * are listed in order of use. Off the grids, the first is the plain fit of the group's extremes. */
 #include "codec/levels.h"
 #include "codec/search.h"
 

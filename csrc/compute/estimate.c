@@ -116,7 +116,7 @@ static wb_status estimate(sample *s, const wb_encode_options *options, size_t sa
     if (s->tensor->size == 0)
         return WB_OK;
     uint64_t rows = s->tensor->size / s->statistics.columns;
-    s->experts = wb_min(s->statistics.experts, wb_div_up(sample_rows, WB_WIDEST_LANES));
+    s->experts = wb_max(wb_min(s->statistics.experts, sample_rows / WB_WIDEST_LANES), 1);
     s->rows = wb_min(wb_div_up(sample_rows, s->experts), rows / s->statistics.experts);
     s->share = (double)(s->experts * s->rows) / (double)rows;
     wb_turn turn = {0};

@@ -88,7 +88,7 @@ wb_status wb_statistics_mean_squares(const wb_statistics *from, size_t expert, f
                                 out + i, err));
     for (size_t i = 0; i < from->columns; i++)
         if (!(out[i] >= 0 && out[i] <= FLT_MAX))
-            return wb_fail(err, WB_ERR_ARGUMENT,
+            return wb_fail(err, WB_ERR_DATA,
                            "the importance of its input %zu is %g, but a mean square is finite and "
                            "not negative",
                            i, out[i]);
@@ -134,7 +134,7 @@ static size_t segment_runs(const wb_statistics *from) {
 
 typedef struct ranked_run {
     double joined_weight, weight;
-    uint32_t segment, first_joined, run;
+    size_t segment, first_joined, run;
 } ranked_run;
 
 static int compare_runs(const void *left, const void *right) {
@@ -157,19 +157,20 @@ static double total(const float *weights, size_t first_run, size_t runs) {
 
 /* Important runs go first, so that the most columns remain to make up for their errors. */
 static wb_status order_runs(wb_guide *guide, const float *weights, wb_error *err) {
-    uint32_t joined = (uint32_t)joined_runs(guide->runs * WB_RUN);
+    size_t joined = joined_runs(guide->runs * WB_RUN);
     ranked_run *ranks = malloc(guide->runs * sizeof *ranks);
     if (!ranks)
         return wb_fail_memory(err);
-    for (uint32_t run = 0; run < guide->runs; run++) {
-        uint32_t first = run - run % joined;
+    for (size_t run = 0; run < guide->runs; run++) {
+        size_t first = run - run % joined;
         ranks[run] = (ranked_run){total(weights, first, joined), total(weights, run, 1),
-                                  (uint32_t)(run / guide->segment_runs), first, run};
+                                  run / guide->segment_runs, first, run};
     }
     if (guide->tiles)
         qsort(ranks, guide->runs, sizeof *ranks, compare_runs);
     for (size_t position = 0; position < guide->runs; position++) {
-        size_t run = guide->order[position] = ranks[position].run;
+        size_t run = ranks[position].run;
+        guide->order[position] = (uint32_t)run;
         memcpy(guide->weights + position * WB_RUN, weights + run * WB_RUN, WB_RUN * sizeof(float));
     }
     free(ranks);
@@ -197,8 +198,8 @@ static wb_status read_products(const filling *job, size_t column, size_t first, 
     for (size_t i = 0; i < count; i++)
         bad |= !(fabsf(out[i]) <= FLT_MAX);
     if (bad)
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "the second moments of its input %zu are not all finite", column);
+        return wb_fail(err, WB_ERR_DATA, "the second moments of its input %zu are not all finite",
+                       column);
     return WB_OK;
 }
 
@@ -209,7 +210,7 @@ static wb_status check_symmetry(const float *tile, wb_error *err) {
         for (size_t j = 0; j < k; j++) {
             float size = sqrtf(tile[k * WB_RUN + k]) * sqrtf(tile[j * WB_RUN + j]);
             if (fabsf(tile[k * WB_RUN + j] - tile[j * WB_RUN + k]) > 0.01f * size)
-                return wb_fail(err, WB_ERR_ARGUMENT,
+                return wb_fail(err, WB_ERR_DATA,
                                "its second moments are not symmetric: give the whole of x.T @ x");
         }
     }

@@ -109,6 +109,24 @@ static void test_estimates(void) {
     wb_tensor_release(diagonal);
 }
 
+/* Each expert's rows count by the size of its own inputs. */
+static void test_experts(void) {
+    float squares[4][256];
+    for (size_t i = 0; i < 1024; i++)
+        squares[i / 256][i % 256] = ldexpf(1, (int)(i / 256));
+    wb_tensor *matrix = wrap_floats(values, 3, (uint64_t[]){4, ROWS / 4, 256});
+    wb_tensor *importance = wrap_floats(squares[0], 2, (uint64_t[]){4, 256});
+    const wb_encoding *to = WB_ENCODING(WB_Q4_0);
+    double error, signal, expected = 0;
+    CHECK_OK(wb_estimate_errors(matrix, &(wb_encode_options){.importance = importance}, &to, 1,
+                                ROWS, &error, &signal, &err));
+    for (size_t i = 0; i < matrix->size; i++)
+        expected += squares[i / (matrix->size / 4)][0] * values[i] * values[i];
+    CHECK(fabs(signal / expected - 1) < 1e-5 && error > 0.003 * signal && error < 0.008 * signal);
+    wb_tensor_release(importance);
+    wb_tensor_release(matrix);
+}
+
 int main(void) {
     for (size_t i = 0; i < WB_COUNT(values); i++)
         values[i] = random_unit(&seed) + random_unit(&seed) + random_unit(&seed);
@@ -120,5 +138,6 @@ int main(void) {
         if (wb_search_of(to))
             test_factors(to->id, 256, 256, 1);
     test_estimates();
+    test_experts();
     return 0;
 }

@@ -60,12 +60,11 @@ static void test_tiers_agree(const wb_encoding *to, const wb_guide *guide, size_
     size_t row_bytes = blocks * to->block_bytes;
     float *values = (float *)input.end - ROWS * columns;
     uint8_t *out = output.end - ROWS * row_bytes;
-    for (size_t row = 0; row < ROWS; row++) {
-        if (row < distinct)
-            fill_row(values + row * columns, columns, row > 0);
-        else
-            memcpy(values + row * columns, values + row % distinct * columns, columns * 4);
-    }
+    CHECK(distinct > 0);
+    for (size_t row = 0; row < distinct; row++)
+        fill_row(values + row * columns, columns, row > 0);
+    for (size_t i = distinct * columns; i < ROWS * columns; i++)
+        values[i] = values[i - distinct * columns];
     wb_cpu_use(WB_TIER_SCALAR);
     CHECK_OK(wb_encode_rows(to, guide, values, distinct, expected, NULL, &err));
     wb_decode(to, expected, distinct * blocks, WB_ENCODING(WB_F32), decoded, false);

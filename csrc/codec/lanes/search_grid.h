@@ -18,18 +18,18 @@ INLINE void cost_quarters(const wb_grid *grid, const floats *y, const floats *we
                           floats costs[4][WB_OPTIONS]) {
     ROLLED for (size_t quarter = 0; quarter < 4; quarter++) {
         if (grid->dimensions == 4) {
-            UNROLL for (size_t option = 0; option < 8; option++) {
+            for (size_t option = 0; option < 8; option++) {
                 floats miss = y[quarter] - (float)grid->levels[option];
                 costs[quarter][option] = fused(miss * weights[quarter], miss, splat(FLT_MIN));
             }
             continue;
         }
         floats pair[2][3];
-        UNROLL for (size_t i = 0; i < 6; i++) {
+        for (size_t i = 0; i < 6; i++) {
             floats miss = y[2 * quarter + i / 3] - (float)grid->levels[i % 3];
             pair[i / 3][i % 3] = fused(miss * weights[2 * quarter + i / 3], miss, splat(FLT_MIN));
         }
-        UNROLL for (size_t option = 0; option < 9; option++) {
+        for (size_t option = 0; option < 9; option++) {
             costs[quarter][option] = pair[0][option % 3] + pair[1][option / 3];
         }
     }
@@ -47,7 +47,7 @@ INLINE floats cost_at(const floats *costs, wb_place place) {
 INLINE void cost_entries(const wb_grid_index *index, floats quarters[4][WB_OPTIONS],
                          floats *entries) {
     ROLLED for (uint32_t second = 0; second < index->option_count; second++) {
-        UNROLL for (uint32_t first = 0; first < WB_OPTIONS; first++) {
+        for (uint32_t first = 0; first < WB_OPTIONS; first++) {
             floats cost = quarters[0][first] + quarters[1][second];
             entries[second * WB_OPTIONS + first] =
                 named_cost(cost, splat_word(second << 4) | splat_word(first));
@@ -72,15 +72,15 @@ INLINE words nearest_point(const run_state *run, const floats *y, const floats *
     ROLLED for (const wb_team *team = index->teams; team < index->teams + index->team_count;
                 team++) {
         floats least[WB_TEAM];
-        UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
+        for (size_t i = 0; i < WB_TEAM; i++) {
             least[i] = cost_at(entries, *members++);
         }
         ROLLED for (size_t member = 1; member < team->size; member++) {
-            UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
+            for (size_t i = 0; i < WB_TEAM; i++) {
                 least[i] = lesser(least[i], cost_at(entries, *members++));
             }
         }
-        UNROLL for (size_t i = 0; i < WB_TEAM; i++) {
+        for (size_t i = 0; i < WB_TEAM; i++) {
             const wb_high_half *high = &team->highs[i];
             floats cost = cost_at(quarters[2], high->third) + cost_at(quarters[3], high->fourth);
             words name = (bits_of(least[i]) & NAME_BITS) | splat_word(high->name);
@@ -98,17 +98,23 @@ typedef struct octet {
     floats shift, error;
 } octet;
 
-/* Makes the magnitude negative whose wrong sign costs least, where the minus signs are odd. */
+/* Otherwise it has shifts. */
+INLINE bool has_signs(const wb_grid *grid) {
+    return grid->signs == WB_SIGNS_FREE || grid->signs == WB_SIGNS_EVEN;
+}
+
+/* Where the minus signs are odd in number, one value must take the wrong sign. It is the one that
+ * loses least by it, and its magnitude counts as negative. */
 INLINE void even_out_signs(const wb_grid *grid, const floats *weights, floats *y, words *signs) {
     words parity = splat_word(0);
     floats costs[8], least = splat(FLT_MAX);
-    UNROLL for (uint32_t i = 0; i < 8; i++) {
-        floats cost = fused(weights[i] * y[i], y[i] + 3.0f * grid->levels[0], splat(FLT_MIN));
+    for (uint32_t i = 0; i < 8; i++) {
+        floats cost = fused(weights[i] * y[i], y[i] + 3 * (float)grid->levels[0], splat(FLT_MIN));
         costs[i] = from_bits((bits_of(cost) & ~7u) | i);
         least = lesser(costs[i], least);
         parity ^= signs[i];
     }
-    UNROLL for (uint32_t i = 0; i < 8; i++) {
+    for (uint32_t i = 0; i < 8; i++) {
         words flip = pick_word(is_same(bits_of(least) & 7, splat_word(i)), parity, splat_word(0));
         y[i] = from_bits(bits_of(y[i]) ^ flip);
         signs[i] ^= flip;
@@ -119,12 +125,11 @@ INLINE void even_out_signs(const wb_grid *grid, const floats *weights, floats *y
 KERNEL void match_octet(const run_state *run, size_t at, const floats *inverse, octet *out) {
     const wb_grid *grid = run->search->grid;
     const floats *x = run->x + run->first + at, *weights = run->weights + at;
-    bool has_signs = grid->signs == WB_SIGNS_FREE || grid->signs == WB_SIGNS_EVEN;
     floats y[8];
     words signs[8];
-    UNROLL for (size_t i = 0; i < 8; i++) {
+    for (size_t i = 0; i < 8; i++) {
         y[i] = clamp(fused(x[i], *inverse, -out->shift), -0x1p16f, 0x1p16f);
-        signs[i] = bits_of(y[i]) & (has_signs ? SIGN_BIT : 0);
+        signs[i] = bits_of(y[i]) & (has_signs(grid) ? SIGN_BIT : 0);
         y[i] = from_bits(bits_of(y[i]) ^ signs[i]);
     }
     if (grid->signs == WB_SIGNS_EVEN)
@@ -134,7 +139,7 @@ KERNEL void match_octet(const run_state *run, size_t at, const floats *inverse, 
     }
 
     floats error = splat(0);
-    UNROLL for (unsigned i = 0; i < 8; i++) {
+    for (unsigned i = 0; i < 8; i++) {
         floats level =
             grid->dimensions == 4
                 ? look_up(run->index->coordinates[0], out->names[i / 4] >> i % 4 * 4 & 15)
@@ -168,7 +173,7 @@ INLINE choice try_grid(const run_state *run, floats scale, floats shift) {
     ROLLED for (size_t at = 0; at < run->search->group_size; at += 8) {
         octet found;
         best_octet(run, at, inverse, shift, &found);
-        UNROLL for (size_t i = 0; i < 8; i++) {
+        for (size_t i = 0; i < 8; i++) {
             floats weighted = found.levels[i] * run->weights[at + i];
             products = fused(weighted, run->x[run->first + at + i], products);
             squares = fused(weighted, found.levels[i], squares);
@@ -196,17 +201,14 @@ INLINE floats guess_grid_scale(const run_state *run, floats peak) {
 }
 
 KERNEL void choose_grid(const run_state *run, size_t trials, choice *out) {
-    wb_grid_signs signs = run->search->grid->signs;
-    bool shifts = signs == WB_SIGNS_SHIFTED || signs == WB_SIGNS_GROUP_SHIFTED;
     const wb_grid *grid = run->search->grid;
     floats peak = peak_of(run->x + run->first, run->search->group_size);
     floats guess = guess_grid_scale(run, peak);
     floats reach = peak / (float)grid->levels[grid->level_count - 1];
-    choice best = {nearest_mark(&run->scales, guess), splat(shifts ? GRID_SHIFT : 0),
+    choice best = {nearest_mark(&run->scales, guess), splat(has_signs(grid) ? 0 : GRID_SHIFT),
                    splat(INFINITY)};
-    /* Where a group has one shift, the first trial is run with each, and the rest with the better.
-     */
-    size_t repeats = signs == WB_SIGNS_GROUP_SHIFTED && trials > 0;
+    /* Where a group has one shift, the first trial is run both ways, and the better is kept. */
+    size_t repeats = grid->signs == WB_SIGNS_GROUP_SHIFTED && trials > 0;
     ROLLED for (size_t t = 0; t < trials + repeats; t++) {
         wb_trial trial = run->search->trials[t > repeats ? t - repeats : 0];
         floats scale = nearest_mark(&run->scales, reach * trial.low + guess * trial.high);
@@ -231,7 +233,6 @@ INLINE words point_number(const wb_grid_index *index, words name) {
 /* Gives each eight values, in turn, their nearest points. */
 KERNEL void assign_grid(run_state *run, const choice *chosen, coded_block *block, size_t column) {
     const wb_grid *grid = run->search->grid;
-    bool has_signs = grid->signs == WB_SIGNS_FREE || grid->signs == WB_SIGNS_EVEN;
     ROLLED for (size_t at = 0; at < run->search->group_size; at += 8) {
         octet found;
         best_octet(run, at, inverse_or_zero(chosen->scale), chosen->minimum, &found);
@@ -244,7 +245,7 @@ KERNEL void assign_grid(run_state *run, const choice *chosen, coded_block *block
             signs |= bits_of(found.levels[i]) >> 31 << i;
             settle_column(run, run->first + at + i, found.levels[i] * chosen->scale);
         }
-        block->signs[(column + at) / 8] = has_signs ? signs : bits_of(found.shift) >> 31;
+        block->signs[(column + at) / 8] = has_signs(grid) ? signs : bits_of(found.shift) >> 31;
     }
 }
 
