@@ -157,18 +157,18 @@ static double total(const float *weights, size_t first_run, size_t runs) {
 
 /* Important runs go first, so that the most columns remain to make up for their errors. */
 static wb_status order_runs(wb_guide *guide, const float *weights, wb_error *err) {
-    size_t joined = joined_runs(guide->runs * WB_RUN);
-    ranked_run *ranks = malloc(guide->runs * sizeof *ranks);
+    size_t runs = guide->runs, joined = joined_runs(runs * WB_RUN);
+    ranked_run *ranks = malloc(runs * sizeof *ranks);
     if (!ranks)
         return wb_fail_memory(err);
-    for (size_t run = 0; run < guide->runs; run++) {
+    for (size_t run = 0; run < runs; run++) {
         size_t first = run - run % joined;
         ranks[run] = (ranked_run){total(weights, first, joined), total(weights, run, 1),
                                   run / guide->segment_runs, first, run};
     }
     if (guide->tiles)
-        qsort(ranks, guide->runs, sizeof *ranks, compare_runs);
-    for (size_t position = 0; position < guide->runs; position++) {
+        qsort(ranks, runs, sizeof *ranks, compare_runs);
+    for (size_t position = 0; position < runs; position++) {
         size_t run = ranks[position].run;
         guide->order[position] = (uint32_t)run;
         memcpy(guide->weights + position * WB_RUN, weights + run * WB_RUN, WB_RUN * sizeof(float));
