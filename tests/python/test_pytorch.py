@@ -264,6 +264,23 @@ def test_verify_checks_each_storage(path):
     assert "tensor 'embed.weight' does not match its CRC-32" in problem
 
 
+@pytest.mark.parametrize("encoding", [None, "f16"])
+def test_a_conversion_gives_damage_no_fresh_checksum(path, tmp_path, encoding):
+    arrays, out = {"sound": weights(2, 4), "hit": weights(3, 4, seed=1)}, tmp_path / "out.hk"
+    data = bytearray(checkpoint(arrays))
+    data[data.index(arrays["hit"].tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(wb.ChecksumError, match=r"m\.pt: tensor 'hit'.*CRC-32.*verify=False"):
+        wb.convert(path, out, encoding)
+    with pytest.raises(wb.ChecksumError, match="'hit'"):
+        wb.open(path, verify=True)["hit"].numpy()
+    assert not out.exists()
+    assert (wb.open(path)["hit"].numpy() != arrays["hit"]).sum() == 1
+    wb.convert(path, out, {"hit": "skip"})
+    wb.convert(wb.open(path, verify=False), out, encoding)
+    assert list(wb.open(out)) == list(arrays)
+
+
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_the_older_format_is_named(opened, protocol):
     with pytest.raises(wb.FormatError, match=r"before torch 1\.6.*torch\.save\(torch\.load"):

@@ -42,17 +42,12 @@ typedef struct checking {
     bool *is_damaged; /* for each entry */
 } checking;
 
-/* torch can be told to compute no checksums, and then stores 0. */
-static bool has_checksum(const wb_zip_entry *entry) {
-    return entry->is_stored && (entry->crc || !entry->size);
-}
-
 static wb_status check_entry(void *context, uint64_t index, void *scratch, wb_error *err) {
     (void)scratch;
     const checking *self = context;
     const wb_zip_entry *entry = &self->zip->entries[index];
     wb_str bytes;
-    if (!has_checksum(entry))
+    if (!wb_zip_has_checksum(entry))
         return WB_OK;
     WB_TRY(wb_zip_contents(self->zip, entry, &bytes, err));
     self->is_damaged[index] = wb_crc32(0, bytes.data, bytes.size) != entry->crc;
@@ -65,7 +60,7 @@ static void report_entries(const wb_model *part, const checking *checked, wb_rep
     for (size_t i = 0; i < notes->zip.count; i++) {
         const wb_zip_entry *entry = &notes->zip.entries[i];
         const wb_tensor *user = notes->users[i];
-        unchecked += !has_checksum(entry);
+        unchecked += !wb_zip_has_checksum(entry);
         if (checked->is_damaged[i])
             wb_report_add(report, WB_NOTE_PROBLEM,
                           "%s: %s '%.*s' does not match its CRC-32: download or copy it again",

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "formats/pytorch/pytorch.h"
+#include "formats/pytorch/storage.h"
 #include "model/value.h"
 
 typedef struct reader {
@@ -10,7 +11,8 @@ typedef struct reader {
     const wb_source *archive;
     wb_torch_notes *notes;
     wb_arena arena;
-    wb_index storages; /* from a key to its entry's position */
+    wb_index storages;   /* from a key to its entry's position */
+    wb_source **sources; /* for each entry that a tensor lies in */
     const wb_zip_entry *pickle, *byte_order;
     wb_torch_contents contents;
 } reader;
@@ -46,7 +48,8 @@ static wb_status index_entries(reader *self, wb_error *err) {
     const wb_zip *zip = &self->notes->zip;
     self->notes->users =
         (const wb_tensor **)wb_arena_alloc(&self->model->arena, zip->count, sizeof(wb_tensor *));
-    if (!self->notes->users)
+    self->sources = (wb_source **)wb_arena_alloc(&self->arena, zip->count, sizeof(wb_source *));
+    if (!self->notes->users || !self->sources)
         return wb_fail_memory(err);
     for (size_t i = 0; i < zip->count; i++)
         WB_TRY(index_entry(self, i, err));
@@ -95,8 +98,11 @@ static wb_status add_tensor(reader *self, const wb_torch_view *view, wb_error *e
         wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(view->name));
         return err->status;
     }
-    uint64_t start = (uint64_t)(storage.data - self->archive->data);
-    wb_source *data = wb_torch_view_source(view, self->archive, start);
+    wb_source **source = &self->sources[entry];
+    if (!*source)
+        *source = wb_torch_storage_new(self->archive, &self->notes->zip.entries[entry], storage,
+                                       self->model->verify);
+    wb_source *data = *source ? wb_torch_view_source(view, *source) : NULL;
     wb_tensor *tensor;
     WB_TRY(wb_tensor_of_source(view->name, &view->form, data, &tensor, err));
     WB_TRY(wb_model_adopt(self->model, tensor, err));
@@ -155,6 +161,8 @@ wb_status wb_torch_read(wb_model *model, const wb_source *archive, wb_error *err
     reader self = {.model = model, .archive = archive};
     model->native = self.notes = wb_arena_alloc(&model->arena, 1, sizeof *self.notes);
     wb_status status = self.notes ? read_archive(&self, err) : wb_fail_memory(err);
+    for (size_t i = 0; self.sources && i < self.notes->zip.count; i++)
+        wb_source_release(self.sources[i]);
     wb_buffer_free(&self.contents.views);
     wb_buffer_free(&self.contents.foreign);
     wb_index_free(&self.storages);

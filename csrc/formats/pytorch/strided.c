@@ -89,24 +89,24 @@ static wb_status read_strided(const wb_source *source, uint64_t offset, size_t s
     return WB_OK;
 }
 
-wb_source *wb_torch_view_source(const wb_torch_view *view, const wb_source *file, uint64_t start) {
+wb_source *wb_torch_view_source(const wb_torch_view *view, const wb_source *storage) {
     static const wb_source_ops ops = {.read = read_strided};
     size_t width = view->form.encoding->block_bytes;
     uint64_t size = 0;
     if (!wb_form_bytes(&view->form, &size) || !size)
-        return wb_source_slice(file, start, 0);
-    start += view->offset * width;
+        return wb_source_slice(storage, 0, 0);
+    uint64_t start = view->offset * width;
     axis axes[WB_MAX_RANK] = {0};
     int ndim = simplify(view, axes);
     if (ndim <= 1 && axes[0].stride == width)
-        return wb_source_slice(file, start, size);
+        return wb_source_slice(storage, start, size);
 
     strided *self = wb_source_new(sizeof *self, &ops, size);
     if (!self)
         return NULL;
-    self->source.parent = wb_source_retain(file);
+    self->source.parent = wb_source_retain(storage);
     self->source.unit = width;
-    self->start = file->data + start;
+    self->start = storage->data + start;
     self->ndim = ndim;
     memcpy(self->axes, axes, sizeof axes);
     return &self->source;

@@ -18,8 +18,8 @@ bool wb_torch_is_tensor(const wb_object *object);
 /* Reads such a call, all but the name, and checks that every element lies in the storage. */
 WB_CHECKED wb_status wb_torch_view_parse(const wb_object *object, wb_torch_view *out,
                                          wb_error *err);
-/* The view's elements in C order, where the storage starts at byte `start` of a file that is in
- * memory. If they lie in that order, this is a slice of the file. NULL when memory runs out. */
-wb_source *wb_torch_view_source(const wb_torch_view *view, const wb_source *file, uint64_t start);
+/* The view's elements in C order, from a storage that is in memory. If they lie in that order, this
+ * is a slice of the storage. NULL when memory runs out. */
+wb_source *wb_torch_view_source(const wb_torch_view *view, const wb_source *storage);
 
 #endif

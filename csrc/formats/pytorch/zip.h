@@ -19,6 +19,11 @@ typedef struct wb_zip {
     size_t count;
 } wb_zip;
 
+/* torch can be told to compute no checksums, and then stores 0. */
+static inline bool wb_zip_has_checksum(const wb_zip_entry *entry) {
+    return entry->is_stored && (entry->crc || !entry->size);
+}
+
 /* Whether the archive has its end record, which is the first thing that a cut file loses. */
 bool wb_zip_is_whole(wb_str bytes);
 /* The entries live in `arena`, and their names point into `bytes`. */
