@@ -1,14 +1,15 @@
 /* The tensors that adapters have changed, in a float type of the caller's choosing. */
 #include "compute/encode.h"
 #include "compute/update.h"
+#include "model/ties.h"
 
 /* The result keeps the companions, so that a later rounding is still the only one, and measured. */
-static wb_status encode_changed(const wb_tensor *tensor, const wb_encoding *to, wb_tensor **out,
-                                wb_error *err) {
+static wb_status encode_changed(const wb_tensor *tensor, wb_str name, const wb_encoding *to,
+                                wb_tensor **out, wb_error *err) {
     const wb_tensor *exact = tensor->unrounded ? tensor->unrounded : tensor;
     wb_tensor *encoded;
     WB_TRY(wb_tensor_recode(exact, to, &encoded, err));
-    wb_status status = wb_tensor_relabel(encoded, tensor->name, &encoded->form, out, err);
+    wb_status status = wb_tensor_relabel(encoded, name, &encoded->form, out, err);
     if (!status) {
         (*out)->unrounded = encoded == exact ? NULL : wb_tensor_retain(exact);
         (*out)->unadapted = wb_tensor_retain(tensor->unadapted);
@@ -17,16 +18,36 @@ static wb_status encode_changed(const wb_tensor *tensor, const wb_encoding *to, 
     return status;
 }
 
-static wb_status add_tensors(const wb_model *model, const wb_encoding *to, wb_model *result,
+typedef struct recoding {
+    const wb_encoding *to;
+    wb_ties merged; /* the tensors that have unrounded values */
+    wb_ties done;
+    wb_model *result;
+} recoding;
+
+/* A copy of a merged tensor, such as a tied head, stays tied to it. */
+static wb_status encode_once(recoding *job, const wb_tensor *tensor, wb_tensor **out,
                              wb_error *err) {
+    const wb_tensor *twin = wb_ties_find(&job->done, tensor);
+    const wb_tensor *merged = wb_ties_find(&job->merged, tensor);
+    if (twin)
+        return wb_tensor_rename(wb_model_find(job->result, twin->name), tensor->name, out, err);
+    WB_TRY(wb_ties_add(&job->done, tensor, err));
+    return encode_changed(merged ? merged : tensor, tensor->name, job->to, out, err);
+}
+
+static wb_status add_tensors(recoding *job, const wb_model *model, wb_error *err) {
     const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++)
+        if (tensor->unrounded)
+            WB_TRY(wb_ties_add(&job->merged, tensor, err));
     for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
         wb_tensor *next;
-        if (tensor->unadapted && tensor->form.encoding != to)
-            WB_TRY(encode_changed(tensor, to, &next, err));
+        if (tensor->unadapted && tensor->form.encoding != job->to)
+            WB_TRY(encode_once(job, tensor, &next, err));
         else
             next = wb_tensor_retain(tensor);
-        WB_TRY(wb_model_adopt(result, next, err));
+        WB_TRY(wb_model_adopt(job->result, next, err));
     }
     return WB_OK;
 }
@@ -41,12 +62,14 @@ wb_status wb_model_encode_changed(const wb_model *model, const wb_encoding *to, 
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "a checkout's encoding is f32, f16 or bf16, not %s: a merge takes any",
                        to->name);
-    wb_model *result;
-    WB_TRY(wb_model_new(model, &result, err));
-    wb_status status = add_tensors(model, to, result, err);
+    recoding job = {.to = to};
+    WB_TRY(wb_model_new(model, &job.result, err));
+    wb_status status = add_tensors(&job, model, err);
+    wb_ties_free(&job.merged);
+    wb_ties_free(&job.done);
     if (status)
-        wb_model_release(result);
+        wb_model_release(job.result);
     else
-        *out = result;
+        *out = job.result;
     return status;
 }

@@ -38,9 +38,8 @@ static wb_status encode(planner *p, const wb_tensor *tensor, const wb_encoding *
 static wb_status encode_once(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
     const wb_tensor *tensor = choice->tensor;
     const wb_encoding *wanted = wb_chosen_encoding(choice);
-    /* A copy of a merged tensor is rounded as that tensor is, unless it changes its encoding. */
-    const wb_tensor *merged =
-        wanted == tensor->form.encoding ? wb_ties_find(&p->merged, tensor) : NULL;
+    /* A copy of a merged tensor, such as a tied head, is rounded from that tensor's values. */
+    const wb_tensor *merged = wb_ties_find(&p->merged, tensor);
     const wb_tensor *twin = wb_ties_find(&p->ties, tensor);
     const wb_tensor *encoded = twin ? wb_model_find(p->planned, twin->name) : NULL;
     if (encoded && encoded->form.encoding == wanted) {

@@ -135,13 +135,17 @@ def test_a_vector_gets_advice_of_its_own(tmp_path):
 
 
 @pytest.mark.parametrize("names", [("a_head", "w"), ("w", "z_head")])
-def test_a_copy_of_a_merged_tensor_stays_tied_to_it(tmp_path, names):
+@pytest.mark.parametrize("encoding", [None, "f16", "f32"])
+def test_a_copy_of_a_merged_tensor_stays_tied_to_it(tmp_path, names, encoding):
     path, (head,) = tmp_path / "model.hk", set(names) - {"w"}
     wb.save(path, {name: normal((64, 64)).astype(ml_dtypes.bfloat16) for name in names})
     wb.Lineage(path).append([Add("w", normal((64, 64), 1), 1e-3), Copy(head, "w")])
-    assert not wb.Lineage(path).merge(tmp_path / "out.hk", rounding="stochastic").losses
-    merged = wb.open(tmp_path / "out.hk")
-    assert np.shares_memory(merged["w"].raw, merged[head].raw)
+    lineage, base = wb.Lineage(path), wb.open(path)["w"].dequantize()
+    assert not lineage.merge(tmp_path / "a.hk", encoding=encoding, rounding="stochastic").losses
+    wb.save(tmp_path / "b.hk", lineage.checkout(encoding=encoding), rounding="stochastic")
+    for merged in (wb.open(tmp_path / "a.hk"), wb.open(tmp_path / "b.hk")):
+        assert np.shares_memory(merged["w"].raw, merged[head].raw)
+        assert share_kept(merged[head].dequantize(), base, 1e-3 * normal((64, 64), 1)) > 0.9
 
 
 @pytest.mark.parametrize("encoding", DTYPES)
