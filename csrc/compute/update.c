@@ -309,13 +309,16 @@ static wb_status check_low_rank(const wb_tensor *before, const wb_op *op, wb_err
     bool transposed = other_axes(a) == rows && first_axis(b) == columns;
     if (op->transposed ? transposed : upright)
         return WB_OK;
-    return wb_fail(err, WB_ERR_ARGUMENT,
-                   "its shape is %s, and the adapter is for %" PRIu64 " inputs and %" PRIu64
-                   " outputs: %s",
-                   wb_form_shape_text(&before->form).text, other_axes(a), first_axis(b),
-                   transposed ? "pass transpose=True for a tensor stored [in, out]"
-                   : upright  ? "leave out transpose for a tensor stored [out, in]"
-                              : "it was trained on another model");
+    wb_error_set(err, WB_ERR_ARGUMENT,
+                 "its shape is %s, and the adapter is for %" PRIu64 " inputs and %" PRIu64
+                 " outputs: %s",
+                 wb_form_shape_text(&before->form).text, other_axes(a), first_axis(b),
+                 transposed ? "for a tensor stored [in, out], pass"
+                 : upright  ? "for a tensor stored [out, in], leave out"
+                            : "it was trained on another model");
+    if (transposed || upright)
+        wb_error_hint(err, WB_HINT("transpose", transposed ? "true" : NULL));
+    return WB_ERR_ARGUMENT;
 }
 
 static bool operands_fit(const wb_tensor *before, const wb_op *op) {

@@ -20,6 +20,7 @@ local append_options = arguments.options "kind compress details on name metrics 
 local lora_options = arguments.options "alpha transpose on name metrics tokenizer"
 local delta_options = arguments.options "compress on name metrics tokenizer"
 local record_options = arguments.options "name target metrics"
+local checkout_options = arguments.options("encoding " .. core.OPEN_OPTIONS)
 local merge_options = arguments.options(writing.OPTIONS .. " ref")
 local rollback_options = arguments.options "discard"
 
@@ -57,13 +58,15 @@ local function as_record(self, fields, ...)
   return setmetatable(fields, Record)
 end
 
--- Notes, such as a torn tail or a seal that was cleared, become warnings.
+-- A record comes without a report, so all that the report says becomes warnings.
 local function as_records(self, records, report, ...)
   if not records then
     return records, report, ...
   end
-  for _, note in ipairs(table.move(report.problems, 1, #report.problems, #report.notes + 1, report.notes)) do
-    warn("weightbox: ", note)
+  for _, kind in ipairs { "notes", "fallbacks", "losses", "problems" } do
+    for _, text in ipairs(report[kind]) do
+      warn("weightbox: ", text)
+    end
   end
   for _, fields in ipairs(records) do
     as_record(self, fields)
@@ -182,11 +185,9 @@ function Lineage:append_record(kind, data, options)
   return append(self, data, options)
 end
 
---- A lazy Model of a generation, head by default. Options: verify, mmap, encoding.
+--- A lazy Model of a generation, head by default. Options: encoding, and those of `open` but `at`.
 function Lineage:checkout(ref, options)
-  options = options or {}
-  local given = { verify = options.verify, mmap = options.mmap, encoding = options.encoding }
-  return model.wrap(core.lineage_checkout(self.path, model.ref(ref or "head"), given))
+  return model.wrap(core.lineage_checkout(self.path, model.ref(ref or "head"), checkout_options(options)))
 end
 
 --- Writes a generation out as a model of its own. Options: ref, and those of `convert`.

@@ -60,6 +60,30 @@ function tests.a_generation_takes_its_template(folder)
   assert((files["chat_template.jinja"] or files["tokenizer_config.json"]):find "newest")
 end
 
+function tests.what_an_append_loses_is_warned_of(folder)
+  assert(wb.convert(support.save_llama(folder .. "/llama"), folder .. "/m.hk", { names = "gguf" }))
+  local lin, warnings, real_warn = assert(wb.lineage(folder .. "/m.hk")), {}, warn
+  rawset(_G, "warn", function(_, text)
+    warnings[#warnings + 1] = text
+  end)
+  local record, message = lin:append_delta { ["token_embd.weight"] = wb.array(1, { 6, 32 }) }
+  rawset(_G, "warn", real_warn)
+  assert(record, message)
+  assert(table.concat(warnings):find "no tokenizer names the new tokens")
+end
+
+function tests.a_checkout_takes_the_options_of_open(folder)
+  assert(wb.convert(support.save_llama(folder .. "/llama"), folder .. "/m.hk"))
+  local lin = assert(wb.lineage(folder .. "/m.hk"))
+  assert(lin:checkout("base", { names = "gguf" })["token_embd.weight"])
+  raises("unknown option 'encodng'", lin.checkout, lin, "base", { encodng = "f32" })
+end
+
+function tests.advice_on_orientation_is_in_lua(folder)
+  local lin = fresh(folder)
+  raises("pass transpose = true$", lin.append_lora, lin, { w = { weights(2, 3), weights(4, 2) } })
+end
+
 function tests.a_part_goes_onto_the_names_of_its_parent(folder)
   assert(wb.save(folder .. "/m.hk", { ["wte.weight"] = weights(3, 4), ["ln_f.bias"] = weights(1, 4) }))
   local lin, rows = assert(wb.lineage(folder .. "/m.hk")), weights(3, 4, 7)
