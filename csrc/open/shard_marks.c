@@ -54,7 +54,7 @@ wb_status wb_check_shard_marks(const wb_model *set, bool lenient, wb_error *err)
             return wb_fail_hint(err, WB_ERR_FORMAT, WB_HINT("verify", "false"),
                                 "the shards %s and %s come from two different writes: write or "
                                 "copy the whole set again, or if you replaced the former on "
-                                "purpose, convert the set with",
+                                "purpose, convert the set after opening it with",
                                 wb_path_name(part->path), wb_path_name(marked->path));
     }
     return WB_OK;
