@@ -169,7 +169,6 @@ static PyObject *lineage_payload(PyObject *module, PyObject *args) {
     return bytes;
 }
 
-/* (path, ref, (verify, mmap), run) gives the model and a list of its record. */
 /* Those of opening, and perhaps an encoding. */
 static int as_checkout_options(PyObject *dict, void *out) {
     wb_open_options *options = out;
@@ -179,6 +178,7 @@ static int as_checkout_options(PyObject *dict, void *out) {
     return !encoding || wbpy_as_encoding(encoding, (void *)&options->encoding);
 }
 
+/* (path, ref, options, run) gives the model and a list of its record. */
 static PyObject *lineage_checkout(PyObject *module, PyObject *args) {
     (void)module;
     const char *path;

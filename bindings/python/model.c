@@ -50,7 +50,6 @@ static PyObject *model_new(PyObject *module, PyObject *like_handle) {
     return wb_model_new(like, &model, &err) ? wbpy_raise(&err) : wbpy_model_new(model);
 }
 
-/* (format, path, tensor count) */
 /* None if nothing is packed. */
 static PyObject *model_unpack(PyObject *module, PyObject *handle) {
     (void)module;
@@ -77,6 +76,7 @@ static PyObject *schemes(PyObject *module, PyObject *unused) {
     return names;
 }
 
+/* (format, path, tensor count) */
 static PyObject *model_info(PyObject *module, PyObject *handle) {
     (void)module;
     const wb_model *model;
