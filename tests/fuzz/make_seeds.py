@@ -229,6 +229,9 @@ def run_of_files(files):
 
 
 def family_seeds(wb):
+    import described  # these import weightbox, which must find the blind core
+    import language_models
+
     def seed(folder, **files):
         model = wb.open(folder)
         lines = (" ".join([name, *map(str, tensor.shape)]) for name, tensor in model.items())
@@ -241,12 +244,16 @@ def family_seeds(wb):
     for number, (name, family) in enumerate(wb.ARCHITECTURES.items()):
         config = {"model_type": next(iter(family["model_types"])), "head_dim": 8}
         own = {"family.json": json.dumps(dict(family)).encode()} if number % 2 else {}
-        yield seed(language_models.llama(f"family-{name}", config | (scaling if number % 3 else {}), layers=1), **own)
+        yield seed(
+            language_models.llama(
+                f"family-{name}", config | (scaling if number % 3 else {}), layers=1
+            ),
+            **own,
+        )
 
 
 def tokenizer_seeds(wb):
-    import described
-import language_models  # it imports weightbox, which must find the blind core
+    import language_models  # it imports weightbox, which must find the blind core
 
     for number, files in enumerate(map(tokenizer_files.encoded, tokenizer_files.KINDS.values())):
         for padding in range(6):  # the size picks the rows and the family's options
