@@ -670,6 +670,7 @@ typedef struct wb_record {
     wb_str details;   /* the JSON given when it was appended, or empty */
     const wb_op *ops; /* only from wb_lineage_operations; their tensors are read lazily */
     size_t op_count;
+    wb_str run_name; /* the training run that it belongs to, or empty */
 } wb_record;
 
 /* Records in the file's order. It owns all that they point to. */
@@ -679,6 +680,10 @@ WB_API const wb_record *wb_log_record(const wb_log *log, size_t index); /* NULL 
 /* The first record with the best value. `mode` is "min" or "max", and may be NULL for a loss. */
 WB_API WB_CHECKED wb_status wb_log_best(const wb_log *log, wb_str metric, const char *mode,
                                         const wb_record **out, wb_error *err);
+/* The same among the records of one run. An empty name means those that belong to none. */
+WB_API WB_CHECKED wb_status wb_log_best_of_run(const wb_log *log, wb_str run_name, wb_str metric,
+                                               const char *mode, const wb_record **out,
+                                               wb_error *err);
 WB_API void wb_log_free(wb_log *log);
 
 /* Every record; or with `only`, the one that it names, which is none for the base. */
@@ -711,6 +716,7 @@ typedef struct wb_append_options {
      * takes. What it does not mention stays the parent's. */
     const char *tokenizer;
     bool is_part; /* of a model: its names are matched with the parent's, whose other tensors stay */
+    wb_str run_name; /* labels the training run, so that "<run_name>/<name>" is a ref */
 } wb_append_options;
 
 /* Each appends one record, durably or not at all, and gives a log of it unless `out` is NULL.
