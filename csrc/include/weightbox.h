@@ -648,6 +648,11 @@ WB_API const char *wb_op_name(wb_op_kind kind);
 /* The low-rank operation of a LoRA pair: its scale is alpha / r, or 1 if `alpha` is NULL. */
 WB_API wb_op wb_op_lora(wb_str target, const wb_tensor *a, const wb_tensor *b, const double *alpha,
                         bool transposed);
+/* A lazy model: what appending the operations and checking them out would give, with no history.
+ * `tokenizer` is as in wb_append_options, and `options` are a checkout's. */
+WB_API WB_CHECKED wb_status wb_model_apply(const wb_model *model, const wb_op *ops, size_t count,
+                                           const char *tokenizer, const wb_open_options *options,
+                                           wb_model **out, wb_report **report, wb_error *err);
 
 typedef struct wb_metric {
     wb_str name;
