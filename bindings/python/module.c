@@ -1,6 +1,8 @@
 /* The module object, and what it says about the library. */
 #include "binding.h"
 
+#include <string.h>
+
 static PyObject *isa(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     return PyUnicode_FromString(wb_isa());
@@ -30,7 +32,24 @@ static PyObject *role(PyObject *module, PyObject *bytes) {
                          wbpy_str(found.prefix));
 }
 
+/* Text such as "2GB", read as the option `size` reads it. */
+static PyObject *parse_size(PyObject *module, PyObject *bytes) {
+    (void)module;
+    const char *text;
+    if (!PyArg_Parse(bytes, "y", &text))
+        return NULL;
+    const wb_option *option = wb_option_at(WB_WRITE_OPTIONS, 0);
+    for (size_t i = 1; strcmp(option->name, "size") != 0; i++)
+        option = wb_option_at(WB_WRITE_OPTIONS, i);
+    wb_write_options options = {0};
+    wb_error err;
+    if (!wb_option_set_text(option, &options, text, &err))
+        return PyLong_FromUnsignedLongLong(options.size);
+    return PyErr_Format(PyExc_ValueError, "'%s' is not a size, such as 2GB or 512MiB", text);
+}
+
 static PyMethodDef library_functions[] = {
+    {"parse_size", parse_size, METH_O, NULL},
     {"role", role, METH_O, NULL},
     {"isa", isa, METH_NOARGS, NULL},
     {"encodings", encodings, METH_NOARGS, NULL},

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
 from ._families import ARCHITECTURES
+from .calibration import Calibration, calibrate
 from .checking import diff, verify
 from .errors import (
     ChecksumError,
@@ -33,6 +34,7 @@ __all__ = [
     "ARCHITECTURES",
     "ENCODINGS",
     "SCHEMES",
+    "Calibration",
     "ChecksumError",
     "DataError",
     "Diff",
@@ -55,6 +57,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "Writer",
+    "calibrate",
     "concat",
     "convert",
     "diff",

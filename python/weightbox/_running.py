@@ -63,20 +63,20 @@ class _CellOutput:
         pass
 
 
-def _start_bar(label: str, done: int, total: int) -> Any:
+def _start_bar(label: str, unit: str, done: int, total: int) -> Any:
     from tqdm import tqdm
 
     where: dict[str, Any] = {"file": _CellOutput(), "ncols": 90} if _in_notebook() else {}
     return tqdm(
-        desc=label, total=total, initial=done, unit="B", unit_scale=True, leave=False, **where
+        desc=label, total=total, initial=done, unit=unit, unit_scale=True, leave=False, **where
     )
 
 
 class _Bar:
     """A progress bar that appears only once the work has proved long."""
 
-    def __init__(self, label: str, delay: float) -> None:
-        self._label = label
+    def __init__(self, label: str, unit: str, delay: float) -> None:
+        self._label, self._unit = label, unit
         self._due = time.monotonic() + delay
         self._bar: Any = None
 
@@ -84,7 +84,7 @@ class _Bar:
         if self._bar is None:
             if time.monotonic() < self._due:
                 return
-            self._bar = _start_bar(self._label, done, total)
+            self._bar = _start_bar(self._label, self._unit, done, total)
         if total != self._bar.total or done < self._bar.n:
             self._bar.reset(total)
         self._bar.update(done - self._bar.n)
@@ -96,7 +96,7 @@ class _Bar:
 
 @contextmanager
 def watched(
-    label: str, threads: int | None = None, progress: Progress = None
+    label: str, threads: int | None = None, progress: Progress = None, unit: str = "B"
 ) -> Iterator[_core.Run]:
     """The `run` argument of a long call.
 
@@ -107,7 +107,7 @@ def watched(
     if callable(progress):
         yield (count, progress)
     elif progress or (progress is None and someone_is_watching()):
-        bar = _Bar(label, 0 if progress else _QUIET_SECONDS)
+        bar = _Bar(label, unit, 0 if progress else _QUIET_SECONDS)
         try:
             yield (count, bar)
         finally:

@@ -10,7 +10,14 @@ from manual import FENCE, PAGES, PAGES_WITH_PEERS, ROOT, examples, run_examples
 
 REFERENCE = (ROOT / "docs/python.md").read_text()
 PUBLIC = {name: getattr(module, name) for module in (wb, wb.operations) for name in module.__all__}
-VARIABLES = {"Model": "m.", "Tensor": "t.", "Writer": "w.", "Lineage": "lin.", "Record": "r."}
+VARIABLES = {
+    "Model": "m.",
+    "Calibration": "m.",
+    "Tensor": "t.",
+    "Writer": "w.",
+    "Lineage": "lin.",
+    "Record": "r.",
+}
 
 
 @pytest.mark.filterwarnings("ignore:P64 has no place")  # as its page says
