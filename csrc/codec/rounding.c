@@ -17,7 +17,7 @@ bool wb_rounds_stochastically(const wb_encoding *to) {
 }
 
 /* Each run of 2^32 positions has its own keys, by SplitMix64's mixing. */
-static wb_draws draws_from(uint64_t seed, uint64_t position) {
+wb_draws wb_draws_from(uint64_t seed, uint64_t position) {
     uint64_t mixed = seed + ((position >> 32) + 1) * 0x9E3779B97F4A7C15u;
     mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9u;
     mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBu;
@@ -31,7 +31,7 @@ void wb_round_stochastically(const wb_encoding *to, const float *values, size_t 
         uint64_t position = first + done;
         length = wb_min(count - done, ((uint64_t)1 << 32) - (uint32_t)position);
         wb_lanes()->round_at_random(values + done, length, grids[to->id],
-                                    draws_from(seed, position), out + done);
+                                    wb_draws_from(seed, position), out + done);
     }
 }
 

@@ -37,4 +37,7 @@ typedef struct wb_draws {
     uint32_t start, key;
 } wb_draws;
 
+/* The draws from `position` up to the next multiple of 2^32. */
+wb_draws wb_draws_from(uint64_t seed, uint64_t position);
+
 #endif

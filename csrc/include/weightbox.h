@@ -391,8 +391,9 @@ WB_API WB_CHECKED wb_status wb_model_arrange_like(const wb_model *model, const w
 WB_API WB_CHECKED wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **first,
                                              wb_model **second, wb_error *err);
 
-/* New values for some of a model's tensors, such as a state dict, under the model's names and in its
- * layouts. A stack of which only some experts are given keeps the others. A tied head is left out. */
+/* New values for some of a model's tensors, such as a state dict, under the model's names and in
+ * its layouts. A stack of which only some experts are given keeps the others. A tied head is left
+ * out. */
 WB_API WB_CHECKED wb_status wb_model_arrange_part(const wb_model *part, const wb_model *model,
                                                   wb_model **out, wb_error *err);
 
@@ -414,6 +415,28 @@ WB_API const char *wb_model_types(void);
  * position in that tensor. */
 WB_API WB_CHECKED wb_status wb_model_locate(const wb_model *model, const char *names,
                                             wb_model **out, wb_error *err);
+
+/* ---- Combining models ----------------------------------------------------------------------- */
+
+/* The methods and their defaults are mergekit's. An option that the method lacks is an error. */
+typedef struct wb_combine_options {
+    const char *method;    /* "linear" by default */
+    const double *weights; /* one for each model; 1 by default */
+    const wb_model *base;  /* what the models were tuned from */
+    const double *density; /* TIES and DARE: the share of each change that is kept; 1 by default */
+    const double *t;       /* SLERP: 0 gives the first model, or the base, and 1 the other */
+    const bool *normalize; /* divide by the sum of the weights; by default for linear and ties */
+    uint64_t seed;         /* of DARE's draws */
+    wb_run run;
+} wb_combine_options;
+
+/* Walks the names of the methods; NULL past their end. */
+WB_API const char *wb_combine_method(size_t index);
+/* A lazy model with the first one's names, settings and tokenizer. It computes in f32, and a write
+ * rounds it once. Models that do not line up, or have other vocabularies, are WB_ERR_DATA. */
+WB_API WB_CHECKED wb_status wb_combine(const wb_model *const *models, size_t count,
+                                       const wb_combine_options *options, wb_model **out,
+                                       wb_error *err);
 
 /* ---- Reports -------------------------------------------------------------------------------- */
 
@@ -720,7 +743,8 @@ typedef struct wb_append_options {
     /* A folder or a model whose tokenizer, chat templates and generation config the generation
      * takes. What it does not mention stays the parent's. */
     const char *tokenizer;
-    bool is_part; /* of a model: its names are matched with the parent's, whose other tensors stay */
+    bool
+        is_part; /* of a model: its names are matched with the parent's, whose other tensors stay */
     wb_str run_name; /* labels the training run, so that "<run_name>/<name>" is a ref */
 } wb_append_options;
 
@@ -738,6 +762,30 @@ WB_API WB_CHECKED wb_status wb_lineage_append_model(const char *path, const wb_m
 WB_API WB_CHECKED wb_status wb_lineage_append_bytes(const char *path, wb_str payload,
                                                     const wb_append_options *options, wb_log **out,
                                                     wb_report **report, wb_error *err);
+
+/* Appends a combination of generations, whose details name them. A sum of adapters on one parent is
+ * an adapter. `options->on` stands for `how->base`, and is by default what they all descend from.
+ * The kind and the details in `options` are not used. */
+WB_API WB_CHECKED wb_status wb_lineage_combine(const char *path, const wb_ref *refs, size_t count,
+                                               const wb_combine_options *how,
+                                               const wb_append_options *options, wb_log **out,
+                                               wb_report **report, wb_error *err);
+
+/* What wb_lineage_combine would append, for a caller that changes it first. */
+typedef struct wb_combination {
+    const char *kind;
+    wb_ref on;
+    wb_str details;
+    const wb_op *ops; /* if it combines adapters */
+    size_t op_count;
+    const wb_model *model; /* otherwise */
+} wb_combination;
+
+WB_API WB_CHECKED wb_status wb_combination_new(const char *path, const wb_ref *refs, size_t count,
+                                               const wb_combine_options *how, wb_ref base,
+                                               wb_combination **out, wb_report **report,
+                                               wb_error *err);
+WB_API void wb_combination_free(wb_combination *combination);
 
 /* Makes `ref` head. With `discard`, also cuts off every record after it. */
 WB_API WB_CHECKED wb_status wb_lineage_rollback(const char *path, wb_ref ref, bool discard,

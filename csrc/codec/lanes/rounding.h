@@ -2,20 +2,13 @@
 #ifndef WB_CODEC_LANES_ROUNDING_H
 #define WB_CODEC_LANES_ROUNDING_H
 
-#include "codec/lanes/common.h"
+#include "codec/lanes/draws.h"
 #include "codec/rounding.h"
 
 /* Value i goes to running sum i % UPDATE_WAYS, whatever the width of the vectors. */
 enum { UPDATE_WAYS = 16 };
 
 /* ---- Stochastic rounding -------------------------------------------------------------------- */
-
-/* Sixteen random bits for each counter. */
-INLINE words draw_bits(words counters, uint32_t key) {
-    words mixed = (counters ^ counters >> 16) * 0x21F0AAADu;
-    mixed = (mixed ^ mixed >> 15 ^ key) * 0x735A2D97u;
-    return mixed >> 16;
-}
 
 /* bf16 is the upper half of an f32, so a carry out of the lower half is the step up. */
 INLINE floats carry_at_random(floats size, words draws) {
@@ -41,16 +34,15 @@ INLINE floats round_lanes(bool is_bf16, floats value, wb_float_grid grid, words 
 
 INLINE void round_all(bool is_bf16, const float *values, size_t count, wb_float_grid grid,
                       wb_draws draws, float *out) {
-    static const uint32_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    words counters = bits_of(load(lane_numbers)) + draws.start;
+    words counters = first_counters(draws);
     size_t i = 0;
     for (; i + LANES <= count; i += LANES, counters += LANES)
         store(out + i,
-              round_lanes(is_bf16, load(values + i), grid, draw_bits(counters, draws.key)));
+              round_lanes(is_bf16, load(values + i), grid, draw_bits(counters, draws, 16)));
     if (i < count) {
         float tail[LANES] = {0};
         memcpy(tail, values + i, (count - i) * sizeof(float));
-        store(tail, round_lanes(is_bf16, load(tail), grid, draw_bits(counters, draws.key)));
+        store(tail, round_lanes(is_bf16, load(tail), grid, draw_bits(counters, draws, 16)));
         memcpy(out + i, tail, (count - i) * sizeof(float));
     }
 }
