@@ -38,6 +38,8 @@ static void push_record(lua_State *L, const wb_record *record) {
     wblua_set_flag(L, "active", record->active);
     wblua_set_flag(L, "head", record->head);
     wblua_set_flag(L, "foreign", record->foreign);
+    if (record->run_name.size)
+        wblua_set_str(L, "run", record->run_name);
     if (record->details.size)
         wblua_set_str(L, "details", record->details);
     lua_createtable(L, 0, (int)record->metric_count);
@@ -90,15 +92,18 @@ static int read_log(lua_State *L) {
                       &r);
 }
 
-/* (path, metric, mode or nil, options) */
+/* (path, metric, mode or nil, run or nil, options) */
 static int best(lua_State *L) {
     wb_str metric = wblua_check_str(L, 2);
     const char *mode = luaL_optstring(L, 3, NULL);
+    wb_str run_name = lua_isnil(L, 4) ? (wb_str){0} : wblua_check_str(L, 4);
     const wb_record *record;
     request r;
-    start(L, 4, &r);
-    if (wb_lineage_log(r.path, NULL, &r.call.run, &r.log->log, NULL, &r.call.err) ||
-        wb_log_best(r.log->log, metric, mode, &record, &r.call.err))
+    start(L, 5, &r);
+    if (wb_lineage_log(r.path, NULL, &r.call.run, &r.log->log, NULL, &r.call.err))
+        return wblua_fail(&r.call);
+    if (run_name.data ? wb_log_best_of_run(r.log->log, run_name, metric, mode, &record, &r.call.err)
+                      : wb_log_best(r.log->log, metric, mode, &record, &r.call.err))
         return wblua_fail(&r.call);
     push_record(L, record);
     return 1;
@@ -149,6 +154,7 @@ static wb_append_options append_options(lua_State *L, const request *r) {
         .uncompressed = wblua_field_flag(L, r->options, "uncompressed"),
         .is_part = wblua_field_flag(L, r->options, "is_part"),
         .tokenizer = wblua_field_text(L, r->options, "tokenizer"),
+        .run_name = wblua_field_str(L, r->options, "run"),
         .run = r->call.run,
     };
     lua_getfield(L, r->options, "on");

@@ -20,14 +20,15 @@ static int as_metric(PyObject *pair, void *out) {
     return PyArg_Parse(pair, "(O&d)", wbpy_as_str, &metric->name, &metric->value);
 }
 
-/* (kind, on, name, target, metrics, details, uncompressed). The caller frees the metrics. */
+/* (kind, on, name, target, metrics, details, uncompressed, tokenizer, run's name). The caller frees
+ * the metrics. */
 static bool read_options(PyObject *fields, const wbpy_call *call, wb_append_options *out) {
     PyObject *metrics;
     int uncompressed;
     const char *tokenizer;
-    if (!PyArg_Parse(fields, "(sO&O&O&O!O&py)", &out->kind, as_ref, &out->on, wbpy_as_str,
+    if (!PyArg_Parse(fields, "(sO&O&O&O!O&pyO&)", &out->kind, as_ref, &out->on, wbpy_as_str,
                      &out->name, wbpy_as_str, &out->target, &PyTuple_Type, &metrics, wbpy_as_str,
-                     &out->details, &uncompressed, &tokenizer))
+                     &out->details, &uncompressed, &tokenizer, wbpy_as_str, &out->run_name))
         return false;
     out->uncompressed = uncompressed;
     out->tokenizer = tokenizer[0] ? tokenizer : NULL;
@@ -67,10 +68,11 @@ static PyObject *metric_pairs(const wb_record *record) {
 }
 
 static PyObject *record_fields(const wb_record *record) {
-    return Py_BuildValue("IsLsNNKNiKiiN", record->generation, record->id, (long long)record->parent,
-                         record->kind, wbpy_str(record->name), wbpy_str(record->target),
-                         record->timestamp, metric_pairs(record), record->active, record->nbytes,
-                         record->head, record->foreign, wbpy_str(record->details));
+    return Py_BuildValue("IsLsNNKNiKiiNN", record->generation, record->id,
+                         (long long)record->parent, record->kind, wbpy_str(record->name),
+                         wbpy_str(record->target), record->timestamp, metric_pairs(record),
+                         record->active, record->nbytes, record->head, record->foreign,
+                         wbpy_str(record->details), wbpy_str(record->run_name));
 }
 
 /* Frees the log. */
@@ -119,19 +121,22 @@ static PyObject *lineage_log(PyObject *module, PyObject *args) {
     return records_and_report(log, report);
 }
 
+/* (path, metric, mode, run[, run's name]) */
 static PyObject *lineage_best(PyObject *module, PyObject *args) {
     (void)module;
     const char *path, *mode;
-    wb_str metric;
+    wb_str metric, run_name = {0};
     wbpy_call call;
     wb_log *log;
     const wb_record *best;
-    if (!PyArg_ParseTuple(args, "yO&zO&", &path, wbpy_as_str, &metric, &mode, wbpy_as_call,
-                          &call) ||
+    if (!PyArg_ParseTuple(args, "yO&zO&|O&", &path, wbpy_as_str, &metric, &mode, wbpy_as_call,
+                          &call, wbpy_as_str, &run_name) ||
         !WBPY_RUN(&call, wb_lineage_log(path, NULL, &call.run, &log, NULL, &call.err)))
         return NULL;
-    PyObject *fields = wb_log_best(log, metric, mode, &best, &call.err) ? wbpy_raise(&call.err)
-                                                                        : record_fields(best);
+    wb_status status = run_name.data
+                           ? wb_log_best_of_run(log, run_name, metric, mode, &best, &call.err)
+                           : wb_log_best(log, metric, mode, &best, &call.err);
+    PyObject *fields = status ? wbpy_raise(&call.err) : record_fields(best);
     wb_log_free(log);
     return fields;
 }

@@ -68,15 +68,19 @@ static wb_status take_metrics(request *self, wb_index *seen, wb_error *err) {
     return WB_OK;
 }
 
+static bool is_label(wb_str text) {
+    return text.size <= UINT16_MAX && wb_utf8_valid(text);
+}
+
 static wb_status check_texts(const wb_append_options *options, wb_error *err) {
     if (wb_str_is(options->name, "base") || wb_str_is(options->name, "head"))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "'%.*s' already names a generation: choose another name",
                        WB_SHOW(options->name));
-    if (options->name.size > UINT16_MAX || options->target.size > UINT16_MAX ||
-        !wb_utf8_valid(options->name) || !wb_utf8_valid(options->target))
-        return wb_fail(err, WB_ERR_ARGUMENT,
-                       "a record's name and target must be UTF-8, of at most 65535 bytes each");
+    if (!is_label(options->name) || !is_label(options->target) || !is_label(options->run_name))
+        return wb_fail(
+            err, WB_ERR_ARGUMENT,
+            "a record's name, target and run must be UTF-8, of at most 65535 bytes each");
     wb_arena arena = {0};
     const wb_json *root;
     wb_status status =
@@ -91,9 +95,9 @@ static wb_status check_texts(const wb_append_options *options, wb_error *err) {
 
 static wb_status check_contents(const request *self, wb_error *err) {
     if (self->payload && (self->options.on.kind != WB_REF_DEFAULT || self->options.details.size ||
-                          self->options.tokenizer))
+                          self->options.tokenizer || self->options.run_name.size))
         return wb_fail(err, WB_ERR_ARGUMENT,
-                       "an opaque record has no parent, details or tokenizer");
+                       "an opaque record has no parent, details, tokenizer or run");
     if (self->payload && wb_payload_recognise(*self->payload))
         return wb_fail(err, WB_ERR_ARGUMENT,
                        "these bytes are a generation's payload, which is tied to its place in its "
@@ -121,6 +125,7 @@ static wb_status describe(request *self, wb_error *err) {
     self->manifest.metrics = options->metrics;
     self->manifest.metric_count = options->metric_count;
     self->manifest.details = options->details;
+    self->manifest.run_name = options->run_name;
     wb_index seen = {0};
     wb_status status = take_metrics(self, &seen, err);
     wb_index_free(&seen);

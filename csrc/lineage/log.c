@@ -1,7 +1,6 @@
 /* The calls that only read: the log, a record's operations and payload, and checkouts. */
 #include "lineage/log.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -91,10 +90,11 @@ wb_status wb_log_add(wb_log *log, const wb_frame *frame, const wb_manifest *mani
         .head = head,
         .foreign = !manifest,
         .details = manifest ? manifest->details : wb_cstr(""),
+        .run_name = manifest ? manifest->run_name : wb_cstr(""),
     };
     memcpy(record.id, id, sizeof record.id);
     bool copied = metrics && copy_in(log, &record.name) && copy_in(log, &record.target) &&
-                  copy_in(log, &record.details);
+                  copy_in(log, &record.details) && copy_in(log, &record.run_name);
     for (size_t i = 0; i < count && copied; i++) {
         metrics[i] = given[i];
         copied = copy_in(log, &metrics[i].name);
@@ -103,71 +103,6 @@ wb_status wb_log_add(wb_log *log, const wb_frame *frame, const wb_manifest *mani
         return wb_fail_memory(err);
     wb_buffer_put(&log->records, &record, sizeof record);
     return wb_buffer_check(&log->records, err);
-}
-
-/* ---- The best record ------------------------------------------------------------------------ */
-
-static bool changes_weights(const wb_record *record) {
-    for (int kind = WB_LORA_ADAPTER; kind <= WB_NEW_LAYER; kind++)
-        if (record->kind == wb_record_kinds[kind])
-            return true;
-    return false;
-}
-
-static const wb_record *find_best(const wb_log *log, wb_str metric, double sign, bool of_weights) {
-    const wb_record *record, *best = NULL;
-    double lowest = 0;
-    for (size_t i = 0; (record = wb_log_record(log, i)); i++) {
-        for (size_t j = 0; j < record->metric_count && changes_weights(record) == of_weights; j++) {
-            double value = sign * record->metrics[j].value;
-            if (wb_str_equal(record->metrics[j].name, metric) && !isnan(value) &&
-                (!best || value < lowest)) {
-                best = record;
-                lowest = value;
-            }
-        }
-    }
-    return best;
-}
-
-/* "eval_loss" and "train/Loss" are, and "glossary_score" is not. */
-static bool is_loss(wb_str metric) {
-    for (size_t start = 0, end = 0; end <= metric.size; end++) {
-        if (end < metric.size && (unsigned)((metric.data[end] | 0x20) - 'a') < 26)
-            continue;
-        if (wb_str_is_caseless((wb_str){metric.data + start, end - start}, "loss"))
-            return true;
-        start = end + 1;
-    }
-    return false;
-}
-
-static wb_status fail_no_metric(const wb_log *log, wb_str metric, wb_error *err) {
-    wb_buffer names = {0};
-    const wb_record *record, *newest = NULL;
-    for (size_t i = 0; (record = wb_log_record(log, i)); i++)
-        newest = record->metric_count ? record : newest;
-    for (size_t i = 0; newest && i < newest->metric_count; i++)
-        wb_buffer_printf(&names, "%s'%.*s'", i ? ", " : ": the newest with metrics has ",
-                         WB_SHOW(newest->metrics[i].name));
-    wb_error_set(err, WB_ERR_LINEAGE, "no record has a number for the metric '%.*s'%.*s",
-                 WB_SHOW(metric), WB_SHOW(wb_buffer_str(&names)));
-    wb_buffer_free(&names);
-    return WB_ERR_LINEAGE;
-}
-
-wb_status wb_log_best(const wb_log *log, wb_str metric, const char *mode, const wb_record **out,
-                      wb_error *err) {
-    if (mode ? strcmp(mode, "min") != 0 && strcmp(mode, "max") != 0 : !is_loss(metric))
-        return wb_fail(
-            err, WB_ERR_ARGUMENT,
-            "say whether a lower or a higher '%.*s' is better: mode is \"min\" or \"max\"",
-            WB_SHOW(metric));
-    double sign = mode && strcmp(mode, "max") == 0 ? -1 : 1;
-    *out = find_best(log, metric, sign, true);
-    if (!*out)
-        *out = find_best(log, metric, sign, false);
-    return *out ? WB_OK : fail_no_metric(log, metric, err);
 }
 
 /* ---- Listing -------------------------------------------------------------------------------- */

@@ -140,6 +140,8 @@ void wb_manifest_put(wb_buffer *out, const wb_manifest *manifest) {
     wb_buffer_put_str(out, manifest->operations_text);
     if (manifest->loan_count)
         put_loans(out, manifest);
+    if (manifest->run_name.size)
+        put_text(out, "run", manifest->run_name);
     if (manifest->details.size)
         put_text(out, "details", manifest->details);
     wb_buffer_put(out, "}", 1);
@@ -232,6 +234,8 @@ wb_status wb_manifest_parse(wb_model *document, wb_str text, wb_manifest *out, w
     get_digest(&in, parent, "id", out->parent_id);
     out->parent = get_u32(&in, parent, "generation");
     out->header_crc = get_u32(&in, root, "header_crc32c");
+    if (wb_json_get(root, "run"))
+        out->run_name = get_text(&in, root, "run");
     if (wb_json_get(root, "details"))
         out->details = get_text(&in, root, "details");
     require(&in, wb_json_is(out->operations, WB_JSON_ARRAY), "operations");

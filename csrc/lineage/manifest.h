@@ -43,7 +43,7 @@ typedef struct wb_manifest {
     size_t metric_count;
     const wb_loan *loans;
     size_t loan_count;
-    wb_str details;
+    wb_str details, run_name;
     wb_str operations_text;
     const wb_json *operations; /* when read */
 } wb_manifest;

@@ -199,11 +199,38 @@ static bool could_be_id(wb_str text) {
     return text.size >= SHORTEST_ID && text.size < WB_DIGEST_HEX;
 }
 
+/* Splits "<run>/<name>" by a record's name, since either part may hold slashes. */
+static bool split_run(wb_str text, wb_str name, wb_str *run_name) {
+    if (!name.size || text.size < name.size + 2)
+        return false;
+    *run_name = (wb_str){text.data, text.size - name.size - 1};
+    return text.data[run_name->size] == '/' &&
+           wb_str_equal(wb_str_after(text, run_name->size + 1), name);
+}
+
+static wb_status find_in_run(const wb_history *history, wb_str text, const wb_frame **out,
+                             wb_error *err) {
+    for (size_t i = history->appendix.count; i-- && !*out;) {
+        const wb_frame *frame = frame_at(history, i);
+        wb_str run_name;
+        wb_payload payload;
+        if (!split_run(text, frame->name, &run_name))
+            continue;
+        WB_TRY(wb_payload_open(history->holder, frame, &payload, err));
+        if (wb_str_equal(payload.manifest.run_name, run_name))
+            *out = frame;
+        wb_payload_close(&payload);
+    }
+    return WB_OK;
+}
+
 static wb_status find_text(const wb_history *history, wb_str text, const wb_frame **out,
                            wb_error *err) {
     if (wb_str_is(text, "base"))
         return WB_OK;
     *out = frame_at(history, wb_index_find(&history->refs->names, text));
+    if (!*out)
+        WB_TRY(find_in_run(history, text, out, err));
     if (!*out && could_be_id(text))
         WB_TRY(find_id(history, text, out, err));
     if (*out)

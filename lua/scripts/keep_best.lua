@@ -1,5 +1,5 @@
 #!/usr/bin/env lua5.4
--- Keeps the best checkpoints in an HK file's history, makes the very best head, and drops the rest.
+-- Keeps the best checkpoints of each run in an HK file's history, makes the very best head, and drops the rest.
 -- Usage: keep_best.lua FILE [METRIC [min|max [COUNT]]]
 local wb = require "weightbox"
 
@@ -28,9 +28,11 @@ table.sort(ranked, function(a, b)
   return distance(a) < distance(b) or (distance(a) == distance(b) and a.generation < b.generation)
 end)
 
-local unwanted = {}
-for rank = count + 1, #ranked do
-  unwanted[ranked[rank].generation] = true
+local unwanted, seen = {}, {}
+for _, record in ipairs(ranked) do
+  local run = record.run or ""
+  seen[run] = (seen[run] or 0) + 1
+  unwanted[record.generation] = seen[run] > count
 end
 
 -- Children come after their parents, so one pass backwards spares all that a survivor stands on.

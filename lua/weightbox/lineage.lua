@@ -16,9 +16,9 @@ local Lineage = { __name = "weightbox.Lineage" }
 local Record = { __name = "weightbox.Record" }
 Record.__index = Record
 
-local append_options = arguments.options "kind compress details on name metrics tokenizer"
-local lora_options = arguments.options "alpha transpose on name metrics tokenizer"
-local delta_options = arguments.options "compress on name metrics tokenizer"
+local append_options = arguments.options "kind compress details on name run metrics tokenizer"
+local lora_options = arguments.options "alpha transpose on name run metrics tokenizer"
+local delta_options = arguments.options "compress on name run metrics tokenizer"
 local record_options = arguments.options "name target metrics"
 local checkout_options = arguments.options("encoding " .. core.OPEN_OPTIONS)
 local merge_options = arguments.options(writing.OPTIONS .. " ref")
@@ -111,8 +111,9 @@ function Lineage:find(ref)
 end
 
 --- The record with the best value of a metric. `mode` is "min" or "max", and optional for a loss.
-function Lineage:best(metric, mode)
-  return as_record(self, core.lineage_best(self.path, metric, mode, {}))
+-- `run` admits only the records with that label, and "" those without one.
+function Lineage:best(metric, mode, run)
+  return as_record(self, core.lineage_best(self.path, metric, mode, run, {}))
 end
 
 local function append(self, contents, options)
@@ -125,7 +126,7 @@ local function append(self, contents, options)
 end
 
 --- Appends one generation made of a list of weightbox.operations, which apply in order.
--- Options: kind, compress, details, on, name, metrics, tokenizer.
+-- Options: kind, compress, details, on, name, run, metrics, tokenizer.
 function Lineage:append(list, options)
   options = append_options(options)
   assert(type(list) == "table" and json.is_list(list), "append takes a list of operations")
@@ -139,7 +140,7 @@ function Lineage:append(list, options)
 end
 
 --- Appends {[tensor name] = {A, B}}, with A [r, in] and B [out, r].
--- Options: alpha, transpose, on, name, metrics, tokenizer (the folder that holds it).
+-- Options: alpha, transpose, on, name, run, metrics, tokenizer (the folder that holds it).
 function Lineage:append_lora(adapter, options)
   options = lora_options(options)
   local stored = {}
@@ -158,7 +159,7 @@ function Lineage:append_lora(adapter, options)
 end
 
 --- Appends new values exactly: a path or a Model is the whole model, and a table is part of it.
--- Options: compress, on, name, metrics, tokenizer.
+-- Options: compress, on, name, run, metrics, tokenizer.
 function Lineage:append_delta(weights, options)
   options = delta_options(options)
   options.kind, options.uncompressed = "delta_patch", options.compress == false

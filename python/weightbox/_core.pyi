@@ -133,20 +133,22 @@ def verify(path: bytes, strict: bool, run: Run, source: bytes = ..., /) -> Repor
 
 RefFields: TypeAlias = tuple[int, int, bytes]
 RecordFields: TypeAlias = tuple[
-    int, str, int, str, str, str, int, list[tuple[str, float]], int, int, int, int, str
+    int, str, int, str, str, str, int, list[tuple[str, float]], int, int, int, int, str, str
 ]
 OpFields: TypeAlias = tuple[
     int, bytes, Tensor | None, Tensor | None, float, bool, bytes, Fields | None
 ]
 StoredOpFields: TypeAlias = tuple[int, str, Tensor | None, Tensor | None, float, bool, str, Any]
 AppendOptions: TypeAlias = tuple[
-    str, RefFields, bytes, bytes, tuple[tuple[bytes, float], ...], bytes, bool, bytes
+    str, RefFields, bytes, bytes, tuple[tuple[bytes, float], ...], bytes, bool, bytes, bytes
 ]
 
 def lineage_log(
     path: bytes, run: Run, only: RefFields = ..., /
 ) -> tuple[list[RecordFields], Report]: ...
-def lineage_best(path: bytes, metric: bytes, mode: str | None, run: Run, /) -> RecordFields: ...
+def lineage_best(
+    path: bytes, metric: bytes, mode: str | None, run: Run, run_name: bytes = ..., /
+) -> RecordFields: ...
 def lineage_operations(path: bytes, ref: RefFields, run: Run, /) -> list[StoredOpFields]: ...
 def lineage_payload(path: bytes, ref: RefFields, size: int, run: Run, /) -> bytes: ...
 def lineage_checkout(

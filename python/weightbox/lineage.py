@@ -57,7 +57,7 @@ class Lineage(Shown):
 
     It holds no lock and no open file, so every call sees the file as it is then, and any number of
     processes may use one history at once. A `ref` is a generation's number, a `Record`, a record's
-    name (the newest with it) or id, "base" or "head".
+    name (the newest with it), "<run>/<name>", an id, "base" or "head".
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -100,12 +100,14 @@ class Lineage(Shown):
         found = self._records(_core.lineage_log(self._path, quiet(), ref_fields("head")))
         return found[0] if found else None
 
-    def best(self, metric: str, mode: str | None = None) -> Record:
+    def best(self, metric: str, mode: str | None = None, run: str | None = None) -> Record:
         """The first record with the lowest (`mode="min"`) or highest ("max") value of a metric.
 
-        `mode` may be left out only for a loss.
+        `mode` may be left out only for a loss. `run` admits only the records with that label, and
+        "" those without one.
         """
-        fields = _core.lineage_best(self._path, to_bytes(metric), mode, quiet())
+        within = () if run is None else (to_bytes(run),)
+        fields = _core.lineage_best(self._path, to_bytes(metric), mode, quiet(), *within)
         return Record._from_core(self.path, fields)
 
     def _append(
@@ -117,6 +119,7 @@ class Lineage(Shown):
         metrics: Metrics | None,
         on: Ref | None = None,
         target: str = "",
+        run: str | None = None,
         details: Any = None,
         tokenizer: Any = None,
         compress: bool = True,
@@ -132,9 +135,10 @@ class Lineage(Shown):
             b"" if details is None else json.dumps(details, allow_nan=False).encode(),
             not compress,
         )
-        with as_folder(tokenizer) as folder, watched("append", threads, progress) as run:
+        with as_folder(tokenizer) as folder, watched("append", threads, progress) as watch:
             source = path_bytes(folder) if folder else b""
-            result = _core.lineage_append(self._path, contents, (*options, source), run)
+            label = to_bytes("" if run is None else run)
+            result = _core.lineage_append(self._path, contents, (*options, source, label), watch)
         return self._records(result)[0]
 
     def append(
@@ -150,12 +154,13 @@ class Lineage(Shown):
         threads: int | None = None,
         progress: Progress = None,
         tokenizer: Any = None,
+        run: str | None = None,
     ) -> Record:
         """Appends one generation made of any `weightbox.operations`, which apply in order.
 
         `kind` is "lora_adapter", whose `on` works as in `append_lora`, or "delta_patch" or
         "new_layer", which go on head unless told. `details` is any JSON to keep with the record.
-        `tokenizer` is as in `append_lora`.
+        `tokenizer` and `run` are as in `append_lora`.
         """
         return self._append(
             tuple(map(_op_fields.to_core, operations)),
@@ -163,6 +168,7 @@ class Lineage(Shown):
             on=on,
             name=name,
             metrics=metrics,
+            run=run,
             details=details,
             tokenizer=tokenizer,
             compress=compress,
@@ -181,6 +187,7 @@ class Lineage(Shown):
         transpose: bool | None = None,
         *,
         tokenizer: Any = None,
+        run: str | None = None,
     ) -> Record:
         """Appends an adapter as one generation, durably or not at all, and makes it head.
 
@@ -195,6 +202,8 @@ class Lineage(Shown):
         The generation takes the tokenizer, chat templates and generation config in an adapter's
         folder, and a live model's generation config. `tokenizer` gives another: a folder, a model
         file, or a tokenizer or processor of transformers. False keeps all of the parent's.
+
+        `run` labels the training run that it belongs to, for `best` and for refs.
         """
 
         def parent() -> Model:
@@ -206,7 +215,7 @@ class Lineage(Shown):
         change = adapters.to_change(adapter, parent, alpha, config, transpose)
         given = change.tokenizer if tokenizer is None else tokenizer
         with as_folder(given, change.generation_config) as folder:
-            options = {"details": change.details, "tokenizer": folder}
+            options = {"details": change.details, "tokenizer": folder, "run": run}
             return self.append(change.operations, "lora_adapter", on, name, metrics, **options)
 
     def append_delta(
@@ -221,6 +230,7 @@ class Lineage(Shown):
         threads: int | None = None,
         progress: Progress = None,
         tokenizer: Any = None,
+        run: str | None = None,
     ) -> Record:
         """Appends new values, which check out bit for bit, on head unless told.
 
@@ -232,7 +242,7 @@ class Lineage(Shown):
         A part's names are matched as an adapter's are, so a state dict fits a base that lacks its
         "transformer." prefix or has GGUF names. If it resizes the embedding, `vocab_size` follows.
 
-        A path's tokenizer is taken too, and `tokenizer` gives one as in `append_lora`.
+        A path's tokenizer is taken too. `tokenizer` and `run` are as in `append_lora`.
         """
         is_path = isinstance(weights, str | os.PathLike)
         model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)
@@ -255,6 +265,7 @@ class Lineage(Shown):
             on=on,
             name=name,
             metrics=metrics,
+            run=run,
             tokenizer=tokenizer,
             compress=compress,
             threads=threads,

@@ -45,11 +45,13 @@ class Record(Shown):
     """Whether its payload is opaque bytes, which can be extracted but not checked out."""
     path: str = field(compare=False, repr=False)
     _details: str = field(compare=False, repr=False)
+    run: str | None = field(default=None, compare=False, repr=False)
+    """The label of the training run that it belongs to, if any."""
 
     @classmethod
     def _from_core(cls, path: str, fields: _core.RecordFields) -> Record:
         generation, id, parent, kind, name, target, timestamp, metrics = fields[:8]
-        active, nbytes, head, foreign, details = fields[8:]
+        active, nbytes, head, foreign, details, run = fields[8:]
         return cls(
             generation,
             id,
@@ -65,6 +67,7 @@ class Record(Shown):
             bool(foreign),
             path,
             details,
+            run or None,
         )
 
     @property

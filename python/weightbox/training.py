@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import TrainerCallback
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from .record import Record, Ref
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
+_SAVED_RUN = "weightbox.run"  # among the callbacks' states, which a resumed Trainer reads back
 
 
 def _latest_metrics(state: Any) -> dict[str, float]:
@@ -27,6 +30,11 @@ def _latest_metrics(state: Any) -> dict[str, float]:
         if any(name.startswith("eval_") for name in numbers):
             metrics["eval_step"] = entry["step"]
     return metrics | {"step": state.global_step, "epoch": state.epoch or 0}
+
+
+def _new_label(args: Any) -> str:
+    """The random digits keep apart jobs that start together, and no seed repeats them."""
+    return f"{Path(args.run_name or args.output_dir).name or 'run'}-{secrets.token_hex(3)}"
 
 
 def _trainers_tokenizer(context: dict[str, Any]) -> Any:
@@ -48,6 +56,10 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
 
     Each checkpoint takes the model's generation config, and the Trainer's tokenizer or processor
     with its chat templates. `tokenizer` gives another, as in `Lineage.append_lora`.
+
+    `run` labels the checkpoints, and must be new to the history unless training resumes. Without
+    it, a resumed run keeps its label, and any other gets the Trainer's `run_name`, or the name of
+    its folder, and six random digits.
     """
 
     def __init__(
@@ -58,12 +70,18 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
         check: bool = True,
         *,
         tokenizer: Any = None,
+        run: str | None = None,
     ) -> None:
+        if run is not None and not isinstance(run, str):
+            raise TypeError(f"run must be a string, not {run!r}")
         self.lineage = lineage if isinstance(lineage, Lineage) else Lineage(lineage)
         self.parent: Record | None = None
         """What the checkpoints apply on, once training has started; None is the base."""
         self.records: list[Record] = []
         """The checkpoints that this process has appended."""
+        self.run = run
+        """The label of the checkpoints, once training has started."""
+        self._given_run = run
         self._on, self._name, self._check, self._tokenizer = on, name, check, tokenizer
 
     def _candidates(self) -> Iterator[Record | None]:
@@ -93,12 +111,23 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
             "the model that you train to HK, or pass check=False if the difference is meant"
         )
 
+    def _label(self, args: Any, state: Any) -> str:
+        given = self._given_run
+        if given is None:
+            return str(state.stateful_callbacks.get(_SAVED_RUN) or _new_label(args))
+        if not state.global_step and any(record.run == given for record in self.lineage.log()):
+            raise LineageError(
+                f"{self.lineage.path} already has a run {given!r}, whose steps would mix with "
+                "these: give another label in `run`, or train with resume_from_checkpoint"
+            )
+        return given
+
     def _append(self, state: Any, model: Any, tokenizer: Any) -> None:
         on, metrics = self.parent or "base", _latest_metrics(state)
         name = self._name.replace("{step}", str(state.global_step))
         if peft_source.has_adapter(model):
             record = self.lineage.append_lora(
-                model, on=on, name=name, metrics=metrics, tokenizer=tokenizer
+                model, on=on, name=name, metrics=metrics, tokenizer=tokenizer, run=self.run
             )
         else:
             parent = self.lineage.checkout(on).unpack()
@@ -106,7 +135,7 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
             generation = new_generation_config(peft_source.unwrap(model), parent)
             with as_folder(tokenizer, generation) as folder:
                 record = self.lineage.append(
-                    operations, "delta_patch", on, name, metrics, tokenizer=folder
+                    operations, "delta_patch", on, name, metrics, tokenizer=folder, run=self.run
                 )
         self.records.append(record)
 
@@ -116,6 +145,7 @@ class LineageCallback(TrainerCallback):  # type: ignore[misc]
         if peft_source.has_adapter(model):
             peft_source.active_config(model)  # refuse now what the first checkpoint would
         if state.is_world_process_zero:
+            self.run = state.stateful_callbacks[_SAVED_RUN] = self._label(args, state)
             self.parent = self._find_parent(model)
 
     def on_save(self, args: Any, state: Any, control: Any, **context: Any) -> None:

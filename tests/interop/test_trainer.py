@@ -215,6 +215,40 @@ def test_a_resumed_run_carries_on(tmp_path):
     assert error_of_merge(lineage, "head", tmp_path, logits(again.model)) == 0
 
 
+def test_runs_do_not_mix_even_if_they_start_together(tmp_path):
+    model, lineage = start(tmp_path, "llama")
+    outer, inner = wb.LineageCallback(lineage), wb.LineageCallback(lineage)
+
+    class Rival(hf.TrainerCallback):
+        def on_train_begin(self, args, state, control, **context):
+            twin = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+            trainer(lora(twin), tmp_path, [inner], learning_rate=1e-5).train()
+
+    trainer(lora(model), tmp_path, [outer, Rival()]).train()
+    assert outer.run != inner.run and outer.run.startswith("run-")
+    for callback in (outer, inner):
+        assert lineage.find(f"{callback.run}/step-2") == callback.records[0]
+        assert lineage.best("loss", run=callback.run) in callback.records
+
+
+@pytest.mark.parametrize("given", [None, "warm"])
+def test_a_resumed_run_keeps_its_label_though_its_records_were_dropped(given, tmp_path):
+    model, lineage = start(tmp_path, "llama")
+    first = wb.LineageCallback(lineage, run=given)
+    trainer(lora(model), tmp_path, [first]).train()
+    lineage.rollback(1)
+    lineage.drop(2)
+    model = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    again = trainer(lora(model), tmp_path, [wb.LineageCallback(lineage, run=given)], max_steps=6)
+    again.args.restore_callback_states_from_checkpoint = given is None
+    if given:
+        with pytest.raises(wb.LineageError, match=r"a run 'warm'.*resume_from_checkpoint"):
+            again.train()
+    again.train(resume_from_checkpoint=True)
+    label = given or first.run
+    assert [(r.run, r.name) for r in lineage.log()] == [(label, "step-2"), (label, "step-6")]
+
+
 def test_only_rank_zero_appends(tmp_path):
     model, lineage = start(tmp_path, "llama")
     run = trainer(lora(model), tmp_path, [wb.LineageCallback(lineage)])

@@ -61,6 +61,18 @@ function tests.keep_best(folder)
   equal({ kept, lin.head.generation }, { { 1, 3, 4, 6 }, 4 })
 end
 
+function tests.keep_best_of_each_run(folder)
+  assert(wb.save(folder .. "/m.hk", { w = weights(3, 4) }))
+  local lin = assert(wb.lineage(folder .. "/m.hk"))
+  for seed, loss in ipairs { 0.2, 0.9, 0.1, 0.8 } do
+    local options = { run = seed % 2 == 1 and "warm" or "cold", name = "step", metrics = { loss = loss } }
+    assert(lin:append_lora({ w = { weights(2, 4, seed), weights(3, 2, seed) } }, options))
+  end
+  assert(select(2, run("keep_best.lua", lin.path, "loss", "min", "1")))
+  equal({ #lin:log(), lin.head.run, lin.head.generation }, { 2, "warm", 3 })
+  equal({ lin:best("loss", nil, "cold").generation, lin:find("warm/step").generation }, { 4, 3 })
+end
+
 local LAYER, LORA = "model.layers.0.mlp.up_proj", "base_model.model.model.layers.0.mlp.up_proj.lora_"
 
 local function save_base(path, model_type)

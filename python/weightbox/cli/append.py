@@ -51,6 +51,7 @@ def _configure(parser: Parser) -> None:
     help = "the generation that it applies on (default: base for an adapter, head for a model)"
     add("--on", type=ref, metavar="REF", help=help)
     add("--name", metavar="N", help="a name to find it by")
+    add("--run", metavar="LABEL", help="the training run that it belongs to")
     help = "a number to keep with it, such as loss=0.5; may be repeated"
     add("--metric", type=_metric, action="append", default=[], metavar="K=V", help=help)
 
@@ -108,6 +109,8 @@ def _refuse_other_options(arguments: Arguments, kind: str) -> None:
                 raise UsageError(f"{flag} is for {other}, but {arguments.source} is {kind}")
     if kind == _BYTES and arguments.on is not None:
         raise UsageError("--on does not go with --record: opaque bytes apply on nothing")
+    if kind == _BYTES and arguments.run is not None:
+        raise UsageError("--run does not go with --record: opaque bytes have no place for it")
 
 
 def _config_from_alpha(source: Path, alpha: float) -> dict[str, Any]:
@@ -183,7 +186,7 @@ def _append(arguments: Arguments) -> Outcome:
         record = lineage.append_record(arguments.record, data, target=target, **common)
     else:
         append = _append_adapter if kind == _ADAPTER else _append_weights
-        record = append(lineage, arguments, common)
+        record = append(lineage, arguments, common | {"run": arguments.run})
     on = "" if record.parent is None else f" on {generation_name(record.parent)}"
     line = f"appended {generation_name(record)}: {record.kind}{on}, {human_bytes(record.nbytes)}"
     return Outcome(record_data(record), [line])

@@ -25,7 +25,7 @@ _BRANCHES = str.maketrans({"│": "│ ", "├": "├ ", "└": "└ ", " ": "  
 _ASCII_BRANCHES = str.maketrans({"│": "| ", "├": "+ ", "└": "` ", " ": "  ", "…": "~ "})
 _RECORD_KEYS = (
     *("generation", "id", "parent", "kind", "name", "target", "timestamp", "metrics"),
-    *("nbytes", "active", "head", "foreign"),
+    *("nbytes", "active", "head", "foreign", "run"),
 )
 
 
@@ -76,7 +76,8 @@ def _tree_rows(records: list[Record]) -> Iterator[tuple[str, str, str, str]]:
     branches = _BRANCHES if is_unicode else _ASCII_BRANCHES
     yield ("0 base" + ("" if _head(records) else _HEAD_MARK), "", "", "")
     for lines, record in tree(records):
-        label = f"{record.generation} {record.name}".rstrip() + _HEAD_MARK * record.head
+        name = f"{record.run}/{record.name}" if record.run else record.name
+        label = f"{record.generation} {name}".rstrip() + _HEAD_MARK * record.head
         kind = record.kind + " (opaque)" * record.foreign
         yield (
             lines.translate(branches) + label,
@@ -140,6 +141,7 @@ def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Bloc
     fields = {
         "generation": f"{record.generation}{' (head)' if record.head else ''}",
         "name": record.name,
+        "run": record.run,
         "id": record.id,
         "kind": record.kind + (", opaque bytes" if record.foreign else ""),
         "on": "" if record.parent is None else generation_name(record.parent),
