@@ -12,7 +12,7 @@ static void explore_view(const wb_torch_view *view) {
     void *bytes = calloc(view->storage_size, 1);
     wb_source *storage = wb_source_of_memory((wb_memory){bytes, view->storage_size, free, bytes});
     REQUIRE(storage);
-    wb_source *data = wb_torch_view_source(view, storage, 0);
+    wb_source *data = wb_torch_view_source(view, storage);
     REQUIRE(wb_tensor_of_source(view->name, &view->form, data, &tensor, &err) == WB_OK);
     explore_tensor(tensor);
     wb_tensor_release(tensor);
