@@ -307,6 +307,34 @@ typedef struct wb_remote {
 WB_API WB_CHECKED wb_status wb_needed_files(const wb_remote *remote, const char *path, bool *needed,
                                             wb_error *err);
 
+#define WB_REASON_SIZE 512
+
+/* Files that the caller reads, by ranges. */
+typedef struct wb_tree_reader {
+    const char *name;       /* of the top folder: the paths of models and messages start with it */
+    const char *model_name; /* what a folder's name would say of its model; or NULL */
+    const char *const *paths; /* relative, with slashes */
+    const uint64_t *sizes;
+    size_t count;
+    /* Gives 0 once all of the range is in `out`. Otherwise it puts a line of text in `reason`, and
+     * gives an errno, of which ECANCELED cancels the call. Any threads call it, several at once,
+     * and nothing joins or caches their ranges. The files must never change. */
+    int (*read)(void *user, size_t index, uint64_t offset, size_t size, void *out,
+                char reason[WB_REASON_SIZE]);
+    /* Optional: this file's header is about to be read, along with those of other shards. */
+    void (*expect)(void *user, size_t index);
+    /* Optional: runs once, on any thread, when nothing can read any more. */
+    void (*release)(void *user);
+    void *user;
+} wb_tree_reader;
+
+typedef struct wb_tree wb_tree;
+
+/* Copies the names and sizes. If it fails, it releases the reader. What is opened from a tree keeps
+ * it alive. */
+WB_API WB_CHECKED wb_status wb_tree_new(const wb_tree_reader *reader, wb_tree **out, wb_error *err);
+WB_API void wb_tree_release(wb_tree *tree);
+
 typedef enum wb_verify_mode {
     WB_VERIFY_DEFAULT, /* what the format requires: P64's checksums, on first access */
     WB_VERIFY_ALWAYS,  /* also HK's, for each tensor when it is first read */
@@ -321,7 +349,8 @@ typedef struct wb_open_options {
     const char *architecture; /* likewise */
     /* For a checkout: the float type of the tensors that adapters change. f32 does not round. */
     const wb_encoding *encoding;
-    bool unpack; /* see wb_model_unpack */
+    bool unpack;         /* see wb_model_unpack */
+    const wb_tree *tree; /* the path is then one inside it, and "" is its top */
 } wb_open_options;
 
 /* A file (by its magic), any shard of a set, an index, or a Hugging Face folder. */
@@ -363,6 +392,9 @@ WB_API size_t wb_model_entry_count(const wb_model *model, wb_table table);
 WB_API const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index,
                                       wb_str *key);
 WB_API const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str key);
+/* A folder in a tree is opened without reading its side files, but for its config. Until this reads
+ * one, or a write or a renaming reads them all, its `data` is empty and its `count` is its size. */
+WB_API WB_CHECKED wb_status wb_model_fetch_file(const wb_model *model, wb_str name, wb_error *err);
 /* Copies the value in; NULL removes the key. An existing key keeps its place. */
 WB_API WB_CHECKED wb_status wb_model_set(wb_model *model, wb_table table, wb_str key,
                                          const wb_value *value, wb_error *err);
@@ -717,6 +749,10 @@ WB_API void wb_log_free(wb_log *log);
 /* Every record; or with `only`, the one that it names, which is none for the base. */
 WB_API WB_CHECKED wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run,
                                            wb_log **out, wb_report **report, wb_error *err);
+/* The whole log of a file in a tree. */
+WB_API WB_CHECKED wb_status wb_lineage_log_in(const wb_tree *tree, const char *path,
+                                              const wb_run *run, wb_log **out, wb_report **report,
+                                              wb_error *err);
 /* A log of that one record, with its operations. A delta's `a` is the tensor that it yields. */
 WB_API WB_CHECKED wb_status wb_lineage_operations(const char *path, wb_ref ref, const wb_run *run,
                                                   wb_log **out, wb_error *err);
