@@ -14,18 +14,33 @@
 
 enum { LARGEST_TRANSFER = 1 << 30, HUGE_PAGE = 2 << 20 };
 
-wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err) {
+static wb_file *new_file(int fd, wb_remote_file remote, const char *path) {
     size_t path_size = strlen(path) + 1;
     wb_file *file = malloc(sizeof *file + path_size);
-    if (!file) {
-        close(fd);
-        return wb_fail_memory(err);
+    if (file) {
+        file->fd = fd;
+        file->remote = remote;
+        atomic_init(&file->references, 1);
+        memcpy(file->path, path, path_size);
     }
-    file->fd = fd;
-    atomic_init(&file->references, 1);
-    memcpy(file->path, path, path_size);
-    *out = file;
-    return WB_OK;
+    return file;
+}
+
+wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err) {
+    *out = new_file(fd, (wb_remote_file){0}, path);
+    if (*out)
+        return WB_OK;
+    close(fd);
+    return wb_fail_memory(err);
+}
+
+wb_status wb_file_adopt_remote(wb_remote_file remote, const char *path, wb_file **out,
+                               wb_error *err) {
+    *out = new_file(-1, remote, path);
+    if (*out)
+        return WB_OK;
+    remote.close(remote.state);
+    return wb_fail_memory(err);
 }
 
 static wb_status require_regular(const wb_file *file, wb_error *err) {
@@ -65,6 +80,8 @@ wb_file *wb_file_retain(const wb_file *file) {
 void wb_file_close(wb_file *file) {
     if (!file || atomic_fetch_sub(&file->references, 1) != 1)
         return;
+    if (wb_file_is_remote(file))
+        file->remote.close(file->remote.state);
     wb_file_drop_descriptor(file);
     free(file);
 }
@@ -97,6 +114,10 @@ static wb_file_status status_of(const struct stat *info) {
 
 wb_status wb_file_stat(const wb_file *file, wb_file_status *out, wb_error *err) {
     struct stat info;
+    if (wb_file_is_remote(file)) {
+        *out = (wb_file_status){.size = file->remote.size, .is_regular = true};
+        return WB_OK;
+    }
     if (fstat(file->fd, &info) != 0)
         return wb_fail_os(err, errno, "%s", file->path);
     *out = status_of(&info);
@@ -111,16 +132,28 @@ wb_status wb_path_stat(const char *path, wb_file_status *out, wb_error *err) {
     return WB_OK;
 }
 
+static wb_status fail_end(const wb_file *file, uint64_t end, wb_error *err) {
+    wb_error_set(err, WB_ERR_FORMAT, "the file ends before byte %" PRIu64, end);
+    wb_error_name_file(err, file->path);
+    return WB_ERR_FORMAT;
+}
+
+static wb_status read_remote(const wb_file *file, uint64_t offset, void *out, size_t size,
+                             wb_error *err) {
+    if (!wb_fits(offset, size, file->remote.size))
+        return fail_end(file, offset + size, err);
+    return file->remote.read(file->remote.state, offset, out, size, err);
+}
+
 wb_status wb_file_read(const wb_file *file, uint64_t offset, void *out, size_t size,
                        wb_error *err) {
+    if (size && wb_file_is_remote(file))
+        return read_remote(file, offset, out, size, err);
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(file->fd, (char *)out + done, wb_min(size - done, LARGEST_TRANSFER),
                             (off_t)(offset + done));
-        if (got == 0) {
-            wb_error_set(err, WB_ERR_FORMAT, "the file ends before byte %" PRIu64, offset + size);
-            wb_error_name_file(err, file->path);
-            return WB_ERR_FORMAT;
-        }
+        if (got == 0)
+            return fail_end(file, offset + size, err);
         if (got < 0 && errno != EINTR)
             return wb_fail_os(err, errno, "%s: cannot read", file->path);
         done += got < 0 ? 0 : (size_t)got;

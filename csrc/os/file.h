@@ -7,9 +7,19 @@
 
 #include "base/error.h"
 
+/* What stands in for the descriptor of a file that lies elsewhere. Such a file never changes, and
+ * can only be measured and read. */
+typedef struct wb_remote_file {
+    wb_status (*read)(void *state, uint64_t offset, void *out, size_t size, wb_error *err);
+    void (*close)(void *state);
+    void *state;
+    uint64_t size;
+} wb_remote_file;
+
 typedef struct wb_file {
-    int fd; /* -1 once it is dropped */
+    int fd; /* -1 once it is dropped, and for a remote file */
     atomic_uint references;
+    wb_remote_file remote;
     char path[]; /* for messages */
 } wb_file;
 
@@ -25,9 +35,16 @@ typedef struct wb_file_status {
 WB_CHECKED wb_status wb_file_open(const char *path, wb_access access, wb_file **out, wb_error *err);
 /* Takes over a descriptor, and closes it on failure. */
 WB_CHECKED wb_status wb_file_adopt(int fd, const char *path, wb_file **out, wb_error *err);
+/* Likewise. */
+WB_CHECKED wb_status wb_file_adopt_remote(wb_remote_file remote, const char *path, wb_file **out,
+                                          wb_error *err);
 wb_file *wb_file_retain(const wb_file *file);
 /* Gives up one reference. Accepts NULL. */
 void wb_file_close(wb_file *file);
+
+static inline bool wb_file_is_remote(const wb_file *file) {
+    return file && file->remote.read;
+}
 
 /* Whether the process had used half of the descriptors that it may have when it opened this. */
 bool wb_file_is_near_limit(const wb_file *file);
