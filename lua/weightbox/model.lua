@@ -59,12 +59,20 @@ function Model:tensors(pattern)
   end
 end
 
---- A model of the tensors that match a glob, with the same metadata.
-function Model:select(pattern)
+--- A model of the tensors that match any of the globs, with the same metadata.
+function Model:select(pattern, ...)
+  local matches = {}
+  for _, glob in ipairs { pattern or "*", ... } do
+    for _, name in ipairs(self:names(glob)) do
+      matches[name] = true
+    end
+  end
   local subset = core.model_new(self._handle)
-  for _, name in ipairs(self:names(pattern)) do
-    local member <close> = core.model_get(self._handle, name)
-    core.model_add(subset, name, member)
+  for _, name in ipairs(self:names()) do
+    if matches[name] then
+      local member <close> = core.model_get(self._handle, name)
+      core.model_add(subset, name, member)
+    end
   end
   return model.wrap(subset)
 end

@@ -20,6 +20,7 @@ from .results import ModelStats, Stats
 from .tensor import Tensor, measure
 
 if TYPE_CHECKING:
+    import torch
     from pandas import DataFrame
 
     from ._running import Progress
@@ -66,6 +67,13 @@ class Model(Shown, Mapping[str, Tensor]):
         return Table(self._handle, FILES)
 
     @property
+    def config(self) -> dict[str, Any]:
+        """Its config.json, or for a GGUF the one that its metadata gives. Empty if it has none."""
+        from . import _networks
+
+        return _networks.config(self)
+
+    @property
     def fingerprint(self) -> str:
         """A SHA-256 of the tensors, the same in every container."""
         return _core.model_fingerprint(self._handle, quiet())
@@ -75,11 +83,14 @@ class Model(Shown, Mapping[str, Tensor]):
         """Whether `close` has been called."""
         return self._open_handle is None
 
-    def select(self, pattern: str) -> Model:
-        """A model of the tensors whose names match a glob, with the same metadata."""
-        return _subset(
-            self._handle, self._origin, _core.model_names(self._handle, to_bytes(pattern))
-        )
+    def select(self, pattern: str, *more: str) -> Model:
+        """A model of the tensors whose names match any of the globs, with the same metadata.
+
+        Besides *, ? and [a-z], a glob may hold whole numbers as cards print them: {0-3,8}.
+        """
+        globs = map(to_bytes, (pattern, *more))
+        matches = {name for glob in globs for name in _core.model_names(self._handle, glob)}
+        return _subset(self._handle, self._origin, (name for name in self if name in matches))
 
     def rename(self, renaming: Renaming) -> Model:
         """A lazy model with new names, from a mapping or a function, and the same metadata.
@@ -130,6 +141,26 @@ class Model(Shown, Mapping[str, Tensor]):
                 f".skipped lists: {reasons[0]}"
             )
         return stats
+
+    def state_dict(self, dtype: torch.dtype | str | None = None) -> dict[str, torch.Tensor]:
+        """Torch tensors under the names of its Hugging Face checkpoint, unpacked.
+
+        A tied head is there, as the same tensor as the embedding. `dtype` is for every float
+        tensor; without it each is as `Tensor.torch` gives it.
+        """
+        from . import _networks
+
+        return _networks.state_dict(self, dtype)
+
+    def to_transformers(self, model_class: Any = None, **options: Any) -> Any:
+        """The network that `from_pretrained` would load from this model as a folder.
+
+        `model_class`, which may be an Auto class, replaces the one that the config names. The
+        options are those of `from_pretrained`, such as `dtype`. No file is written.
+        """
+        from . import _networks
+
+        return _networks.to_transformers(self, model_class, options)
 
     def to_pandas(self) -> DataFrame:
         """A row for each tensor: layer, shape, encoding, size, nbytes and bits_per_weight."""

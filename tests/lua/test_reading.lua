@@ -20,6 +20,8 @@ function tests.a_model_lists_its_tensors(folder)
   end
   equal(found, { ["blk.0.w"] = { "q8_0", { 6, 64 }, 2, 384, 408 }, ["blk.1.w"] = { "f32", { 2, 3 }, 2, 6, 24 } })
   equal(#m:select "n*", 1)
+  equal(m:select("n*", "blk.{1-29}.w", "norm"):names(), m:select("[bn]*[1m]*"):names())
+  equal(m:names "blk.{1-29}.w", { "blk.1.w" })
   equal(m.header.tensor_count, 3)
   fails("did you mean 'norm'", m:tensor "nrom")
 end
