@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
+from ._shown import Shown
 from ._text import to_bytes
 from .errors import FormatError
 
@@ -232,7 +233,7 @@ def store(model: _core.ModelHandle, table: int, values: Mapping[str, Any]) -> No
         _core.model_set(model, table, to_bytes(key), encode_entry(values, key))
 
 
-class Table(Mapping[str, Any]):
+class Table(Shown, Mapping[str, Any]):
     """A model's metadata, header or folder files: read-only, and in stored order."""
 
     def __init__(self, model: _core.ModelHandle, table: int) -> None:

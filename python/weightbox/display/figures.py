@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,6 +14,22 @@ if TYPE_CHECKING:
 
 def number(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.4g}"
+
+
+def exact(value: float) -> str:
+    """Like `number`, where NaN is a finding and not a gap."""
+    return f"{value:.4g}"
+
+
+def span(values: Iterable[float], text: Callable[[float], str]) -> str:
+    """Such as "4" or "4 to 16". A NaN among the values is all that shows."""
+    ordered = sorted(values)
+    ends = [value for value in ordered if math.isnan(value)] or ordered
+    return " to ".join(dict.fromkeys(map(text, ends[:1] + ends[-1:])))
+
+
+def index(position: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, position))}]"
 
 
 def bits(nbytes: int, size: int) -> str:

@@ -56,7 +56,7 @@ def of_report(report: Report) -> DataFrame:
 
 
 def of_records(records: Sequence[Record]) -> DataFrame:
-    fields = "name parent kind target head active foreign nbytes timestamp id"
+    fields = "name parent kind target head active foreign nbytes timestamp id run"
     frame = _frame([record.generation for record in records], "generation", records, fields)
     taken = {"generation", *frame.columns}
     for name in metric_names(records):

@@ -42,7 +42,7 @@ def _text(text: str) -> str:
     return escape(clipped(text))
 
 
-def _bars(counts: Sequence[int], width: int, size: str) -> str:
+def _bars(counts: Sequence[float], width: int, size: str) -> str:
     """The thinnest bar stays visible: outliers are what one looks for."""
     bars = [max(4, round(100 * height)) if height else 0 for height in heights(counts, width)]
     outline = "".join(f"V{100 - height}h1" for height in bars)

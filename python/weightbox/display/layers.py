@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from string import digits
+from typing import TypeVar
 
 from ..roles import role
 
 _NUMBER = re.compile(r"([0-9](?<![^.][0-9])[0-9]{0,8})(?![^.])")  # digits first, for speed
-_MOST_RANGES = 4
+_Item = TypeVar("_Item")
+
+# Roles in the order in which a token meets them. None stands for all the others.
+_MODEL_ORDER = (
+    *("token_embd", "per_layer_token_embd", "position_embd", "token_types", "token_embd_norm"),
+    *(None, "output_norm", "output"),
+)
+_LAYER_ORDER = (
+    *("attn_norm", "attn_qkv", "attn_q", "attn_q_a", "attn_q_a_norm", "attn_q_b", "attn_q_norm"),
+    *("attn_k", "attn_k_norm", "attn_v", "attn_kv_a_mqa", "attn_kv_a_norm", "attn_kv_b"),
+    *("attn_gate", "attn_sub_norm", "attn_output", "attn_output_norm", None),
+    *("ffn_norm", "ffn_gate_inp", "ffn_gate", "ffn_up", "ffn_sub_norm", "ffn_down"),
+    *("ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"),
+    *("ffn_gate_inp_shexp", "ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"),
+    *("post_ffw_norm", "layer_output_norm"),
+)
 
 
 def pattern_of(name: str) -> tuple[str, ...]:
@@ -28,20 +45,44 @@ def stack_of(name: str) -> str | None:
     return prefix.rstrip(digits) if prefix else None
 
 
+def _place(order: Sequence[str | None], module: str | None) -> int:
+    return order.index(module if module in order else None)
+
+
+def place_in_layer(name: str) -> int:
+    return _place(_LAYER_ORDER, role(name).name)
+
+
+def sorted_by_name(items: Iterable[_Item], name_of: Callable[[_Item], str]) -> list[_Item]:
+    """From the embeddings through each stack of layers to the head, and otherwise as they come."""
+    stacks: dict[str, int] = {}
+
+    def key(item: _Item) -> tuple[int, ...]:
+        found = role(name := name_of(item))
+        if found.layer is None:
+            return _place(_MODEL_ORDER, found.name), stacks.setdefault(name, len(stacks))
+        stack = stacks.setdefault(found.prefix.rstrip(digits), len(stacks))
+        within = (found.layer, _place(_LAYER_ORDER, found.name), found.expert or 0)
+        return _place(_MODEL_ORDER, None), stack, *within
+
+    return sorted(items, key=key)
+
+
 def in_order(names: Iterable[str]) -> list[str]:
-    """The names as they come, but with each stack of layers together and in numerical order."""
-    places: dict[str, int] = {}
+    return sorted_by_name(names, str)
 
-    def place(name: str) -> tuple[int, int]:
-        found = role(name)
-        stack = name if found.layer is None else found.prefix.rstrip(digits)
-        return places.setdefault(stack, len(places)), found.layer or 0
 
-    return sorted(names, key=place)
+def without_shared_ends(names: Sequence[str]) -> list[str]:
+    """Less the leading parts that all of them have, and a ".weight" that all of them end in."""
+    parts = [name.split(".") for name in names]
+    if all(len(each) > 1 and each[-1] == "weight" for each in parts):
+        parts = [each[:-1] for each in parts]
+    shared = len(os.path.commonprefix([each[:-1] for each in parts]))  # type: ignore[arg-type]
+    return [".".join(each[shared:]) for each in parts]
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """Such as "7" or "{0-3,8}"."""
+    """Such as "7" or "{0-3,8}", as a glob takes it."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):
         if runs and runs[-1][1] == number - 1:
@@ -49,8 +90,6 @@ def ranges(numbers: Iterable[int]) -> str:
         else:
             runs.append([number, number])
     texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
-    if len(texts) > _MOST_RANGES:
-        texts[_MOST_RANGES - 1 : -1] = ["…"]
     return texts[0] if len(runs) == 1 and runs[0][0] == runs[0][1] else f"{{{','.join(texts)}}}"
 
 

@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from .._linalg import product_norm
 from ..errors import Error
-from . import figures
+from ..operations import LowRank
+from . import figures, low_rank
 from .page import Block, Cell, Notes, Page, Row, Table
 from .text import human_bytes
 
@@ -18,6 +20,17 @@ if TYPE_CHECKING:
 
 _DEEPEST = 8  # a chain of deltas would otherwise walk off the page
 _MOST_METRICS = 6
+_EFFECTS = {
+    "Rescale": "rescaled",
+    "Add": "added to",
+    "ReplaceRows": "some rows replaced",
+    "Replace": "replaced",
+    "Delta": "changed",
+    "Copy": "copied from another",
+    "Remove": "removed",
+    "SetMetadata": "key edited",
+    "SetFile": "file edited",
+}
 
 
 def metric_names(records: Sequence[Record]) -> list[str]:
@@ -58,12 +71,13 @@ def _when(record: Record) -> str:
 
 def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
     at_base = not any(record.head for record in records)
+    has_runs = any(record.run for record in records)
 
     def row(item: tuple[str, Record] | None) -> Row:
         if item is None:
             state = Cell("head" if at_base else "", "good")
             return Row(
-                ("0 · base", state, *[""] * (len(metrics) + 4)), "current" if at_base else ""
+                ("0 · base", state, *[""] * (len(columns) - 2)), "current" if at_base else ""
             )
         lines, record = item
         values = (
@@ -72,6 +86,7 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
         cells: tuple[Cell | str, ...] = (
             Cell(figures.generation(record), branches=lines),
             _state(record),
+            *[record.run or ""] * has_runs,
             "" if record.parent is None else str(record.parent),
             record.kind,
             *values,
@@ -80,7 +95,8 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
         )
         return Row(cells, "current" if record.head else "")
 
-    columns = ("Generation", "", ">On", "Kind", *(f">{m}" for m in metrics), ">Size", ">Added")
+    columns = ["Generation", "", *["Run"] * has_runs, ">On", "Kind"]
+    columns += [*(f">{metric}" for metric in metrics), ">Size", ">Added"]
     return Table(columns, [None, *tree(records)], row)
 
 
@@ -107,14 +123,38 @@ def lineage_page(lineage: Lineage) -> Page:
     return Page("Lineage", title, facts, blocks)
 
 
+def _update(operation: LowRank) -> low_rank.Update:
+    norm = abs(operation.scale) * product_norm(operation.a, operation.b)
+    return low_rank.Update(operation.target, operation.b.shape[-1], operation.scale, norm)
+
+
+def _changes(record: Record) -> tuple[list[low_rank.Update], dict[str, str]]:
+    """Its low-rank updates, whose factors this reads, and what else it does, by name."""
+    updates, others = [], {}
+    for operation in [] if record.foreign else record.operations():
+        if isinstance(operation, LowRank):
+            updates.append(_update(operation))
+        else:
+            others[operation.target] = _EFFECTS[type(operation).__name__]
+    return updates, others
+
+
 def record_page(record: Record) -> Page:
     facts: list[tuple[str, Cell | str]] = [("kind", record.kind)]
     if record.parent is not None:
         facts.append(("on", str(record.parent or "base")))
+    if record.run:
+        facts.append(("run", record.run))
     if record.target:
         facts.append(("target", record.target))
     if _state(record).text:
         facts.append(("state", _state(record)))
     facts += [(name, f"{value:.4g}") for name, value in record.metrics.items()]
     facts += [("size", human_bytes(record.nbytes)), ("added", _when(record))]
-    return Page("Record", figures.generation(record), facts)
+    try:
+        updates, others = _changes(record)
+        facts += low_rank.facts(updates)
+        blocks = low_rank.blocks(updates, others)
+    except (Error, OSError) as error:  # it may have been dropped since
+        blocks = [Notes("Unreadable", [str(error)], "bad")]
+    return Page("Record", figures.generation(record), facts, blocks)

@@ -10,19 +10,25 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
+from .. import metadata
+from .._encodings import ENCODINGS
 from ..errors import FormatError
 from ..record import Record
 from . import figures, layers
-from .page import Block, Cell, Fold, Page, Row, Shares, Table
+from .page import Block, Cell, Fold, Notes, Page, Row, Shares, Table
 from .text import human_bytes, human_count
 
 if TYPE_CHECKING:
-    from .. import metadata
     from ..model import Model
     from ..tensor import Tensor
 
 _COLUMNS = ("Tensor", ">Count", ">Shape", "Encoding", ">Bits/weight", ">Size")
 _FEW_TENSORS = 24  # so few that each can have a row of its own
+_TABLES = {
+    metadata.METADATA: ("Metadata", "key"),
+    metadata.HEADER: ("Header", "field"),
+    metadata.FILES: ("Files", "file"),
+}
 
 _brief = reprlib.Repr()
 _brief.maxlist = _brief.maxdict = 8
@@ -108,7 +114,7 @@ def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
     return [table(together), each]
 
 
-def _values_fold(label: str, noun: str, values: metadata.Table) -> Fold:
+def _values_table(values: metadata.Table, rest: str) -> Table:
     def row(key: str) -> Row:
         try:
             value = values[key]
@@ -122,8 +128,26 @@ def _values_fold(label: str, noun: str, values: metadata.Table) -> Fold:
             value = _brief.repr(list(value) if isinstance(value, list) else value)
         return Row((key, Cell(values.type(key), "muted"), value))
 
-    table = Table(("Name", "Type", "Value"), list(values), row, f"see .{label.lower()}")
+    return Table(("Name", "Type", "Value"), list(values), row, rest)
+
+
+def _values_fold(values: metadata.Table) -> Fold:
+    label, noun = _TABLES[values._table]
+    table = _values_table(values, f"see .{label.lower()}")
     return Fold(label, figures.counted(len(values), noun), table)
+
+
+def values_page(values: metadata.Table) -> Page:
+    label, noun = _TABLES[values._table]
+    table = _values_table(values, "dict() has them all")
+    return Page(label, f"with {figures.counted(len(values), noun)}", blocks=[table])
+
+
+def _history(model: Model) -> list[str]:
+    """Someone who opens a fine-tune's file may not know that they are looking at its base."""
+    if model.format != "hk" or not model.header.get("appendix_offset"):
+        return []
+    return ['this is the base: wb.open(path, at="head") has its changes, and wb.Lineage lists them']
 
 
 def _architecture(model: Model) -> str | None:
@@ -151,8 +175,9 @@ def model_page(model: Model) -> Page:
         return Page("Model", title, [("format", model.format), ("state", "closed")])
     tensors = [model[name] for name in layers.in_order(model)]
     facts = [("format", model.format or "in memory")]
-    if model._origin is not None and isinstance(at := model._origin.arguments.at, Record):
-        facts.append(("generation", figures.generation(at)))
+    arguments = getattr(model._origin, "arguments", None)  # a renamed model has none
+    if arguments and isinstance(arguments.at, Record):
+        facts.append(("generation", figures.generation(arguments.at)))
     if architecture := _architecture(model):
         facts.append(("architecture", architecture))
     facts += [("tensors", f"{len(tensors):,}"), *_size_facts(tensors)]
@@ -160,17 +185,27 @@ def model_page(model: Model) -> Page:
     for tensor in tensors:
         by_encoding[tensor.encoding] += tensor.nbytes
     blocks = [
+        Notes("History", _history(model) if arguments and arguments.at is None else [], "warning"),
         Shares(list(by_encoding.items()) if len(by_encoding) > 1 else []),
         *_tensor_blocks(tensors),
-        _values_fold("Metadata", "key", model.metadata),
-        _values_fold("Header", "field", model.header),
-        _values_fold("Files", "file", model.files),
+        *map(_values_fold, (model.metadata, model.header, model.files)),
     ]
     return Page("Model", title, facts, blocks)
+
+
+def _narrow_sums(tensor: Tensor) -> list[str]:
+    dtype = ENCODINGS[tensor.encoding].dtype or ""
+    if not dtype.startswith(("bfloat", "float8")):
+        return []
+    return [
+        f"sums {dtype} in {dtype}, so its sum, mean and std come out wrong: use .stats(), or "
+        ".dequantize() for float32"
+    ]
 
 
 def tensor_page(tensor: Tensor) -> Page:
     facts = [("shape", figures.shape(tensor.shape)), ("encoding", tensor.encoding)]
     if tensor.layout != "row_major":
         facts.append(("layout", tensor.layout))
-    return Page("Tensor", tensor.name, facts + _size_facts([tensor]))
+    caution = Notes("NumPy", _narrow_sums(tensor), "warning")
+    return Page("Tensor", tensor.name, facts + _size_facts([tensor]), [caution])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -20,7 +21,7 @@ class Cell:
     tone: Tone = ""
     branches: str = ""
     """The lines of a tree before the text, one character a level."""
-    histogram: Sequence[int] = ()
+    histogram: Sequence[float] = ()
     """Drawn in place of the text."""
 
 
@@ -97,7 +98,7 @@ class Shares:
 
 @dataclass(frozen=True)
 class Histogram:
-    counts: Sequence[int]
+    counts: Sequence[float]
     low: str
     high: str
 
@@ -141,9 +142,9 @@ def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
     return printable(text if len(text) <= longest else text[: longest - 1] + "…")
 
 
-def heights(counts: Sequence[int], bars: int) -> list[float]:
-    """At most that many bars, from 0 to 1."""
-    step = max(1, -(-len(counts) // bars))
-    sums = [sum(counts[start : start + step]) for start in range(0, len(counts), step)]
-    tallest = max(sums, default=0) or 1
-    return [count / tallest for count in sums]
+def heights(values: Sequence[float], bars: int) -> list[float]:
+    """At most that many bars, from 0 to 1, each the largest of its values. NaN is at the top."""
+    tallest = max(filter(math.isfinite, values), default=0) or 1
+    shares = [value / tallest if math.isfinite(value) else 1 for value in values]
+    step = max(1, -(-len(shares) // bars))
+    return [max(shares[start : start + step]) for start in range(0, len(shares), step)]

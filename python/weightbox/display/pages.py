@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..lineage import Lineage
+from ..metadata import Table
 from ..model import Model
 from ..record import Record
 from ..results import Diff, ModelStats, Report, Stats, Verification
@@ -16,6 +17,7 @@ from .page import Page
 _PAGES: dict[type, Callable[[Any], Page]] = {
     Model: model_pages.model_page,
     Tensor: model_pages.tensor_page,
+    Table: model_pages.values_page,
     Stats: result_pages.stats_page,
     ModelStats: result_pages.model_stats_page,
     Diff: result_pages.diff_page,

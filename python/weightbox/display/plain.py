@@ -13,7 +13,7 @@ _ROWS, _NOTES, _WIDTH = 60, 12, 100
 _BRANCHES = str.maketrans({"│": "│  ", "├": "├─ ", "└": "└─ ", " ": "   ", "…": "…  "})
 
 
-def _bars(counts: Sequence[int], width: int) -> str:
+def _bars(counts: Sequence[float], width: int) -> str:
     return "".join(" ▁▂▃▄▅▆▇█"[math.ceil(8 * height)] for height in heights(counts, width))
 
 

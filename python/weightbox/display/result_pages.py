@@ -107,9 +107,8 @@ def _report_tables(tensors: Sequence[TensorReport]) -> list[Block]:
     merged = any(tensor.survived is not None for tensor in tensors)
 
     def survived(group: Sequence[TensorReport]) -> list[str]:
-        shares = [tensor.survived for tensor in group if tensor.survived is not None]
-        ends = dict.fromkeys(percent(end(shares)) for end in (min, max) if shares)
-        return [" to ".join(ends)] if merged else []
+        shares = (tensor.survived for tensor in group if tensor.survived is not None)
+        return [figures.span(shares, percent)] if merged else []
 
     def group_row(label: str) -> Row:
         group = groups[label]
