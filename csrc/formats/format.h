@@ -4,21 +4,23 @@
 
 #include "formats/sink.h"
 #include "model/model.h"
+#include "model/remote.h"
 
 enum { WB_HEAD_SIZE = 128 };
 
 typedef struct wb_format {
     const char *name; /* and the extension */
     bool shards;
-    bool keeps_files; /* it stores a model's WB_FILES */
-    bool is_bare;     /* its config lies beside it, and only its name says that it is a shard */
+    bool keeps_files;     /* it stores a model's WB_FILES */
+    bool is_bare;         /* its config lies beside it, and only its name says that it is a shard */
+    bool needs_all_bytes; /* `read` takes only a file that is in memory */
 
     /* `head` is the file's first WB_HEAD_SIZE bytes, or all of a shorter one. */
     bool (*recognises)(wb_str head);
     /* Optional: how much of the file to map, at most `file_size`. */
     uint64_t (*extent)(wb_str head, uint64_t file_size);
-    /* Fills the model from `model->file`, which is in memory. The fields that tie a shard to its
-     * set go to shard_index and shard_count, and stay out of the metadata. */
+    /* Fills the model from `model->file`, through wb_source_hold. The fields that tie a shard to
+     * its set go to shard_index and shard_count, and stay out of the metadata. */
     wb_status (*read)(wb_model *model, const wb_open_options *options, wb_error *err);
     /* Optional: the format's own checks of one file. The caller checks the tensors' CRCs, and
      * compares names, forms and bytes with `source`, which is NULL unless one was asked for. */

@@ -4,6 +4,7 @@
 
 #include "lineage/refs.h"
 #include "lineage/shared.h"
+#include "model/remote.h"
 #include "os/parallel.h"
 #include "os/path.h"
 
@@ -29,6 +30,11 @@ static wb_status try_open(const char *path, wb_lock_mode mode, const wb_open_opt
         return wb_fail(err, WB_ERR_UNSUPPORTED,
                        "%s: only HK files carry a history, and this is %s: convert it to .hk first",
                        path, first->format);
+    if (wb_source_is_remote(first->file)) { /* it never changes, so it needs no lock */
+        out->file = wb_file_retain(first->file->file);
+        *current = true;
+        return wb_holder_new(out->file, &out->holder, err);
+    }
     if (lock_file(first->file->file->path, mode, out, err))
         return err->os_errno == ENOENT && !wb_path_exists(first->path) ? WB_OK : err->status;
     WB_TRY(wb_holder_new(wb_file_retain(out->lock->file), &out->holder, err));
@@ -47,7 +53,7 @@ wb_status wb_history_open(const char *path, wb_lock_mode mode, const wb_open_opt
         out->run = run;
         WB_TRY(try_open(path, mode, options ? options : &plain, out, &current, err));
     }
-    out->appendix.ignores_tail = out->lock->inside_edit;
+    out->appendix.ignores_tail = out->lock && out->lock->inside_edit;
     WB_TRY(wb_appendix_scan(out->file, run, &out->appendix, err));
     return wb_refs_new(out, err);
 }
@@ -95,7 +101,7 @@ wb_status wb_history_read(const char *path, const wb_open_options *options, cons
         wb_history history;
         bool done = true;
         wb_status status = wb_history_open(path, WB_LOCK_READ, options, run, &history, err);
-        if (!status && tries < UNLOCKED_READS)
+        if (!status && history.lock && tries < UNLOCKED_READS)
             status = read_unlocked(&history, reader, context, &done, err);
         else if (!status)
             status = reader(&history, context, err);

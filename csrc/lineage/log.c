@@ -160,6 +160,14 @@ wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run
     return wb_log_finish(self.log, wb_report_finish(self.notes, status, report, err), out);
 }
 
+wb_status wb_lineage_log_in(const wb_tree *tree, const char *path, const wb_run *run, wb_log **out,
+                            wb_report **report, wb_error *err) {
+    const wb_open_options options = {.tree = tree, .run = run ? *run : (wb_run){0}};
+    reading self = {0};
+    wb_status status = wb_history_read(path, &options, run, read_log, &self, err);
+    return wb_log_finish(self.log, wb_report_finish(self.notes, status, report, err), out);
+}
+
 /* ---- Checkouts and operations --------------------------------------------------------------- */
 
 static wb_status log_self_play(const wb_history *history, const wb_frame *frame, wb_log *log,

@@ -121,6 +121,8 @@ static wb_status prepare_record(wb_source *source, const wb_pass *pass, wb_error
     const record_source *self = (const record_source *)source;
     const holder *held = (const holder *)source->parent;
     wb_file_status now = held->status;
+    if (wb_file_is_remote(held->source.file))
+        return WB_OK;
     WB_TRY(check_in_place(self, err));
     if (wb_path_stat(held->source.file->path, &now, err) && err->os_errno != ENOENT)
         return err->status;

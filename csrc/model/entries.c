@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "model/deferred.h"
 #include "model/keys.h"
 #include "model/value.h"
 #include "os/path.h"
@@ -29,7 +30,7 @@ const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t ind
         return NULL;
     if (key)
         *key = entry->key;
-    return &entry->value;
+    return entry->deferred ? wb_deferred_value(entry) : &entry->value;
 }
 
 const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str key) {
@@ -38,12 +39,18 @@ const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str ke
 
 wb_status wb_model_link(wb_model *model, wb_table table, wb_str key, wb_value value,
                         wb_error *err) {
+    return wb_model_link_entry(model, table, &(wb_entry){.key = key, .value = value}, err);
+}
+
+wb_status wb_model_link_entry(wb_model *model, wb_table table, const wb_entry *entry,
+                              wb_error *err) {
     wb_entries *entries = &model->tables[table];
+    wb_str key = entry->key;
     size_t position = entries->list.size / sizeof(wb_entry), earlier;
     if (position >= WB_MAX_KEYS)
         return wb_fail(err, WB_ERR_FORMAT, "more than %d metadata keys", WB_MAX_KEYS);
     entries->list.failed = false;
-    wb_buffer_put(&entries->list, &(wb_entry){.key = key, .value = value}, sizeof(wb_entry));
+    wb_buffer_put(&entries->list, entry, sizeof *entry);
     WB_TRY(wb_buffer_check(&entries->list, err));
     wb_status status = wb_index_add(&entries->index, key, position, &earlier, err);
     if (!status && earlier != WB_ABSENT)
@@ -58,7 +65,7 @@ wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table ta
     const wb_entry *entry;
     for (size_t i = 0; (entry = entry_at(&from->tables[table], i)); i++)
         if (!entry->is_removed)
-            WB_TRY(wb_model_link(model, table, entry->key, entry->value, err));
+            WB_TRY(wb_model_link_entry(model, table, entry, err));
     return WB_OK;
 }
 
@@ -106,6 +113,8 @@ wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error 
 
 /* Callers pack arrays and write JSON themselves, so neither is taken on trust. */
 static wb_status check_value(const wb_value *value, wb_error *err) {
+    if (wb_value_is_stand_in(value))
+        return wb_fail(err, WB_ERR_ARGUMENT, "the file has not been fetched");
     wb_status status =
         wb_type_name(value->type) ? WB_OK : wb_fail(err, WB_ERR_FORMAT, "no such type");
     if (value->type == WB_TYPE_JSON) {

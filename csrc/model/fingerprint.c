@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "hash/hash.h"
 #include "model/model.h"
+#include "model/remote.h"
 #include "model/stream.h"
 
 typedef struct summary {
@@ -84,7 +85,8 @@ static void add_table(wb_sha256 *sha, const wb_model *model, wb_table table) {
 static wb_status identify_values(const wb_model *opened, const wb_run *run, char out[WB_DIGEST_HEX],
                                  wb_error *err) {
     const wb_model *part;
-    if (strcmp(opened->format, "hk") == 0 || strcmp(opened->format, "p64") == 0)
+    bool has_sums = strcmp(opened->format, "hk") == 0 || strcmp(opened->format, "p64") == 0;
+    if (has_sums && !wb_source_is_remote(opened->file))
         return wb_model_fingerprint(opened, run, out, err);
     wb_sha256 sha;
     wb_sha256_start(&sha);
@@ -103,7 +105,8 @@ static void identify_rest(const wb_model *opened, char out[WB_DIGEST_HEX]) {
     wb_sha256 sha;
     wb_sha256_start(&sha);
     add_table(&sha, opened, WB_METADATA);
-    add_table(&sha, opened, WB_FILES);
+    if (!wb_source_is_remote(opened->file)) /* a tree never changes, and they may be unread */
+        add_table(&sha, opened, WB_FILES);
     for (size_t i = 0; (part = wb_model_part(opened, i)); i++)
         add_u64(&sha, wb_model_count(part));
     for (size_t i = 0; (tensor = wb_model_tensor(opened, i)); i++)

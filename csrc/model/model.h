@@ -16,7 +16,8 @@ enum { WB_MAX_TENSORS = 1 << 21, WB_MAX_KEYS = 1 << 20, WB_MAX_SHARDS = 65535 };
 typedef struct wb_entry {
     wb_str key;
     wb_value value;
-    bool is_removed; /* see wb_model_draft */
+    bool is_removed;              /* see wb_model_draft */
+    struct wb_deferred *deferred; /* see model/deferred.h */
 } wb_entry;
 
 typedef struct wb_entries {
@@ -69,6 +70,8 @@ WB_CHECKED wb_status wb_model_adopt(wb_model *model, wb_tensor *tensor, wb_error
  * that it keeps, or be static. A repeated key is WB_ERR_FORMAT. */
 WB_CHECKED wb_status wb_model_link(wb_model *model, wb_table table, wb_str key, wb_value value,
                                    wb_error *err);
+WB_CHECKED wb_status wb_model_link_entry(wb_model *model, wb_table table, const wb_entry *entry,
+                                         wb_error *err);
 WB_CHECKED wb_status wb_model_link_table(wb_model *model, const wb_model *from, wb_table table,
                                          wb_error *err);
 WB_CHECKED wb_status wb_model_unlink(wb_model *model, wb_table table, wb_str key, wb_error *err);

@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/text.h"
 #include "model/packed.h"
+#include "model/remote.h"
 
 /* So that a count of elements, times eight bytes, still fits a signed 64-bit size. */
 #define MAX_ELEMENTS ((uint64_t)1 << 59)
@@ -251,7 +252,11 @@ wb_tensor_info wb_tensor_describe(const wb_tensor *tensor) {
 }
 
 static bool same_source(const wb_source *a, const wb_source *b) {
-    return a == b || (a && b && a->data && a->data == b->data && a->size == b->size);
+    if (!a || !b || a == b)
+        return a == b;
+    if (wb_source_is_remote(a))
+        return a->file == b->file && a->file_offset == b->file_offset && a->size == b->size;
+    return a->data && a->data == b->data && a->size == b->size;
 }
 
 bool wb_tensor_same_storage(const wb_tensor *a, const wb_tensor *b) {

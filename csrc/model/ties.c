@@ -1,15 +1,21 @@
 #include "model/ties.h"
+#include "model/remote.h"
 
 /* Equal for tensors that may be tied; wb_tensor_same_storage decides. */
 typedef struct storage_key {
     const void *bytes, *encoding;
-    uint64_t size, rows;
+    uint64_t offset, size, rows;
 } storage_key;
 
 static storage_key key_of(const wb_tensor *tensor) {
     const wb_source *data = tensor->streams[WB_STREAM_DATA];
-    return (storage_key){data->data ? data->data : (const void *)data, tensor->form.encoding,
-                         data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
+    storage_key key = {data->data ? data->data : (const void *)data, tensor->form.encoding, 0,
+                       data->size, tensor->form.ndim ? tensor->form.shape[0] : 0};
+    if (wb_source_is_remote(data)) {
+        key.bytes = data->file;
+        key.offset = data->file_offset;
+    }
+    return key;
 }
 
 static wb_str bytes_of(const storage_key *key) {

@@ -5,12 +5,12 @@
 #include "open/open_folder.h"
 #include "open/open_shards.h"
 #include "open/present.h"
-#include "os/path.h"
+#include "open/tree.h"
 
 static wb_status open_any(wb_arena *arena, const char *path, const wb_open_options *options,
                           wb_model **out, wb_error *err) {
-    WB_TRY(wb_path_absolute(arena, path, &path, err));
-    if (wb_path_is_folder(path))
+    WB_TRY(wb_tree_locate(options->tree, arena, path, &path, err));
+    if (wb_tree_is_folder(options->tree, path))
         return wb_open_folder(path, options, out, err);
     wb_status status = wb_open_weights(path, options, out, err);
     if (status != WB_ERR_IO || err->os_errno != ENOENT)
@@ -19,7 +19,7 @@ static wb_status open_any(wb_arena *arena, const char *path, const wb_open_optio
     const char *index = wb_arena_printf(arena, "%s" WB_INDEX_SUFFIX, path);
     if (!index)
         return wb_fail_memory(err);
-    return wb_path_exists(index) ? wb_open_weights(index, options, out, err) : status;
+    return wb_tree_has(options->tree, index) ? wb_open_weights(index, options, out, err) : status;
 }
 
 wb_status wb_open(const char *path, const wb_open_options *options, wb_model **out, wb_error *err) {

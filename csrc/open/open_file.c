@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "open/formats.h"
 #include "open/shard_marks.h"
+#include "open/tree.h"
 
 static wb_status identify(wb_model *model, const wb_file *file, const wb_format **format,
                           uint64_t *extent, wb_error *err) {
@@ -13,6 +14,10 @@ static wb_status identify(wb_model *model, const wb_file *file, const wb_format 
     *format = wb_format_recognise(head);
     if (!*format)
         return wb_fail_unrecognised(head, err);
+    if ((*format)->needs_all_bytes && wb_file_is_remote(file))
+        return wb_fail_hint(err, WB_ERR_UNSUPPORTED, WB_HINT("download", "true"),
+                            "a %s file is not read by ranges: open a local copy, as with",
+                            (*format)->name);
     /* Again: the header just read may point at an appendix that the first size lacks. */
     WB_TRY(wb_file_stat(file, &model->status, err));
     *extent = (*format)->extent ? (*format)->extent(head, model->status.size) : model->status.size;
@@ -28,13 +33,13 @@ static wb_status read_file(wb_model *model, const char *path, const wb_open_opti
     model->path = wb_arena_copy(&model->arena, wb_cstr(path));
     if (!model->path)
         return wb_fail_memory(err);
-    WB_TRY(wb_file_open(path, WB_READ, &file, err));
+    WB_TRY(wb_tree_open(options->tree, path, &file, err));
     wb_status status = identify(model, file, &format, &extent, err);
     if (status) {
         wb_file_close(file);
         return status;
     }
-    WB_TRY(wb_source_of_file(file, extent, !options->no_mmap, &model->file, err));
+    WB_TRY(wb_tree_source(file, extent, !options->no_mmap, &model->file, err));
     WB_TRY(format->read(model, options, err));
     model->format = format->name;
     return wb_take_shard_mark(model, err);

@@ -4,16 +4,17 @@
 #include "open/formats.h"
 #include "open/open_shards.h"
 #include "open/side_files.h"
+#include "open/tree.h"
 #include "open/weight_files.h"
 
-static wb_status find_weights(wb_arena *arena, const char *folder, const char **out,
-                              wb_error *err) {
+static wb_status find_weights(const wb_tree *tree, wb_arena *arena, const char *folder,
+                              const char **out, wb_error *err) {
     wb_listing listing;
     wb_str config = {0};
     const char *name, *config_path = wb_path_join(arena, folder, wb_cstr("config.json"));
-    WB_TRY(config_path ? wb_folder_list(arena, folder, &listing, err) : wb_fail_memory(err));
-    if (wb_weights_need_config(&listing) && !wb_path_is_folder(config_path))
-        WB_TRY(wb_read_side_file(arena, config_path, &config, err));
+    WB_TRY(config_path ? wb_tree_list(tree, arena, folder, &listing, err) : wb_fail_memory(err));
+    if (wb_weights_need_config(&listing) && !wb_tree_is_folder(tree, config_path))
+        WB_TRY(wb_read_side_file_in(tree, arena, config_path, &config, err));
     if (wb_choose_weights(&listing, config, &name, err)) {
         wb_error_prefix(err, "%s", folder);
         return err->status;
@@ -49,13 +50,16 @@ static wb_str name_of(wb_str folder) {
 static wb_status open_contents(wb_arena *arena, const char *folder, const wb_open_options *options,
                                wb_model **model, wb_error *err) {
     const char *weights = NULL;
-    WB_TRY(find_weights(arena, folder, &weights, err));
+    WB_TRY(find_weights(options->tree, arena, folder, &weights, err));
     WB_TRY(wb_open_weights(weights, options, model, err));
     if (!wb_format_named((*model)->format)->is_bare)
         return WB_OK;
     (*model)->path = wb_arena_copy(&(*model)->arena, wb_cstr(folder));
-    (*model)->folder_name = name_of(wb_cstr((*model)->path));
-    return (*model)->path ? wb_add_side_files(*model, folder, options, err) : wb_fail_memory(err);
+    if (!(*model)->path)
+        return wb_fail_memory(err);
+    (*model)->folder_name = options->tree ? wb_cstr(wb_tree_model_name(options->tree))
+                                          : name_of(wb_cstr((*model)->path));
+    return wb_add_side_files(*model, folder, options, err);
 }
 
 wb_status wb_open_folder(const char *path, const wb_open_options *options, wb_model **out,

@@ -10,6 +10,7 @@
 #include "open/open_file.h"
 #include "open/shard_marks.h"
 #include "open/side_files.h"
+#include "open/tree.h"
 #include "os/lock.h"
 
 /* The first may wait for a set that has other names when the wait is over. */
@@ -50,7 +51,7 @@ static wb_status add_shard(wb_model *set, const char *path, uint32_t index,
     wb_model *shard;
     if (!path)
         return wb_fail_memory(err);
-    if (!wb_path_exists(path))
+    if (!wb_tree_has(options->tree, path))
         return wb_fail(err, WB_ERR_FORMAT,
                        "shard %" PRIu32 " of %" PRIu32
                        " is missing: %s: put the whole set in one folder",
@@ -104,16 +105,16 @@ wb_status wb_shard_index_parse(wb_str text, wb_arena *arena, wb_shard_index *out
 }
 
 /* Saving a model whole over its shards removes them, and in some libraries leaves their index. */
-static wb_status refuse_stale_index(wb_arena *arena, const char *index, const char *shard,
-                                    wb_error *err) {
+static wb_status refuse_stale_index(const wb_tree *tree, wb_arena *arena, const char *index,
+                                    const char *shard, wb_error *err) {
     wb_str whole = wb_cstr(index);
-    if (!shard || wb_path_exists(shard) || !wb_str_ends_with(whole, WB_INDEX_SUFFIX))
+    if (!shard || wb_tree_has(tree, shard) || !wb_str_ends_with(whole, WB_INDEX_SUFFIX))
         return WB_OK;
     whole.size -= strlen(WB_INDEX_SUFFIX);
     const char *path = wb_arena_copy(arena, whole);
     if (!path)
         return wb_fail_memory(err);
-    if (!wb_path_exists(path))
+    if (!wb_tree_has(tree, path))
         return WB_OK;
     return wb_fail(
         err, WB_ERR_FORMAT,
@@ -126,13 +127,15 @@ static wb_status fill_from_index(wb_model *set, wb_arena *arena, const wb_open_o
                                  wb_error *err) {
     wb_str text;
     wb_shard_index index;
-    WB_TRY(wb_read_side_file(arena, set->path, &text, err));
+    WB_TRY(wb_read_side_file_in(options->tree, arena, set->path, &text, err));
     WB_TRY(wb_shard_index_parse(text, arena, &index, err));
     set->shard_count = (uint32_t)index.count;
     const char *folder = wb_path_folder(arena, set->path);
+    for (uint32_t i = 0; options->tree && i < index.count; i++)
+        wb_tree_expect(options->tree, wb_path_join(arena, folder, index.names[i]));
     for (uint32_t i = 0; i < index.count; i++) {
         const char *path = wb_path_join(arena, folder, index.names[i]);
-        WB_TRY(refuse_stale_index(arena, set->path, path, err));
+        WB_TRY(refuse_stale_index(options->tree, arena, set->path, path, err));
         WB_TRY(add_shard(set, path, i, options, err));
     }
     WB_JSON_EACH(entry, index.weight_map) {
@@ -147,6 +150,8 @@ static wb_status fill_from_name(wb_model *set, wb_arena *arena, const wb_open_op
                                 wb_error *err) {
     wb_shard_name name = wb_shard_name_parse(set->path);
     set->shard_count = name.count;
+    for (uint32_t i = 0; options->tree && i < name.count; i++)
+        wb_tree_expect(options->tree, wb_shard_path(arena, &name, i));
     for (uint32_t i = 0; i < name.count; i++)
         WB_TRY(add_shard(set, wb_shard_path(arena, &name, i), i, options, err));
     return WB_OK;
@@ -191,7 +196,8 @@ static wb_status open_set(const char *path, set_filler fill, const wb_open_optio
                           wb_model **out, wb_error *err) {
     wb_model *set = NULL;
     wb_status status = try_set(path, fill, options, &set, err);
-    for (int i = 0; i < RETRIES && status && (status == WB_ERR_FORMAT || went_missing(err)); i++)
+    int retries = options->tree ? 0 : RETRIES; /* nobody writes to a tree */
+    for (int i = 0; i < retries && status && (status == WB_ERR_FORMAT || went_missing(err)); i++)
         status = try_set_again(path, fill, options, &set, err);
     if (status) {
         wb_error_prefix(err, "%s", path);

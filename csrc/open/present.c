@@ -1,6 +1,7 @@
 #include "open/present.h"
 
 #include "arch/unpack/bundles.h"
+#include "model/deferred.h"
 #include "model/options.h"
 #include "open/side_files.h"
 
@@ -37,6 +38,7 @@ static wb_status describe(wb_model **model, const char *path, wb_error *err) {
 
 static wb_status rename_model(wb_model **model, const wb_naming *naming, wb_error *err) {
     wb_model *renamed;
+    WB_TRY(wb_model_fetch_files(*model, err));
     WB_TRY(wb_model_give_names(*model, naming, &renamed, err));
     wb_model_release(*model);
     *model = renamed;

@@ -14,7 +14,10 @@ WB_CHECKED wb_status wb_list_side_files(wb_arena *arena, const char *folder, wb_
 /* All of one, or of an index. A JSON file is cleaned of its editor's marks. */
 WB_CHECKED wb_status wb_read_side_file(wb_arena *arena, const char *path, wb_str *out,
                                        wb_error *err);
-/* Puts those of the folder's that the model lacks in its WB_FILES. */
+WB_CHECKED wb_status wb_read_side_file_in(const wb_tree *tree, wb_arena *arena, const char *path,
+                                          wb_str *out, wb_error *err);
+/* Puts those of the folder's that the model lacks in its WB_FILES. A tree's are deferred, but for
+ * the configs that say what the tensors are. */
 WB_CHECKED wb_status wb_add_side_files(wb_model *model, const char *folder,
                                        const wb_open_options *options, wb_error *err);
 

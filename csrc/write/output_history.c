@@ -97,7 +97,7 @@ static wb_status check_seals(const wb_output *output, const wb_model *source, wb
         wb_lock *lock = NULL;
         const wb_file *file;
         wb_status status = lock_source(output, part, &lock, &file, err);
-        if (!status && file->fd >= 0)
+        if (!status && (file->fd >= 0 || wb_file_is_remote(file)))
             status = check_seal(output, file, err);
         wb_lock_release(lock);
         WB_TRY(status);

@@ -46,7 +46,8 @@ static wb_status encode_once(planner *p, const wb_choice *choice, wb_tensor **ou
         *out = wb_tensor_retain(encoded);
         return WB_OK;
     }
-    if (tensor->streams[WB_STREAM_DATA]->data || merged)
+    const wb_source *bytes = tensor->streams[WB_STREAM_DATA];
+    if (bytes->data || wb_source_is_remote(bytes) || merged)
         WB_TRY(wb_ties_add(&p->ties, tensor, err));
     wb_encode_options how = wb_encode_options_for(p->choices, choice);
     return encode(p, merged ? merged : tensor, wanted, &how, out, err);

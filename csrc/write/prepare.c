@@ -3,6 +3,7 @@
 
 #include "arch/naming.h"
 #include "base/text.h"
+#include "model/deferred.h"
 #include "model/options.h"
 #include "open/present.h"
 #include "write/choose.h"
@@ -39,6 +40,7 @@ wb_status wb_model_for_writing(const wb_model *model, const char *path,
     WB_TRY(wb_output_format(path, options->format, &format, err));
     const char *names = wanted_names(options, format);
     WB_TRY(check_options(options, names, err));
+    WB_TRY(wb_model_fetch_files(model, err));
     wb_naming naming = {.to = strcmp(names, "hf") == 0 ? WB_HF : WB_GGUF,
                         .asked = names == options->names,
                         .format = format,

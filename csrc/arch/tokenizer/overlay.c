@@ -3,6 +3,7 @@
 #include "arch/tokenizer/keys.h"
 
 #include "base/text.h"
+#include "model/deferred.h"
 #include "model/report.h"
 
 /* A GGUF made from a folder keeps these files as text under "hf." and their names. */
@@ -323,6 +324,8 @@ static bool is_brought(wb_str name) {
 
 wb_status wb_model_with_tokenizer(const wb_model *base, const wb_model *newer, uint64_t rows,
                                   wb_report *report, wb_model **out, wb_error *err) {
+    WB_TRY(wb_model_fetch_files(base, err));
+    WB_TRY(wb_model_fetch_files(newer, err));
     wb_reading reading = {.err = err};
     overlay o = {.reading = &reading, .base = base, .newer = newer, .rows = rows, .report = report};
     wb_model *result = wb_scratch_model(&reading, base);

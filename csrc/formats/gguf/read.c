@@ -6,7 +6,7 @@
 #include "formats/gguf/gguf.h"
 #include "model/value.h"
 
-enum { SMALLEST_PAIR = 13, SMALLEST_DESCRIPTION = 24 };
+enum { SMALLEST_PAIR = 13, SMALLEST_DESCRIPTION = 24, FIRST_GUESS = 64 << 10 };
 
 typedef struct description {
     wb_str name;
@@ -19,6 +19,7 @@ typedef struct reader {
     wb_cursor cursor;
     uint64_t tensor_count, pair_count, data_offset;
     uint32_t alignment;
+    wb_extent *extents;                 /* of each tensor */
     bool is_foreign[WB_ENCODING_COUNT]; /* this file means another layout by the type's code */
 } reader;
 
@@ -26,7 +27,23 @@ static wb_status fail_cut_header(const reader *r, wb_error *err) {
     return wb_fail(err, WB_ERR_FORMAT,
                    "the file is cut short (truncated) or damaged: it ends at byte %zu, inside its "
                    "GGUF header: download or copy it again",
-                   r->cursor.size);
+                   (size_t)r->model->file->size);
+}
+
+/* Nothing says where the header ends. So a step that runs past what is in memory, as it can in a
+ * remote file, starts again with more. */
+static wb_status read_growing(reader *r, wb_status (*step)(reader *, wb_error *), wb_error *err) {
+    const wb_source *file = r->model->file;
+    size_t start = r->cursor.at;
+    wb_status status = step(r, err);
+    while (status && r->cursor.overrun && r->cursor.size < file->size) {
+        wb_str more;
+        WB_TRY(wb_source_hold(file, 0, r->cursor.size + r->cursor.size / 2, &more, err));
+        r->cursor = wb_cursor_over(more);
+        wb_cursor_take(&r->cursor, start);
+        status = step(r, err);
+    }
+    return status;
 }
 
 static wb_status read_version(reader *r, wb_error *err) {
@@ -57,7 +74,7 @@ static wb_status read_counts(reader *r, wb_error *err) {
                        r->tensor_count, r->pair_count, WB_MAX_TENSORS, WB_MAX_KEYS);
     if (r->cursor.overrun ||
         r->tensor_count * SMALLEST_DESCRIPTION + r->pair_count * SMALLEST_PAIR >
-            wb_cursor_left(&r->cursor))
+            r->model->file->size - r->cursor.at)
         return fail_cut_header(r, err);
     return WB_OK;
 }
@@ -149,7 +166,8 @@ static void check_room(reader *r, const description *tensor, uint64_t room) {
 }
 
 /* Also finds the types whose tensors do not take the room that ggml's layout would. */
-static wb_status list_extents(reader *r, wb_extent *extents, wb_error *err) {
+static wb_status list_extents(reader *r, wb_error *err) {
+    wb_extent *extents = r->extents;
     description pair[2] = {0};
     for (size_t i = 0; i < r->tensor_count; i++) {
         description *next = &pair[i % 2], *previous = &pair[1 - i % 2];
@@ -159,7 +177,7 @@ static wb_status list_extents(reader *r, wb_extent *extents, wb_error *err) {
             check_room(r, previous, next->offset - previous->offset);
     }
     r->data_offset = wb_round_up(r->cursor.at, r->alignment);
-    uint64_t last_start = 0;
+    uint64_t last_start = 0, file_size = r->model->file->size;
     for (size_t i = 0; i < r->tensor_count; i++) {
         extents[i].offset += r->data_offset;
         last_start = wb_max(last_start, extents[i].offset);
@@ -167,25 +185,26 @@ static wb_status list_extents(reader *r, wb_extent *extents, wb_error *err) {
     /* Too little room for the last tensor is a file that was cut short. */
     const description *last = &pair[1 - r->tensor_count % 2];
     if (r->tensor_count && r->data_offset + last->offset == last_start &&
-        wb_fits(last_start, last->size, r->cursor.size))
-        check_room(r, last, wb_round_up(r->cursor.size - last_start, r->alignment));
+        wb_fits(last_start, last->size, file_size))
+        check_room(r, last, wb_round_up(file_size - last_start, r->alignment));
     return WB_OK;
 }
 
 /* Walks the descriptions twice, since the data's start is known only after the last. */
-static wb_status read_tensors(reader *r, wb_extent *extents, wb_error *err) {
+static wb_status read_tensors(reader *r, wb_error *err) {
     const wb_source *file = r->model->file;
-    wb_cursor first_description = r->cursor;
+    wb_extent *extents = r->extents;
+    size_t first_description = r->cursor.at;
     description next;
-    WB_TRY(list_extents(r, extents, err));
+    WB_TRY(read_growing(r, list_extents, err));
     if (memchr(r->is_foreign, true, sizeof r->is_foreign)) { /* some of those sizes were wrong */
-        r->cursor = first_description;
-        WB_TRY(list_extents(r, extents, err));
+        r->cursor.at = first_description;
+        WB_TRY(list_extents(r, err));
     }
     WB_TRY(wb_check_extents(extents, r->tensor_count, file->size, err));
 
     WB_TRY(wb_index_reserve(&r->model->names, r->tensor_count, err));
-    r->cursor = first_description;
+    r->cursor.at = first_description;
     for (size_t i = 0; i < r->tensor_count; i++) {
         wb_tensor *tensor;
         WB_TRY(read_description(r, &next, err));
@@ -213,16 +232,18 @@ static wb_status describe_header(const reader *r, wb_error *err) {
 
 wb_status wb_gguf_read(wb_model *model, const wb_open_options *options, wb_error *err) {
     (void)options;
-    reader r = {.model = model, .cursor = wb_cursor_over(wb_source_str(model->file))};
+    wb_str head;
+    WB_TRY(wb_source_hold(model->file, 0, FIRST_GUESS, &head, err));
+    reader r = {.model = model, .cursor = wb_cursor_over(head)};
     WB_TRY(read_version(&r, err));
     WB_TRY(read_counts(&r, err));
     for (uint64_t i = 0; i < r.pair_count; i++)
-        WB_TRY(read_pair(&r, err));
+        WB_TRY(read_growing(&r, read_pair, err));
     if (!wb_gguf_alignment(model, &r.alignment))
         return wb_fail(err, WB_ERR_FORMAT, "general.alignment is not a power of two");
     WB_TRY(take_split_keys(model, err));
-    wb_extent *extents = calloc(r.tensor_count + 1, sizeof *extents);
-    wb_status status = extents ? read_tensors(&r, extents, err) : wb_fail_memory(err);
-    free(extents);
+    r.extents = calloc(r.tensor_count + 1, sizeof *r.extents);
+    wb_status status = r.extents ? read_tensors(&r, err) : wb_fail_memory(err);
+    free(r.extents);
     return status ? status : describe_header(&r, err);
 }

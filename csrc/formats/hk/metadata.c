@@ -42,7 +42,10 @@ typedef struct reader {
 
 static wb_status split_pairs(reader *r, wb_error *err) {
     const wb_hk_header *header = &r->file->header;
-    wb_str section = {r->model->file->data + header->metadata_offset, header->metadata_size};
+    wb_str section;
+    WB_TRY(wb_source_hold(r->model->file, header->metadata_offset, header->metadata_size, &section,
+                          err));
+    section.size = header->metadata_size;
     wb_cursor cursor = wb_cursor_over(section);
     for (size_t i = 0; i < header->metadata_kv_count; i++) {
         pair *p = &r->pairs[i];

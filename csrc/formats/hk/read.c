@@ -73,8 +73,10 @@ static wb_status read_entries(wb_model *model, wb_hk_file *file, wb_buffer *exte
     file->entries = wb_arena_alloc(&model->arena, header->tensor_count, sizeof *file->entries);
     if (!file->entries)
         return wb_fail_memory(err);
-    wb_cursor cursor = wb_cursor_over(
-        (wb_str){model->file->data + header->tensor_toc_offset, header->tensor_toc_size});
+    wb_str toc;
+    WB_TRY(
+        wb_source_hold(model->file, header->tensor_toc_offset, header->tensor_toc_size, &toc, err));
+    wb_cursor cursor = wb_cursor_over((wb_str){toc.data, header->tensor_toc_size});
     for (size_t i = 0; i < header->tensor_count; i++) {
         wb_hk_entry *entry = &file->entries[i];
         uint64_t offset = header->tensor_toc_offset + cursor.at;
@@ -206,7 +208,9 @@ wb_status wb_hk_read(wb_model *model, const wb_open_options *options, wb_error *
     if (!file)
         return wb_fail_memory(err);
     model->native = file;
-    WB_TRY(wb_hk_header_read(wb_source_str(model->file), &file->header, err));
+    wb_str head;
+    WB_TRY(wb_source_hold(model->file, 0, WB_HK_HEADER_SIZE, &head, err));
+    WB_TRY(wb_hk_header_read(head, &file->header, err));
     WB_TRY(read_shard_fields(model, &file->header, err));
 
     wb_buffer extents = {0};

@@ -21,15 +21,11 @@ typedef struct resolver {
     wb_index by_range, by_shape; /* the first of each; by_shape knows only the entries so far */
     notes *notes;
     bool indexed, pruned;
+    wb_str data; /* of the entry being read, if its encoding depends on it */
 } resolver;
 
 static wb_str range_key(const wb_hk_entry *entry) {
     return (wb_str){(const char *)&entry->streams[WB_STREAM_DATA], sizeof(wb_hk_range)};
-}
-
-static wb_str data_of(const resolver *r, const wb_hk_entry *entry) {
-    wb_hk_range data = entry->streams[WB_STREAM_DATA];
-    return (wb_str){r->model->file->data + (data.size ? data.offset : 0), data.size};
 }
 
 static bool is_reference(const wb_hk_entry *entry) {
@@ -92,13 +88,26 @@ static wb_status follow_reference(resolver *r, wb_hk_entry *entry, wb_error *err
 static bool fits_bitmask(resolver *r, const wb_hk_entry *entry, uint64_t elements) {
     uint8_t *known = &r->notes[wb_index_find(&r->by_range, range_key(entry))].bitmask;
     if (*known == UNTRIED)
-        *known = wb_packed_fits_bitmask(data_of(r, entry), elements) ? FITS : DOES_NOT_FIT;
+        *known = wb_packed_fits_bitmask(r->data, elements) ? FITS : DOES_NOT_FIT;
     return *known == FITS;
 }
 
 static bool sized_as_f32(const wb_hk_entry *entry, uint64_t elements) {
     uint64_t size = entry->streams[WB_STREAM_DATA].size;
     return size % 4 == 0 && size / 4 == elements;
+}
+
+/* With these labels, only the bytes tell whether a tensor is packed. */
+static wb_status hold_data(resolver *r, const wb_hk_entry *entry, uint64_t elements,
+                           wb_error *err) {
+    wb_hk_range range = entry->streams[WB_STREAM_DATA];
+    bool is_needed = entry->sparsity == WB_HK_CSR || entry->sparsity == WB_HK_BSR ||
+                     (entry->sparsity == WB_HK_BITMASK && sized_as_f32(entry, elements));
+    if (!is_needed)
+        return WB_OK;
+    WB_TRY(wb_source_hold(r->model->file, range.offset, range.size, &r->data, err));
+    r->data.size = range.size;
+    return WB_OK;
 }
 
 /* The sparsity label selects a packed form, but `hk prune` and `hk retile` put it on dense data. */
@@ -127,7 +136,7 @@ static wb_encoding_id choose_encoding(resolver *r, const wb_hk_entry *entry, con
     if (id == WB_NULL_REF || id == WB_SPARSE_2_4 || id == WB_SPARSE_F16)
         return id;
     if ((entry->sparsity == WB_HK_CSR || entry->sparsity == WB_HK_BSR) &&
-        wb_packed_fits_bsr(data_of(r, entry), form))
+        wb_packed_fits_bsr(r->data, form))
         return WB_BSR;
     if (id == WB_F32)
         return choose_f32(r, entry, form, elements);
@@ -164,6 +173,7 @@ static wb_status read_form(resolver *r, const wb_hk_entry *entry, wb_form *form,
     if (!wb_form_elements(form, &elements))
         return wb_fail(err, WB_ERR_FORMAT, "the shape %s is too large: the file is damaged",
                        wb_form_shape_text(form).text);
+    WB_TRY(hold_data(r, entry, elements, err));
     form->encoding = WB_ENCODING(choose_encoding(r, entry, form, elements));
     /* Types with blocks of their own carry a 32 here whatever those are. */
     if (!form->encoding->block_elements && entry->block_size != 32)

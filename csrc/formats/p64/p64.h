@@ -9,7 +9,8 @@
 
 /* A model's `native`. Every offset in it has been checked. */
 typedef struct wb_p64_file {
-    wb_str bytes;
+    wb_str bytes; /* all of a local file, and of a remote one what precedes the blobs */
+    size_t size;
     wb_p64_header header;
     wb_p64_profile profile;
     uint32_t layers;

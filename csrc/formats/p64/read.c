@@ -31,6 +31,11 @@ static wb_status read_header(wb_p64_file *file, wb_error *err) {
     return WB_OK;
 }
 
+/* Nothing has yet checked that the sections are in order. */
+static uint64_t sections_end(const wb_p64_header *header) {
+    return wb_max(wb_p64_checksums_end(header), (uint64_t)header->hparams + WB_P64_RECORD);
+}
+
 /* Empty unless the name starts and ends within the strings. */
 static wb_str name_within(wb_str strings, uint32_t offset) {
     const char *end =
@@ -62,8 +67,7 @@ static wb_status fail_cut(const wb_p64_file *file, wb_str first_cut, uint64_t ne
         if (!first_cut.size)
             first_cut = name_within(strings_of(file), load_entry(file, 0).name_offset);
     }
-    return wb_fail_cut_short(needed, file->bytes.size, first_cut.size ? first_cut : wb_cstr(""),
-                             err);
+    return wb_fail_cut_short(needed, file->size, first_cut.size ? first_cut : wb_cstr(""), err);
 }
 
 static wb_status read_hparams(wb_p64_file *file, wb_error *err) {
@@ -209,7 +213,7 @@ static wb_status check_entries(const wb_p64_file *file, wb_error *err) {
             wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(entry->name));
             return WB_ERR_FORMAT;
         }
-        if (wb_p64_blob_end(entry) > file->bytes.size)
+        if (wb_p64_blob_end(entry) > file->size)
             return fail_cut(file, entry->name, wb_p64_blob_end(entry), err);
     }
     return WB_OK;
@@ -272,8 +276,10 @@ wb_status wb_p64_read(wb_model *model, const wb_open_options *options, wb_error 
     wb_p64_file *file = wb_arena_alloc(&model->arena, 1, sizeof *file);
     if (!file)
         return wb_fail_memory(err);
-    file->bytes = wb_source_str(model->file);
+    file->size = model->file->size;
+    WB_TRY(wb_source_hold(model->file, 0, WB_P64_RECORD, &file->bytes, err));
     WB_TRY(read_header(file, err));
+    WB_TRY(wb_source_hold(model->file, 0, sections_end(&file->header), &file->bytes, err));
     WB_TRY(read_hparams(file, err));
     WB_TRY(check_sections(file, err));
     WB_TRY(check_metadata_crc(file, err));

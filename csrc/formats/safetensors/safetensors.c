@@ -18,7 +18,9 @@ static bool recognises(wb_str head) {
 static wb_status read_file(wb_model *model, const wb_open_options *options, wb_error *err) {
     (void)options;
     WB_TRY(wb_safetensors_read(model, model->file, err));
-    WB_TRY(wb_model_header_int(model, "header_size", wb_load_u64(model->file->data), err));
+    uint64_t header_size;
+    WB_TRY(wb_source_read(model->file, 0, sizeof header_size, &header_size, err));
+    WB_TRY(wb_model_header_int(model, "header_size", header_size, err));
     return wb_model_header_int(model, "tensor_count", wb_model_count(model), err);
 }
 
