@@ -129,6 +129,6 @@ def to_delta(model: Any, parent: Model) -> list[Operation]:
             for name, part in base.as_stored(path, tensor_of(value, path)):
                 plan.set_values(name, part, is_private=True)
     operations = plan.finish(plan.tie(has_head=False), network)
-    if base.has_gguf_names:  # which may hold constants that no live model has
+    if base.has_gguf_names or base.view:  # a GGUF may hold constants that no live model has
         return base.translate(operations)
     return operations + [Remove(name) for name in parent if name not in plan.edits]

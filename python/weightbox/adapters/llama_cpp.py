@@ -23,7 +23,7 @@ from ..operations import Change, Entry, LowRank, Operation, Replace
 from ..tensor import Tensor, quantize
 from ..writing import save
 from .facts import ignored_by_llama_cpp
-from .gguf_view import EMBEDDING, HEAD
+from .view import EMBEDDING, HEAD
 from .locations import Locations, Pair, Updates, as_stack, factors, zeros
 from .peft_config import APPEND_DELTA
 from .values import as_written, tensor_of

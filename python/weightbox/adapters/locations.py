@@ -33,6 +33,16 @@ _POSITION_BITS = 40  # of an address, below the number of the stored tensor
 _EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+(?=\.)")
 
 
+def is_of_one_expert(name: str) -> bool:
+    return _EXPERT_NUMBER.search(name) is not None
+
+
+def arranged(model: Model, like: Model) -> Model:
+    """A model's tensors under the names of another, and in its layouts."""
+    handle = _core.model_arrange_like(model._handle, like._handle)
+    return model if handle is None else Model(handle)
+
+
 def as_stack(shape: tuple[int, ...]) -> tuple[int, int, int]:
     """How many matrices a tensor is, and their rows and columns."""
     if len(shape) == 3:
@@ -109,11 +119,16 @@ def _groups(owners: Array) -> list[Array]:
 
 
 class Locations:
-    """The tensors that a model has under `names`, "hf" or "gguf", as places in its own."""
+    """The tensors that a model has under `names`, "hf" or "gguf", as places in its own.
 
-    def __init__(self, model: Model, names: str) -> None:
+    With `like`, its experts are apart or fused as that model's are.
+    """
+
+    def __init__(self, model: Model, names: str, like: Model | None = None) -> None:
         self.stored = model
         self.addresses = Model(_core.model_locate(model._handle, names))
+        if like is not None:
+            self.addresses = arranged(self.addresses, like)
         self.names = list(model)
         self._stacks = np.array([as_stack(t.shape) for t in model.values()], np.int64).reshape(
             -1, 3

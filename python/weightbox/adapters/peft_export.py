@@ -16,7 +16,7 @@ from ..operations import Add, Change, Entry, LowRank, Operation, Replace, Replac
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts
-from .gguf_view import HEAD, GgufView, has_gguf_names, model_of
+from .view import HEAD, View, has_gguf_names, model_of
 from .heads import is_embedding
 from .locations import Locations
 from .peft_config import CONFIG_FILE
@@ -51,11 +51,11 @@ class _Generation:
         new = {step.target: step.values for step in operations if isinstance(step, Replace)}
         self._models = {"parent": parent, "replace": model_of(dict(parent) | new, parent)}
         self._has_gguf_names, self._numbers = has_gguf_names(parent), numbers
-        self._views: dict[str, GgufView] = {}
+        self._views: dict[str, View] = {}
 
-    def _view(self, source: str) -> GgufView:
+    def _view(self, source: str) -> View:
         if source not in self._views:
-            self._views[source] = GgufView(self._models[source], self._numbers)
+            self._views[source] = View(self._models[source], self._numbers)
         return self._views[source]
 
     def _is_stored(self, name: str) -> bool:

@@ -18,8 +18,9 @@ from ..model import Model
 from ..operations import Operation
 from ..tensor import Tensor
 from .facts import Facts
-from .gguf_view import HEAD, HF_HEAD, GgufView, has_gguf_names
+from .view import HEAD, HF_HEAD, View, has_gguf_names
 from .heads import head_beside, is_alias_of_shared, is_embedding, is_shared, is_usual_head
+from .locations import is_of_one_expert
 from .values import same_values, tensor_of
 
 _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
@@ -39,6 +40,13 @@ def config_of(model: Model) -> dict[str, Any]:
     return parse_object(model.files.get("config.json", b"{}"), f"{model.path}: config.json")
 
 
+def _view_for(stored: Model, names: list[str]) -> View | None:
+    if has_gguf_names(stored):
+        return None if any(name in stored for name in names) else View(stored, names)
+    needs_apart = any(map(is_of_one_expert, names)) and not any(map(is_of_one_expert, stored))
+    return View(stored, names) if needs_apart else None
+
+
 class Tie(NamedTuple):
     """The stored names of an embedding and of the head that shares it, which may be absent."""
 
@@ -49,16 +57,15 @@ class Tie(NamedTuple):
 class Base:
     """The model that an adapter applies on, as PEFT's names see it.
 
-    `names` are those that the adapter uses. Unless they are GGUF's too, a model with GGUF's names
-    is seen through a view, and `translate` turns what was planned on it into the real operations.
+    `names` are those that the adapter uses. A model that has another convention is seen through a
+    view, and `translate` turns what was planned on that into the real operations.
     """
 
     def __init__(
         self, stored: Model, names: Iterable[str], trained_head: str | None = None
     ) -> None:
         self.has_gguf_names = has_gguf_names(stored)
-        is_foreign = self.has_gguf_names and not any(name in stored for name in names)
-        self.view = GgufView(stored) if is_foreign else None
+        self.view = _view_for(stored, list(names))
         self.stored = stored
         self.model = self.view.model if self.view else stored
         self._trained_head = trained_head
@@ -125,7 +132,7 @@ class Base:
         """
         block, _, layer = name.removesuffix(".weight").rpartition(".")
         model_type = self.config.get("model_type")
-        if self.view:
+        if self.view and name not in self.stored:
             return self.view.is_transposed(name)
         if self.has_gguf_names or _ALWAYS_LINEAR.fullmatch(layer):
             return False

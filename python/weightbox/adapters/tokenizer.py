@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._configs import parse_object
-from .gguf_view import has_gguf_names
+from .view import has_gguf_names
 from .targets import config_of
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from .._text import to_bytes
 from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
-from .gguf_view import HF_HEAD
+from .view import HF_HEAD
 from .heads import trained_head
 from .plan import Plan
 from .settings import Settings
@@ -61,7 +61,7 @@ class _Spellings:
         base, bare = self._base, peft_keys.unwrapped(name)
         found = _core.matcher_find(self._matcher, to_bytes(bare))
         if found is None:  # a GGUF has no tensor for a tied head
-            return base.view is not None and bare == HF_HEAD and base.tie is not None
+            return base.has_gguf_names and bare == HF_HEAD and base.tie is not None
         return bare.endswith(found) or base.has_gguf_names or bool(base.config)
 
 
@@ -103,7 +103,7 @@ def to_deltas(weights: Model, parent: Model) -> list[Operation]:
     apart: list[Operation] = []
     for name, tensor in weights.items():
         bare = name if name in parent else peft_keys.unwrapped(name)
-        if (base.view and bare in parent) or (base.find(bare) and bare not in known):
+        if (base.view and base.has_gguf_names and bare in parent) or (base.find(bare) and bare not in known):
             apart.append(Delta(bare, tensor))
         else:
             for stored, part in base.as_stored(bare, tensor):

@@ -1,5 +1,7 @@
-"""A base with GGUF's names, seen under Hugging Face's. Adapters are planned on the view, and their
-operations are then translated."""
+"""A base seen under an adapter's names: Hugging Face's for GGUF's, or experts apart for fused ones.
+
+Adapters are planned on the view, and their operations are then translated.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,13 +19,16 @@ from ..errors import UnsupportedError
 from ..model import Model
 from ..operations import Add, Copy, Delta, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import as_tensor
-from .locations import Block, Locations, Updates, as_stack, factors, low_rank, zeros
+from .locations import Block, Locations, Updates, arranged, as_stack, factors, low_rank, zeros
 from .values import tensor_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 EMBEDDING, HEAD, HF_HEAD = "token_embd.weight", "output.weight", "lm_head.weight"
+
+Numbers: TypeAlias = dict[str, dict[str, int]]
+_MOVED = LowRank | Rescale | Add | ReplaceRows | Replace | Delta
 
 
 def has_gguf_names(model: Model) -> bool:
@@ -38,18 +43,17 @@ def model_of(tensors: Mapping[str, Any], like: Model | None = None) -> Model:
     return Model(handle)
 
 
-def _arranged(model: Model, like: Model) -> Model:
-    handle = _core.model_arrange_like(model._handle, like._handle)
-    return model if handle is None else Model(handle)
+class View:
+    """`names` are some of those that are wanted, which say what form its experts take."""
 
-
-class GgufView:
-    def __init__(self, stored: Model, numbers: dict[str, dict[str, int]] | None = None) -> None:
-        self.stored, self.locations = stored, Locations(stored, "hf")
+    def __init__(self, stored: Model, names: Iterable[str], numbers: Numbers | None = None) -> None:
+        self.stored, self._is_gguf = stored, has_gguf_names(stored)
+        like = None if self._is_gguf else model_of(dict.fromkeys(names, np.zeros(0, np.float32)))
+        self.locations = Locations(stored, "hf", like)
         addresses = self.locations.addresses
-        values = _arranged(stored, addresses)
+        values = arranged(stored, addresses)
         self.model = model_of({n: values.get(n, t) for n, t in addresses.items()}, stored)
-        """Experts are there both apart and fused. The second form has only its shapes right."""
+        """A GGUF's experts are there both apart and fused, the second with only the right shapes."""
         self.numbers = numbers or {}
         """Which low-rank operation on a stored tensor holds an update, if not the first."""
 
@@ -71,12 +75,14 @@ class GgufView:
 
     def values(self, names: Iterable[str]) -> Model:
         """A model in which at least these have their values, whichever form they are of."""
-        return _arranged(self.stored, model_of({name: self.model[name] for name in names}))
+        return arranged(self.stored, model_of({name: self.model[name] for name in names}))
 
     # From Hugging Face's names
 
-    def _by_token(self, name: str) -> str | None:
-        """The stored name of the embedding or the head, which may grow but never move."""
+    def _unmoved(self, name: str) -> str | None:
+        """The stored name of a tensor that lies there as it is, and so may grow or be new."""
+        if not self._is_gguf:
+            return name if name in self.stored or name not in self.model else None
         if name not in self.model:
             return HEAD if name == HF_HEAD else None
         stored = self.locations.first(name)
@@ -84,7 +90,13 @@ class GgufView:
 
     def _new_values(self, steps: list[Replace | Delta]) -> dict[str, Tensor]:
         part = model_of({step.target: step.values for step in steps})
-        return dict(Model(_core.model_arrange_part(part._handle, self.stored._handle)))
+        values = dict(Model(_core.model_arrange_part(part._handle, self.stored._handle)))
+        for name in values.keys() & self.model.keys() - self.stored.keys():
+            raise UnsupportedError(
+                f"{self.stored.path}: {name!r} is only a part of {self.locations.first(name)!r} "
+                "here: give the values of all of its experts"
+            )
+        return values
 
     def _whole_matrices(self, step: Rescale) -> list[Block]:
         """DoRA needs every output's weights in one stored row, and no other rows there."""
@@ -120,10 +132,10 @@ class GgufView:
         return operations
 
     def _renamed(self, step: Operation, values: dict[str, Tensor]) -> Operation:
-        """A step on the embedding or the head, or one that is on no tensor."""
-        target = self._by_token(step.target) or step.target
+        """A step on a tensor that does not move, or on no tensor."""
+        target = self._unmoved(step.target) or step.target
         if isinstance(step, Copy):
-            return Copy(target, self._by_token(step.source) or step.source)
+            return Copy(target, self._unmoved(step.source) or step.source)
         if isinstance(step, Replace | Delta):
             return type(step)(target, values.pop(target))
         return replace(step, target=target)
@@ -138,7 +150,7 @@ class GgufView:
         in_order: list[Operation] = []
         last: list[Operation] = []
         for step in steps:
-            if self._by_token(step.target) or not isinstance(step, _MOVED):
+            if self._unmoved(step.target) or not isinstance(step, _MOVED):
                 in_order.append(self._renamed(step, values))
             elif isinstance(step, LowRank):
                 pair = factors(step, self.model[step.target].shape)
@@ -168,7 +180,7 @@ class GgufView:
 
     def restore(self, kind: type, name: str, steps: Mapping[tuple[type, str], list[Any]]) -> Any:
         """The step of that kind on `name`, from the translated ones by kind and target."""
-        if stored := self._by_token(name):
+        if stored := self._unmoved(name):
             return replace(steps[kind, stored][0], target=name)
         if kind is LowRank:
             return self._restore_low_rank(name, steps)
@@ -203,9 +215,6 @@ class GgufView:
             values.append(step.magnitude.numpy().reshape(-1)[stored])
         order = np.argsort(np.concatenate(positions))
         return Rescale(name, np.concatenate(values)[order], transposed)
-
-
-_MOVED = LowRank | Rescale | Add | ReplaceRows | Replace | Delta
 
 
 def _outputs(block: Block, transposed: bool) -> tuple[Any, Any]:

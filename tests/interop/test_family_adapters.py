@@ -1,0 +1,105 @@
+"""A LoRA on every matrix of every family, against PEFT's live model: merged on a base with either
+kind of name, exported for PEFT again, and run by llama.cpp."""
+
+import warnings
+from types import SimpleNamespace
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file
+
+import weightbox as wb
+from llama_tools import logits, needs_llama_cpp, relative_error, torch_logits
+from test_families import CASES, TEXT
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+
+TOKENS = list(range(2, 50))
+# The modules whose adapters llama.cpp would load and never use.
+IGNORED = {}
+BASES = ("hf", "base.gguf")
+
+
+def targets(model):
+    """The text model's linear layers, and its stacks of experts."""
+    inside = {id(module) for module in model.get_decoder().modules()}
+    modules = {name: module for name, module in model.named_modules() if id(module) in inside}
+    linear = [name for name, m in modules.items() if type(m).__name__ in ("Linear", "Conv1D")]
+    stacks = [
+        f"{name}.{own}"
+        for name, module in modules.items()
+        for own, parameter in module.named_parameters(recurse=False)
+        if parameter.ndim == 3 and name.endswith("experts")
+    ]
+    return linear, stacks
+
+
+def adapted(made, linear, stacks, folder, **more):
+    config = LoraConfig(r=2, target_modules=linear, target_parameters=stacks or None, **more)
+    live = get_peft_model(made.case.build(), config).eval()
+    for parameter in live.parameters():
+        if parameter.requires_grad:
+            parameter.data += torch.randn_like(parameter) * 0.05
+    live.save_pretrained(folder)
+    return live
+
+
+@pytest.fixture(scope="module", params=CASES)
+def made(request, tmp_path_factory):
+    case, folder = CASES[request.param], tmp_path_factory.mktemp(request.param)
+    model = case.save(folder / "hf")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wb.LossWarning)
+        wb.convert(folder / "hf", folder / "base.gguf")
+    for base in BASES:
+        wb.convert(folder / base, folder / f"{base}.hk")
+    histories = [wb.Lineage(folder / f"{base}.hk") for base in BASES]
+    return SimpleNamespace(case=case, folder=folder, model=model, histories=histories)
+
+
+def as_gguf(lineage, path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wb.LossWarning)
+        lineage.merge(path)
+    return wb.open(path)
+
+
+def test_it_merges_and_exports_on_either_base(made, tmp_path):
+    norm = next(n for n, _ in made.model.get_decoder().named_modules() if n.endswith("norm"))
+    live = adapted(made, *targets(made.model), tmp_path / "peft", modules_to_save=[norm])
+    wanted = torch_logits(live, TOKENS)
+    assert relative_error(torch_logits(made.model, TOKENS), wanted) > 0.01
+    saved = load_file(tmp_path / "peft" / "adapter_model.safetensors")
+    for lineage in made.histories:
+        lineage.append_lora(live, on="base")
+        lineage.export_adapter(tmp_path / "again", overwrite=True)
+        again = load_file(tmp_path / "again" / "adapter_model.safetensors")
+        torch.testing.assert_close(again, saved, rtol=0, atol=2e-7)
+
+    made.histories[0].merge(tmp_path / "merged")
+    merged = type(made.model).from_pretrained(tmp_path / "merged")
+    assert relative_error(torch_logits(merged, TOKENS), wanted) < 1e-4
+    first, second = (as_gguf(h, tmp_path / f"{i}.gguf") for i, h in enumerate(made.histories))
+    assert all(row.max_error < 1e-6 for row in wb.diff(first, second).values())
+
+
+@needs_llama_cpp
+def test_llama_cpp_runs_what_is_exported(made, tmp_path):
+    linear, stacks = targets(made.model)
+    architecture = made.histories[1].checkout().metadata["general.architecture"]
+    ignored = IGNORED.get(architecture, ())
+    linear = [name for name in linear if not name.endswith(ignored)]
+    live = adapted(made, linear, stacks, tmp_path / "peft")
+    for number, lineage in enumerate(made.histories):
+        lineage.append_lora(live, on="base")
+        lineage.export_adapter(tmp_path / f"{number}.gguf")
+    lora = tmp_path / "0.gguf"
+    tokens, found = logits(made.folder / "base.gguf", TEXT, "--lora", lora)
+    assert relative_error(found, torch_logits(live, tokens)) < max(2 * made.case.tolerance, 1e-4)
+
+    wanted = as_gguf(made.histories[0], tmp_path / "wanted.gguf")
+    for lineage, source in zip(made.histories, (tmp_path / "1.gguf", lora), strict=True):
+        lineage.append_lora(source, on="base")
+        rows = wb.diff(as_gguf(lineage, tmp_path / "imported.gguf"), wanted)
+        assert all(row.max_error < 1e-6 for row in rows.values())
