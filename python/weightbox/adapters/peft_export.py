@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import Error, FormatError, UnsupportedError
-from ..operations import Add, Change, Entry, LowRank, Operation, Replace, ReplaceRows, Rescale
+from ..operations import Add, Change, Copy, Entry, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts
-from .view import HEAD, View, has_gguf_names, model_of
+from .view import View, model_of
 from .heads import is_embedding
 from .locations import Locations
 from .peft_config import CONFIG_FILE
@@ -44,22 +44,24 @@ _Folder = tuple[dict[str, Any], dict[str, Any]]
 class _Generation:
     """The steps and tensors that `peft_import` planned, under the names that it planned them by."""
 
-    def __init__(self, operations: list[Operation], parent: Model, numbers: Any) -> None:
+    def __init__(self, operations: list[Operation], parent: Model, notes: Any) -> None:
         self._steps: dict[tuple[type, str], list[Any]] = {}
         for step in operations:
             self._steps.setdefault((type(step), step.target), []).append(step)
+        self._copies = {step.target for step in operations if isinstance(step, Copy)}
         new = {step.target: step.values for step in operations if isinstance(step, Replace)}
         self._models = {"parent": parent, "replace": model_of(dict(parent) | new, parent)}
-        self._has_gguf_names, self._numbers = has_gguf_names(parent), numbers
+        self._numbers = notes.get("operations", {})
+        self._names = [recipe["target"] for recipe in notes["keys"].values() if "target" in recipe]
         self._views: dict[str, View] = {}
 
     def _view(self, source: str) -> View:
         if source not in self._views:
-            self._views[source] = View(self._models[source], self._numbers)
+            self._views[source] = View(self._models[source], self._names, self._numbers)
         return self._views[source]
 
     def _is_stored(self, name: str) -> bool:
-        return not self._has_gguf_names or name in self._models["replace"] or name == HEAD
+        return name in self._models["replace"] or name in self._copies
 
     @cached_property
     def base(self) -> Base:
@@ -97,7 +99,7 @@ def _rebuild(recipe: dict[str, Any], generation: _Generation) -> Any:
 
 def _as_imported(origin: str, notes: Any, operations: list[Operation], parent: Model) -> _Folder:
     try:
-        generation = _Generation(operations, parent, notes.get("operations", {}))
+        generation = _Generation(operations, parent, notes)
         tensors = {key: _rebuild(recipe, generation) for key, recipe in notes["keys"].items()}
         return dict(notes["config"]), tensors
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
