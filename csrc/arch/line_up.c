@@ -88,7 +88,14 @@ static bool find_family(wb_converter *converter, const wb_model *gguf, const wb_
 }
 
 static bool are_related(wb_converter *converter, const wb_model *gguf, const wb_model *hf) {
-    return find_family(converter, gguf, hf) && wb_matches_any(&converter->family, hf);
+    if (!find_family(converter, gguf, hf))
+        return false;
+    /* Some rules hold only with certain settings, which are the GGUF's. */
+    wb_model *with_settings = wb_converter_model(converter, gguf);
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(hf, i)); i++)
+        add(converter, with_settings, tensor->name, tensor);
+    return !wb_converter_failed(converter) && wb_matches_any(&converter->family, with_settings);
 }
 
 /* ---- Within one convention ------------------------------------------------------------------ */

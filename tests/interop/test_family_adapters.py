@@ -21,10 +21,14 @@ IGNORED = {}
 BASES = ("hf", "base.gguf")
 
 
+def text_modules(model):
+    inside = {id(module) for module in model.get_decoder().modules()}
+    return {name: module for name, module in model.named_modules() if id(module) in inside}
+
+
 def targets(model):
     """The text model's linear layers, and its stacks of experts."""
-    inside = {id(module) for module in model.get_decoder().modules()}
-    modules = {name: module for name, module in model.named_modules() if id(module) in inside}
+    modules = text_modules(model)
     linear = [name for name, m in modules.items() if type(m).__name__ in ("Linear", "Conv1D")]
     stacks = [
         f"{name}.{own}"
@@ -66,7 +70,7 @@ def as_gguf(lineage, path):
 
 
 def test_it_merges_and_exports_on_either_base(made, tmp_path):
-    norm = next(n for n, _ in made.model.get_decoder().named_modules() if n.endswith("norm"))
+    norm = next(name for name in text_modules(made.model) if name.endswith(("norm", "ln_1")))
     live = adapted(made, *targets(made.model), tmp_path / "peft", modules_to_save=[norm])
     wanted = torch_logits(live, TOKENS)
     assert relative_error(torch_logits(made.model, TOKENS), wanted) > 0.01

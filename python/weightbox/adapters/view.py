@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _core
 from .._text import to_bytes
-from ..errors import UnsupportedError
+from ..errors import UnsupportedError, warn_loss
 from ..model import Model
 from ..operations import Add, Copy, Delta, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import as_tensor
@@ -96,7 +96,18 @@ class View:
                 f"{self.stored.path}: {name!r} is only a part of {self.locations.first(name)!r} "
                 "here: give the values of all of its experts"
             )
+        for step in steps:
+            is_lost = step.target not in self.model and self._unmoved(step.target) is None
+            if is_lost and step.target not in values and step.target.endswith(".weight"):
+                self._note_lost(step)
+                break
         return values
+
+    def _note_lost(self, step: Replace | Delta) -> None:
+        problem = f"{self.stored.path}: {step.target!r} is in a part of the model that GGUF leaves out"
+        if isinstance(step, Replace):
+            raise UnsupportedError(f"{problem}: append the adapter to a base that has it")
+        warn_loss(f"{problem}, and so are its new values")
 
     def _whole_matrices(self, step: Rescale) -> list[Block]:
         """DoRA needs every output's weights in one stored row, and no other rows there."""
