@@ -8,6 +8,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 import weightbox as wb
 from llama_tools import logits, needs_llama_cpp, relative_error, torch_logits
@@ -16,8 +17,13 @@ from test_families import CASES, TEXT
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 TOKENS = list(range(2, 50))
-# The modules whose adapters llama.cpp would load and never use.
-IGNORED = {}
+# The modules whose adapters llama.cpp ignores, or aborts on.
+UNADAPTED = {
+    "deepseek2": ("q_proj", "q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"),
+    "gemma4": ("per_layer_model_projection",),
+    "glm4": ("o_proj", "down_proj"),
+    "glm4moe": ("o_proj", "down_proj"),
+}
 BASES = ("hf", "base.gguf")
 
 
@@ -81,19 +87,52 @@ def test_it_merges_and_exports_on_either_base(made, tmp_path):
         again = load_file(tmp_path / "again" / "adapter_model.safetensors")
         torch.testing.assert_close(again, saved, rtol=0, atol=2e-7)
 
-    made.histories[0].merge(tmp_path / "merged")
-    merged = type(made.model).from_pretrained(tmp_path / "merged")
+    made.histories[1].merge(tmp_path / "merged")
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
     assert relative_error(torch_logits(merged, TOKENS), wanted) < 1e-4
     first, second = (as_gguf(h, tmp_path / f"{i}.gguf") for i, h in enumerate(made.histories))
     assert all(row.max_error < 1e-6 for row in wb.diff(first, second).values())
+
+
+def test_separate_experts_go_onto_fused_and_stacked_ones(made, tmp_path):
+    """As adapters were keyed before transformers fused the experts."""
+    apart = made.histories[0].checkout("base").select("*experts.[02].*weight")
+    if not apart:
+        pytest.skip("its experts are not stored apart")
+    state, ranks = {}, {}
+    for number, (name, tensor) in enumerate(apart.items()):
+        module, (rows, columns) = name.removesuffix(".weight"), tensor.shape
+        ranks[module] = rank = 1 + number % 2
+        state[f"base_model.model.{module}.lora_A.weight"] = torch.randn(rank, columns)
+        state[f"base_model.model.{module}.lora_B.weight"] = torch.randn(rows, rank) / 9
+    made.model.save_pretrained(tmp_path / "fused", save_original_format=False)
+    wb.convert(tmp_path / "fused", tmp_path / "fused.hk")
+    results = []
+    for lineage in (*made.histories, wb.Lineage(tmp_path / "fused.hk")):
+        lineage.append_lora(state, config={"rank_pattern": ranks}, on="base")
+        results.append(as_gguf(lineage, tmp_path / f"{len(results)}.gguf"))
+        assert all(row.max_error < 1e-6 for row in wb.diff(results[-1], results[0]).values())
+        lineage.export_adapter(tmp_path / "again", overwrite=True)
+        again = load_file(tmp_path / "again" / "adapter_model.safetensors")
+        torch.testing.assert_close(again, state, rtol=0, atol=0)
+
+    one = {name: torch.randn(tensor.shape)}
+    for number, lineage in enumerate(made.histories):
+        lineage.append_delta(one, on="base")
+        results[number] = as_gguf(lineage, tmp_path / f"delta-{number}.gguf")
+    assert wb.diff(*results[:2]).equal and not wb.diff(results[0], made.folder / "base.gguf").equal
 
 
 @needs_llama_cpp
 def test_llama_cpp_runs_what_is_exported(made, tmp_path):
     linear, stacks = targets(made.model)
     architecture = made.histories[1].checkout().metadata["general.architecture"]
-    ignored = IGNORED.get(architecture, ())
-    linear = [name for name in linear if not name.endswith(ignored)]
+    refused = [name for name in linear if name.endswith(UNADAPTED.get(architecture, ()))]
+    for module in {name.rpartition(".")[2]: name for name in refused}.values():
+        made.histories[1].append_lora(adapted(made, [module], [], tmp_path / "peft"), on="base")
+        with pytest.raises(wb.UnsupportedError, match=f"{architecture} cannot adapt"):
+            made.histories[1].export_adapter(tmp_path / "refused.gguf")
+    linear = [name for name in linear if name not in refused]
     live = adapted(made, linear, stacks, tmp_path / "peft")
     for number, lineage in enumerate(made.histories):
         lineage.append_lora(live, on="base")

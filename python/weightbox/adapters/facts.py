@@ -29,7 +29,7 @@ class Facts(NamedTuple):
         return cls(**{key: row[key] for row in rows for key in row if key != "types"})
 
 
-def ignored_by_llama_cpp(architecture: object) -> list[str]:
-    """The roles of the matrices that llama.cpp uses without their adapters."""
-    ignored = _table()["llama_cpp_ignores"]
-    return [*ignored["*"], *ignored.get(architecture, ())]
+def llama_cpp_cannot_adapt(architecture: object) -> list[str]:
+    """The roles of the matrices whose adapters llama.cpp ignores, or aborts on."""
+    roles = _table()["llama_cpp_cannot_adapt"]
+    return [*roles["*"], *roles.get(architecture, ())]

@@ -22,7 +22,7 @@ from ..model import Model, open
 from ..operations import Change, Entry, LowRank, Operation, Replace
 from ..tensor import Tensor, quantize
 from ..writing import save
-from .facts import ignored_by_llama_cpp
+from .facts import llama_cpp_cannot_adapt
 from .view import EMBEDDING, HEAD
 from .locations import Locations, Pair, Updates, as_stack, factors, zeros
 from .peft_config import APPEND_DELTA
@@ -43,6 +43,11 @@ _UNHELD = {
 }
 
 
+def _is_one_row(name: str) -> bool:
+    """Whether it is the gate of a shared expert, a matrix that GGUF stores as a vector."""
+    return name.endswith(".ffn_gate_inp_shexp.weight")
+
+
 class _Runtime:
     """A base as llama.cpp holds it."""
 
@@ -56,10 +61,10 @@ class _Runtime:
     def why_not_run(self, name: str) -> str | None:
         """Why llama.cpp would ignore a pair for this tensor, or abort on it."""
         role = name.split(".")[-2:][0]
-        if self.tensors[name].ndim not in (2, 3):
+        if self.tensors[name].ndim not in (2, 3) and not _is_one_row(name):
             return "it is not a matrix"
-        if role in ignored_by_llama_cpp(self.architecture):
-            return f"llama.cpp's {self.architecture} applies no adapter to {role}"
+        if role in llama_cpp_cannot_adapt(self.architecture):
+            return f"llama.cpp's {self.architecture} cannot adapt {role}"
         if name == EMBEDDING and HEAD not in self.tensors:
             return "llama.cpp cannot adapt an embedding that also serves as the head"
         return None
@@ -93,7 +98,8 @@ def _read_alpha(adapter: Model, architecture: object) -> float:
 
 
 def _read_pair(adapter: Model, name: str, runtime: _Runtime) -> Pair:
-    shape = runtime.tensors[name].shape
+    stored = runtime.tensors[name].shape
+    shape = (1, *stored) if len(stored) == 1 else stored
     a, b = (adapter.get(f"{name}.lora_{side}") for side in "ab")
     if a is None or b is None or {a.ndim, b.ndim} != {len(shape)} or not a.size:
         raise FormatError(f"{adapter.path}: {name!r} needs both lora_a and lora_b, as matrices")
@@ -106,6 +112,8 @@ def _read_pair(adapter: Model, name: str, runtime: _Runtime) -> Pair:
             f"{list(b.shape)}, but {runtime.locations.first(name)!r} gives it {list(shape)}: it "
             "was trained on another model"
         )
+    if len(stored) == 1:
+        left, right = right.T, left.T
     return (left, right) if len(shape) == 3 else (left[None], right[None])
 
 
@@ -219,6 +227,8 @@ def _pairs(origin: str, updates: dict[str, list[Pair]], runtime: _Runtime) -> di
         if sources:
             whys |= {source: whys.get(source) or runtime.why_not_run(name) for source in sources}
             left, right = _joined(_gather(runtime, name, updates), tensor.shape)
+            if tensor.ndim == 1:
+                left, right = right.T, left.T
             pair = (left, right.T) if name == EMBEDDING else (right, left)
             tensors[f"{name}.lora_a"], tensors[f"{name}.lora_b"] = pair
     for target in updates:

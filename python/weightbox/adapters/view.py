@@ -19,7 +19,7 @@ from ..errors import UnsupportedError, warn_loss
 from ..model import Model
 from ..operations import Add, Copy, Delta, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import as_tensor
-from .locations import Block, Locations, Updates, arranged, as_stack, factors, low_rank, zeros
+from .locations import Block, Locations, Updates, arranged, as_stack, factors, is_of_one_expert, low_rank, zeros
 from .values import tensor_of
 
 if TYPE_CHECKING:
@@ -43,12 +43,19 @@ def model_of(tensors: Mapping[str, Any], like: Model | None = None) -> Model:
     return Model(handle)
 
 
+def _with_experts_apart(stored: Model, names: Iterable[str]) -> Model:
+    """A model that has those names of single experts in place of its fused ones."""
+    apart = dict.fromkeys(filter(is_of_one_expert, names), np.zeros(0, np.float32))
+    others = {name: tensor for name, tensor in stored.items() if tensor.ndim != 3 or "experts" not in name}
+    return model_of(apart | others, stored)
+
+
 class View:
     """`names` are some of those that are wanted, which say what form its experts take."""
 
     def __init__(self, stored: Model, names: Iterable[str], numbers: Numbers | None = None) -> None:
         self.stored, self._is_gguf = stored, has_gguf_names(stored)
-        like = None if self._is_gguf else model_of(dict.fromkeys(names, np.zeros(0, np.float32)))
+        like = None if self._is_gguf else _with_experts_apart(stored, names)
         self.locations = Locations(stored, "hf", like)
         addresses = self.locations.addresses
         values = arranged(stored, addresses)
