@@ -123,14 +123,19 @@ static int payload(lua_State *L) {
     return 1;
 }
 
+static wb_open_options checkout_options(lua_State *L, int index, wblua_call *call) {
+    wb_open_options options = wblua_open_options(L, index, call);
+    if (lua_getfield(L, index, "encoding") != LUA_TNIL)
+        options.encoding = wblua_check_encoding(L, lua_gettop(L));
+    return options;
+}
+
 /* (path, ref, options) */
 static int checkout(lua_State *L) {
     wb_ref ref = check_ref(L, 2);
     request r;
     start(L, 3, &r);
-    wb_open_options options = wblua_open_options(L, 3, &r.call);
-    if (lua_getfield(L, 3, "encoding") != LUA_TNIL)
-        options.encoding = wblua_check_encoding(L, lua_gettop(L));
+    wb_open_options options = checkout_options(L, 3, &r.call);
     wblua_handle *result = wblua_handle_new(L, WBLUA_MODEL);
     return wb_lineage_checkout(r.path, ref, &options, &result->model, NULL, &r.call.err)
                ? wblua_fail(&r.call)
@@ -206,6 +211,24 @@ static void read_op(lua_State *L, int item, void *out) {
         luaL_error(L, "alpha must be a number");
     double alpha = lua_tonumber(L, -1);
     *op = wb_op_lora(op->target, op->a, op->b, &alpha, op->transposed);
+}
+
+/* (model, a list of operations, options) gives the model and a report. */
+static int apply(lua_State *L) {
+    const wb_model *model = wblua_handle_check(L, 1, WBLUA_MODEL)->model;
+    wblua_call call;
+    size_t count;
+    wblua_call_start(L, 3, &call);
+    wb_open_options options = checkout_options(L, 3, &call);
+    const char *tokenizer = wblua_field_text(L, 3, "tokenizer");
+    const wb_op *ops = wblua_convert_each(L, 2, sizeof *ops, read_op, &count);
+    wblua_handle *report = wblua_handle_new(L, WBLUA_REPORT);
+    wblua_handle *result = wblua_handle_new(L, WBLUA_MODEL);
+    if (wb_model_apply(model, ops, count, tokenizer, &options, &result->model, &report->report,
+                       &call.err))
+        return wblua_fail(&call);
+    wblua_push_report(L, report->report);
+    return 2;
 }
 
 static void set_operand(lua_State *L, const char *key, const wb_tensor *operand) {
@@ -302,14 +325,8 @@ static int repair(lua_State *L) {
 }
 
 const luaL_Reg wblua_lineage_functions[] = {
-    {"lineage_log", read_log},
-    {"lineage_best", best},
-    {"lineage_payload", payload},
-    {"lineage_checkout", checkout},
-    {"lineage_append", append},
-    {"lineage_rollback", rollback},
-    {"lineage_drop", drop},
-    {"lineage_repair", repair},
-    {"lineage_operations", operations},
-    {NULL, NULL},
+    {"lineage_log", read_log},          {"lineage_best", best}, {"lineage_payload", payload},
+    {"lineage_checkout", checkout},     {"model_apply", apply}, {"lineage_append", append},
+    {"lineage_rollback", rollback},     {"lineage_drop", drop}, {"lineage_repair", repair},
+    {"lineage_operations", operations}, {NULL, NULL},
 };

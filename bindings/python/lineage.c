@@ -57,6 +57,27 @@ static int as_op_value(PyObject *fields, void *out) {
     return value && wbpy_as_new_value(value, out);
 }
 
+typedef struct op_list {
+    wb_op *ops;
+    wb_value *values;
+    size_t count;
+} op_list;
+
+/* The caller frees the list, even after a failure. */
+static bool read_ops(PyObject *fields, op_list *out) {
+    out->count = (size_t)PyTuple_Size(fields);
+    out->ops = wbpy_convert_each(fields, sizeof(wb_op), as_op);
+    out->values = out->ops ? wbpy_convert_each(fields, sizeof(wb_value), as_op_value) : NULL;
+    for (size_t i = 0; out->values && i < out->count; i++)
+        out->ops[i].value = wb_type_name(out->values[i].type) ? &out->values[i] : NULL;
+    return out->values != NULL;
+}
+
+static void free_ops(op_list list) {
+    PyMem_Free(list.ops);
+    PyMem_Free(list.values);
+}
+
 /* ---- Results -------------------------------------------------------------------------------- */
 
 static PyObject *metric_pairs(const wb_record *record) {
@@ -201,6 +222,29 @@ static PyObject *lineage_checkout(PyObject *module, PyObject *args) {
     return Py_BuildValue("NN", wbpy_model_new(model), records(which));
 }
 
+/* (model, operations, tokenizer, options, run) gives the model and a report. */
+static PyObject *model_apply(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_model *model;
+    PyObject *fields;
+    const char *tokenizer;
+    wb_open_options options = {0};
+    wbpy_call call;
+    op_list list;
+    wb_model *applied;
+    wb_report *report;
+    if (!PyArg_ParseTuple(args, "O&O!yO&O&", wbpy_as_model, &model, &PyTuple_Type, &fields,
+                          &tokenizer, as_checkout_options, &options, wbpy_as_call, &call))
+        return NULL;
+    options.run = call.run;
+    bool done =
+        read_ops(fields, &list) &&
+        WBPY_RUN(&call, wb_model_apply(model, list.ops, list.count, tokenizer[0] ? tokenizer : NULL,
+                                       &options, &applied, &report, &call.err));
+    free_ops(list);
+    return done ? Py_BuildValue("NN", wbpy_model_new(applied), wbpy_report(report)) : NULL;
+}
+
 /* ---- Editing -------------------------------------------------------------------------------- */
 
 /* (a, alpha) */
@@ -223,16 +267,12 @@ typedef struct appending {
 } appending;
 
 static bool append_ops(appending *self, PyObject *fields) {
-    size_t count = (size_t)PyTuple_Size(fields);
-    wb_op *ops = wbpy_convert_each(fields, sizeof *ops, as_op);
-    wb_value *values = ops ? wbpy_convert_each(fields, sizeof *values, as_op_value) : NULL;
-    for (size_t i = 0; values && i < count; i++)
-        ops[i].value = wb_type_name(values[i].type) ? &values[i] : NULL;
-    bool done = values && WBPY_RUN(&self->call,
-                                   wb_lineage_append(self->path, ops, count, &self->options,
-                                                     &self->log, &self->report, &self->call.err));
-    PyMem_Free(ops);
-    PyMem_Free(values);
+    op_list list;
+    bool done =
+        read_ops(fields, &list) &&
+        WBPY_RUN(&self->call, wb_lineage_append(self->path, list.ops, list.count, &self->options,
+                                                &self->log, &self->report, &self->call.err));
+    free_ops(list);
     return done;
 }
 
@@ -319,6 +359,7 @@ PyMethodDef wbpy_lineage_functions[] = {
     {"lineage_operations", lineage_operations, METH_VARARGS, NULL},
     {"lineage_payload", lineage_payload, METH_VARARGS, NULL},
     {"lineage_checkout", lineage_checkout, METH_VARARGS, NULL},
+    {"model_apply", model_apply, METH_VARARGS, NULL},
     {"lora_scale", lora_scale, METH_VARARGS, NULL},
     {"lineage_append", lineage_append, METH_VARARGS, NULL},
     {"lineage_rollback", lineage_rollback, METH_VARARGS, NULL},

@@ -1,11 +1,11 @@
 /* Appending: what goes in a new record's header and manifest, and which generation it goes on. */
 #include "arch/misfits.h"
 #include "base/text.h"
+#include "lineage/apply.h"
 #include "lineage/edit.h"
 #include "lineage/log.h"
 #include "lineage/shared.h"
 #include "lineage/unpacking.h"
-#include "open/side_files.h"
 #include "os/clock.h"
 
 typedef struct request {
@@ -213,16 +213,6 @@ static wb_status replay_parent(request *self, wb_error *err) {
 
 /* ---- The payload ---------------------------------------------------------------------------- */
 
-static wb_status open_tokenizer(request *self, wb_error *err) {
-    const char *path = self->options.tokenizer;
-    wb_open_options options = {.no_mmap = true, .run = self->options.run};
-    if (path && !wb_path_is_folder(path))
-        return wb_open(path, NULL, &self->tokenizer, err);
-    WB_TRY(wb_model_new(NULL, &self->tokenizer, err));
-    self->tokenizer->path = path;
-    return path ? wb_add_side_files(self->tokenizer, path, &options, err) : WB_OK;
-}
-
 static wb_status share_values(request *self, wb_error *err) {
     const wb_buffer *steps = &self->builder.steps;
     WB_TRY(wb_shared_plan(self->history, (wb_step *)steps->data, steps->size / sizeof(wb_step),
@@ -232,11 +222,6 @@ static wb_status share_values(request *self, wb_error *err) {
     return WB_OK;
 }
 
-static wb_status add_op(request *self, const wb_op *op, wb_error *err) {
-    WB_TRY(wb_step_builder_unpack_for(&self->builder, op, err));
-    return wb_step_builder_add(&self->builder, op, err);
-}
-
 static wb_status add_part(request *self, wb_error *err) {
     wb_model *parent;
     WB_TRY(wb_state_model(&self->parent.state, &parent, err));
@@ -244,8 +229,9 @@ static wb_status add_part(request *self, wb_error *err) {
     wb_model_release(parent);
     const wb_tensor *tensor;
     for (size_t i = 0; !status && (tensor = wb_model_tensor(self->part, i)); i++)
-        status =
-            add_op(self, &(wb_op){.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor}, err);
+        status = wb_step_builder_add_op(
+            &self->builder, &(wb_op){.kind = WB_OP_DELTA, .target = tensor->name, .a = tensor},
+            err);
     return status;
 }
 
@@ -263,17 +249,17 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
     if (self->builder.is_adapter)
         WB_TRY(wb_model_refuse_rotated(self->parent.state.tables, err));
     for (size_t i = 0; i < self->op_count; i++)
-        WB_TRY(add_op(self, &self->ops[i], err));
+        WB_TRY(wb_step_builder_add_op(&self->builder, &self->ops[i], err));
     if (self->model && !is_whole)
         WB_TRY(add_part(self, err));
     if (is_whole) {
         WB_TRY(wb_step_builder_unpack_for_model(&self->builder, self->model, err));
         WB_TRY(wb_step_builder_add_model(&self->builder, self->model, err));
     }
-    /* An embedding that was resized needs a vocabulary to match, or a loss that says so. */
-    bool resized = !is_whole && wb_step_builder_embedding_rows(&self->builder) != rows;
-    if (self->options.tokenizer || resized)
-        WB_TRY(wb_step_builder_add_tokenizer(&self->builder, self->tokenizer, err));
+    /* A whole model has brought its own vocabulary, whatever its size. */
+    if (is_whole)
+        rows = wb_step_builder_embedding_rows(&self->builder);
+    WB_TRY(wb_step_builder_settle_tokenizer(&self->builder, self->tokenizer, rows, err));
     return share_values(self, err);
 }
 
@@ -317,7 +303,8 @@ static wb_status append(const char *path, request *self, const wb_append_options
     if (status)
         wb_error_prefix(err, "%s", path);
     if (!status)
-        status = open_tokenizer(self, err);
+        status =
+            wb_open_tokenizer(self->options.tokenizer, &self->options.run, &self->tokenizer, err);
     if (!status)
         status = wb_log_new(&self->log, err);
     if (!status)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
 from ._families import ARCHITECTURES
+from .adapters.adapter import Adapter, Target
 from .calibration import Calibration, calibrate
 from .checking import diff, verify
 from .errors import (
@@ -34,6 +35,7 @@ __all__ = [
     "ARCHITECTURES",
     "ENCODINGS",
     "SCHEMES",
+    "Adapter",
     "Calibration",
     "ChecksumError",
     "DataError",
@@ -51,6 +53,7 @@ __all__ = [
     "Report",
     "Role",
     "Stats",
+    "Target",
     "Tensor",
     "TensorDiff",
     "TensorReport",

@@ -154,6 +154,14 @@ def lineage_payload(path: bytes, ref: RefFields, size: int, run: Run, /) -> byte
 def lineage_checkout(
     path: bytes, ref: RefFields, options: dict[str, Any], run: Run, /
 ) -> tuple[ModelHandle, list[RecordFields]]: ...
+def model_apply(
+    model: ModelHandle,
+    operations: tuple[OpFields, ...],
+    tokenizer: bytes,
+    options: dict[str, Any],
+    run: Run,
+    /,
+) -> tuple[ModelHandle, Report]: ...
 def lora_scale(a: Tensor, alpha: float = ..., /) -> float: ...
 def lineage_append(
     path: bytes,

@@ -252,6 +252,7 @@ def open(
     names: str | None = None,
     unpack: bool = False,
     architecture: PathLike | None = None,
+    adapters: Any = (),
 ) -> Model:
     """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
 
@@ -262,6 +263,9 @@ def open(
     `mmap=False` the file is read into memory, and so cannot be truncated under its readers.
     `unpack=True` gives each packed weight as one tensor: see `Model.unpack`. `names`, "gguf" or
     "hf", shows the model as `convert` would write it, and `architecture` is as there.
+
+    `adapters` are paths, `Adapter` objects or (either, strength). They apply in order to the
+    unpacked model, as it is read.
     """
     options = {
         "verify": verify,
@@ -270,5 +274,11 @@ def open(
         "names": names,
         "architecture": architecture,
     }
+    if adapters:
+        options |= {"unpack": True, "names": None}
     origin = open_origin(path, at, _options.for_core(_options.OPEN, options))
+    if adapters:
+        from ._adapted import with_adapters  # adapters are planned on Models
+
+        origin = with_adapters(origin, adapters, _options.for_core(_options.OPEN, {"names": names}))
     return Model(origin.handle, origin)

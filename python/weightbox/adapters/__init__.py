@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from ..operations import Change, LowRank
 from ..tensor import as_tensor
-from . import llama_cpp, peft_export, peft_import, peft_keys, peft_source
+from . import peft_keys, peft_source
+from .adapter import Adapter
+from .exporting import export as export
+from .peft_pairs import Peft
+from .reading import read
 
 if TYPE_CHECKING:
-    from .._text import PathLike
     from ..model import Model
 
 
@@ -31,22 +33,13 @@ def _low_rank(name: str, pair: Any, alpha: float | None, transpose: bool) -> Low
     return LowRank(name, a, b, scale, transpose)
 
 
-def _is_gguf(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
-
-
-def _read_peft(adapter: Any, config: Any) -> peft_source.Adapter:
-    if isinstance(adapter, Path):
-        return peft_source.from_path(adapter, config)
+def _read_peft(adapter: Any, config: Any) -> peft_source.PeftAdapter:
     if isinstance(adapter, Mapping):
         return peft_source.from_state_dict(adapter, config)
     if not hasattr(adapter, "named_modules"):
         raise TypeError(
-            "an adapter is a mapping from tensor names to pairs (A, B), a path, a live PeftModel "
-            f"or a state dict with config=, not {type(adapter).__name__}"
+            "an adapter is a mapping from tensor names to pairs (A, B), a path, an Adapter, a live "
+            f"PeftModel or a state dict with config=, not {type(adapter).__name__}"
         )
     if config is not None:
         raise ValueError("a live model has its own config: leave config out")
@@ -66,20 +59,10 @@ def to_change(
         return Change([_low_rank(name, pair, alpha, bool(transpose)) for name, pair in pairs])
     if alpha is not None:
         raise ValueError("alpha is for pairs (A, B): this adapter has its own, so leave it out")
-    if isinstance(adapter, str | os.PathLike):
-        adapter = Path(adapter).expanduser()
-        if _is_gguf(adapter):
-            if config is not None or transpose:
-                raise ValueError("a llama.cpp adapter needs neither config nor transpose")
-            return llama_cpp.to_change(adapter, parent())
-    return peft_import.to_change(_read_peft(adapter, config), parent(), transpose)
-
-
-def export(
-    origin: str, change: Change, parent: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
-) -> None:
-    """Writes the change that makes `tuned` of `parent`, as an adapter for `parent`."""
-    if Path(dst).suffix.lower() == ".gguf":
-        llama_cpp.write(origin, change, parent, tuned, dst, options)
-    else:
-        peft_export.write(origin, change, parent, tuned, dst, options)
+    if isinstance(adapter, Adapter):
+        if config is not None:
+            raise ValueError("an Adapter has its own config: leave config out")
+        return adapter._change_of(parent(), transpose)
+    is_path = isinstance(adapter, str | os.PathLike)
+    source = read(adapter, config) if is_path else Peft(_read_peft(adapter, config))
+    return source.change(parent(), transpose)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _core
-from .._encodings import ENCODINGS
-from .._running import quiet
 from ..errors import (
     DataError,
     Error,
@@ -18,22 +16,20 @@ from ..errors import (
     advise,
     warn_loss,
 )
-from ..model import Model, open
-from ..operations import Change, Entry, LowRank, Operation, Replace
-from ..tensor import Tensor, quantize
+from ..model import Model
+from ..operations import Change, Entry, LowRank, Operation
 from ..writing import save
 from .facts import llama_cpp_cannot_adapt
-from .view import EMBEDDING, HEAD
 from .locations import Locations, Pair, Updates, as_stack, factors, zeros
 from .peft_config import APPEND_DELTA
-from .values import as_written, tensor_of
+from .source import Listed
+from .values import as_written, is_frozen_copy
+from .view import EMBEDDING, HEAD
 
 if TYPE_CHECKING:
     from .._text import PathLike
 
 _ALPHA = "adapter.lora.alpha"
-# How much more error another encoder may leave than ours, as when it follows an importance matrix.
-_OTHER_ENCODERS = 1.5
 _UNHELD = {
     "Rescale": "DoRA's rescaling",
     "Add": "a full update, such as a bias",
@@ -73,7 +69,7 @@ class _Runtime:
 # Importing
 
 
-def _read_alpha(adapter: Model, architecture: object) -> float:
+def _read_alpha(adapter: Model) -> float:
     metadata = adapter.metadata
     if metadata.get("general.type") != "adapter":
         problem = f"{adapter.path} is not a llama.cpp adapter: a whole model goes in with"
@@ -85,10 +81,6 @@ def _read_alpha(adapter: Model, architecture: object) -> float:
             f"{adapter.path}: an aLoRA applies only after its invocation tokens, so it cannot be "
             "added to the weights"
         )
-    if (own := metadata.get("general.architecture")) != architecture:
-        raise UnsupportedError(
-            f"{adapter.path} is an adapter for {own!r:.80}, and the base is {architecture!r}"
-        )
     alpha = metadata.get(_ALPHA, 0)
     if type(alpha) not in (int, float) or not 0 <= alpha < np.inf:
         raise FormatError(
@@ -97,45 +89,73 @@ def _read_alpha(adapter: Model, architecture: object) -> float:
     return float(alpha)
 
 
-def _read_pair(adapter: Model, name: str, runtime: _Runtime) -> Pair:
-    stored = runtime.tensors[name].shape
-    shape = (1, *stored) if len(stored) == 1 else stored
+def _read_pair(adapter: Model, name: str, alpha: float) -> LowRank:
     a, b = (adapter.get(f"{name}.lora_{side}") for side in "ab")
-    if a is None or b is None or {a.ndim, b.ndim} != {len(shape)} or not a.size:
+    if a is None or b is None or a.ndim != b.ndim or a.ndim not in (2, 3) or not a.size:
         raise FormatError(f"{adapter.path}: {name!r} needs both lora_a and lora_b, as matrices")
     # An embedding is looked up, so its lora_a has a row for each token.
     left, right = (a.numpy(), b.numpy().T) if name == EMBEDDING else (b.numpy(), a.numpy())
-    rank = right.shape[-2]
-    if (left.shape, right.shape) != ((*shape[:-1], rank), (*shape[:-2], rank, shape[-1])):
+    if right.shape[:-1] != (*left.shape[:-2], left.shape[-1]):
         raise DataError(
             f"{adapter.path}: the factors of {name!r} have the shapes {list(a.shape)} and "
-            f"{list(b.shape)}, but {runtime.locations.first(name)!r} gives it {list(shape)}: it "
-            "was trained on another model"
+            f"{list(b.shape)}, which make no product"
         )
-    if len(stored) == 1:
-        left, right = right.T, left.T
-    return (left, right) if len(shape) == 3 else (left[None], right[None])
+    return LowRank(name, right, left, alpha / left.shape[-1] if alpha else 1.0)
 
 
-def to_change(path: PathLike, base: Model) -> Change:
-    """The operations of an adapter file, for a base with either kind of name."""
-    adapter, runtime = open(path), _Runtime(base)
-    alpha = _read_alpha(adapter, runtime.architecture)
+def read(adapter: Model) -> LlamaCpp:
+    alpha = _read_alpha(adapter)
     for name in adapter:
         if not name.endswith((".lora_a", ".lora_b")):
             raise UnsupportedError(
                 f"{adapter.path}: tensor {name!r} is no low-rank factor, and llama.cpp does not "
                 "apply it: append the PEFT folder that the file was made from"
             )
-    updates = Updates(runtime.locations)
-    for name in dict.fromkeys(name.rpartition(".")[0] for name in adapter):
-        if name not in runtime.tensors:
-            raise MissingNameError(f"{adapter.path}: {name!r} matches no tensor of {base.path}")
-        if why := runtime.why_not_run(name):
-            raise UnsupportedError(f"{adapter.path}: it has a pair for {name!r}, but {why}")
-        pair = _read_pair(adapter, name, runtime)
-        updates.add(name, pair, alpha / pair[0].shape[-1] if alpha else 1.0, transposed=False)
-    return Change(list(updates.operations()))
+    names = dict.fromkeys(name.rpartition(".")[0] for name in adapter)
+    pairs: list[Operation] = [_read_pair(adapter, name, alpha) for name in names]
+    return LlamaCpp(adapter.path, "llama.cpp", pairs, adapter.metadata.get("general.architecture"))
+
+
+@dataclass(frozen=True)
+class LlamaCpp(Listed):
+    architecture: object
+
+    def _fitted(self, step: LowRank, runtime: _Runtime) -> Pair:
+        stored = runtime.tensors[step.target].shape
+        shape = (1, *stored) if len(stored) == 1 else stored
+        left, right = step.b, step.a
+        if (*left.shape[:-1], right.shape[-1]) != shape:
+            raise DataError(
+                f"{self.origin}: the factors of {step.target!r} have the shapes "
+                f"{list(right.shape)} and {list(left.shape)}, but "
+                f"{runtime.locations.first(step.target)!r} gives it {list(shape)}: it was trained "
+                "on another model"
+            )
+        if len(stored) == 1:
+            left, right = right.T, left.T
+        return (left, right) if len(shape) == 3 else (left[None], right[None])
+
+    def change(self, parent: Model, transpose: bool | None) -> Change:
+        """For a base with either kind of name."""
+        if transpose:
+            raise ValueError("a llama.cpp adapter needs neither config nor transpose")
+        runtime = _Runtime(parent)
+        if self.architecture != runtime.architecture:
+            raise UnsupportedError(
+                f"{self.origin} is an adapter for {self.architecture!r:.80}, and the base is "
+                f"{runtime.architecture!r}"
+            )
+        updates = Updates(runtime.locations)
+        for step in self.pairs():
+            name = step.target
+            if name not in runtime.tensors:
+                raise MissingNameError(
+                    f"{self.origin}: {name!r} matches no tensor of {parent.path}"
+                )
+            if why := runtime.why_not_run(name):
+                raise UnsupportedError(f"{self.origin}: it has a pair for {name!r}, but {why}")
+            updates.add(name, self._fitted(step, runtime), step.scale, transposed=False)
+        return Change(list(updates.operations()))
 
 
 # Exporting
@@ -172,26 +192,6 @@ def _joined(found: list[list[Pair]], shape: tuple[int, ...]) -> Pair:
     return (left, right) if len(shape) == 3 else (left[0], right[0])
 
 
-def _error(values: Tensor, rounded: Tensor) -> float:
-    return float(_core.tensor_diff(values, rounded, quiet())[2])
-
-
-def _is_frozen_copy(step: Operation, base: Model) -> bool:
-    """Whether it replaces a rounded tensor with what the tensor was rounded from.
-
-    PEFT saves the frozen embedding and head beside their LoRA. Such a copy is no further from the
-    base than from its own rounding.
-    """
-    if not isinstance(step, Replace) or step.target not in base:
-        return False
-    values, stored = tensor_of(step.values), base[step.target]
-    if values.shape != stored.shape or not ENCODINGS[stored.encoding].encodes:
-        return False
-    return _error(values, stored) <= _OTHER_ENCODERS * _error(
-        values, quantize(values, stored.encoding)
-    )
-
-
 def _trains_whole_modules(change: Change) -> bool:
     """Whether more than the layers under its pairs may have been trained, for all that is known."""
     notes = change.details.get("peft") if isinstance(change.details, dict) else None
@@ -207,7 +207,7 @@ def _updates(origin: str, change: Change, base: Model) -> dict[str, list[Pair]]:
         if isinstance(step, LowRank) and step.target in base:
             updates.setdefault(step.target, []).append(_scaled_factors(step, base))
         elif not isinstance(step, Entry) and not (
-            step.target in may_be_frozen and _is_frozen_copy(step, base)
+            step.target in may_be_frozen and is_frozen_copy(step, base)
         ):
             what = _UNHELD.get(type(step).__name__, "a replacement")
             raise UnsupportedError(

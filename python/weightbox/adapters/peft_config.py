@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from functools import cached_property
@@ -131,6 +131,22 @@ def _faults(value: object, path: tuple[object, ...] = ()) -> Iterator[str]:
 
 def _endings(text: str) -> Iterator[str]:
     return (text[start:] for start in range(len(text) + 1))
+
+
+def _with_exceptions(values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The commonest value, and patterns for the modules that have another."""
+    usual = Counter(values.values()).most_common(1)[0][0]
+    return usual, {f"^{re.escape(name)}": values[name] for name in values if values[name] != usual}
+
+
+def ranks_and_scales(ranks: dict[str, int], scales: dict[str, float]) -> dict[str, Any]:
+    """The fields that give each module its rank and its scale, without rsLoRA."""
+    products = {module: float(scales[module]) * rank for module, rank in ranks.items()}
+    alphas = {module: int(a) if a.is_integer() else a for module, a in products.items()}
+    fields = {}
+    fields["r"], fields["rank_pattern"] = _with_exceptions(ranks)
+    fields["lora_alpha"], fields["alpha_pattern"] = _with_exceptions(alphas)
+    return fields
 
 
 class Config:

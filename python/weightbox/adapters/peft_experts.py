@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..operations import LowRank
-from .peft_source import Adapter
+from .peft_source import PeftAdapter
 from .targets import Base
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Stack(NamedTuple):
     parts: list[list[str]]
 
 
-def parameters_of(adapter: Adapter, base: Base, module: str, depths: list[int]) -> list[str]:
+def parameters_of(adapter: PeftAdapter, base: Base, module: str, depths: list[int]) -> list[str]:
     """The targeted parameters of a module, outermost wrapper first; none for a plain layer."""
     if adapter.layers:
         layers = [adapter.layers.get((module, depth)) for depth in depths]
@@ -43,11 +43,14 @@ def parameters_of(adapter: Adapter, base: Base, module: str, depths: list[int]) 
         for name in adapter.config.parameters(module)
         if base.find(path := f"{module}.{name}") or base.expert_parts(path, 1)
     }
-    if names and (
-        depths != list(range(len(names))) or (len(names) > 1 and names - set(_DEFINITION_ORDER))
-    ):
+    return outermost_first(adapter.origin, module, names, depths) if names else []
+
+
+def outermost_first(origin: str, module: str, names: set[str], depths: list[int]) -> list[str]:
+    """The targeted parameters of a module whose pairs lie at these depths."""
+    if depths != list(range(len(names))) or (len(names) > 1 and names - set(_DEFINITION_ORDER)):
         raise UnsupportedError(
-            f"{adapter.origin}: the keys of {module!r} do not say which of its parameters "
+            f"{origin}: the keys of {module!r} do not say which of its parameters "
             f"({', '.join(sorted(names))}) each pair is for: {_PASS_LIVE}"
         )
     return list(names) if len(names) < 2 else sorted(names, key=_DEFINITION_ORDER.index)[::-1]
@@ -69,7 +72,7 @@ def upright_by_shape(stack: Stack, a: tuple[int, ...], b: tuple[int, ...]) -> bo
     return None if a[1] == b[0] else stack.shape[1:] == (b[0], a[1])
 
 
-def upright_by_version(adapter: Adapter, name: str, stack: Stack) -> bool:
+def upright_by_version(adapter: PeftAdapter, name: str, stack: Stack) -> bool:
     version = adapter.config.version
     if version and version < (0, 19, 0):
         return False
@@ -81,12 +84,16 @@ def upright_by_version(adapter: Adapter, name: str, stack: Stack) -> bool:
     )
 
 
+def unstack(a: NDArray[Any], b: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each expert's B and A."""
+    return b.reshape(len(b), -1, count).transpose(2, 0, 1), a.reshape(count, -1, a.shape[1])
+
+
 def unpack(
     base: Base, stack: Stack, a: NDArray[Any], b: NDArray[Any], upright: bool, scale: float
 ) -> list[LowRank]:
     """The operations for PEFT's packed factors."""
-    count = stack.shape[0]
-    right, left = a.reshape(count, -1, a.shape[1]), b.reshape(len(b), -1, count).transpose(2, 0, 1)
+    left, right = unstack(a, b, stack.shape[0])
     if not upright:
         left, right = right.swapaxes(1, 2), left.swapaxes(1, 2)
     if stack.whole:

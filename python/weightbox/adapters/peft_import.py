@@ -22,7 +22,7 @@ from .heads import LOGITS_BIAS, trained_head
 from .layers import why_unmergeable
 from .peft_config import APPEND_DELTA, MERGE_IN_PEFT, unsupported
 from .peft_keys import Key, Role
-from .peft_source import Adapter
+from .peft_source import PeftAdapter
 from .plan import Edit, Plan
 from .targets import Base, Tie
 from .tokenizer import new_generation_config
@@ -39,8 +39,21 @@ class _Entry(NamedTuple):
 _Layer: TypeAlias = dict[Role, _Entry]
 
 
+def unknown_key(origin: str, name: str) -> UnsupportedError:
+    return unsupported(f"{origin}: {name!r} is not a key of PEFT's plain LoRA", MERGE_IN_PEFT)
+
+
+def wrong_rank(
+    origin: str, path: str, a: tuple[int, ...], b: tuple[int, ...], rank: int
+) -> DataError:
+    return DataError(
+        f"{origin}: the factors of {path!r} have the shapes {list(a)} and {list(b)}, but the "
+        f"config gives it the rank {rank}: check that they are from the same run"
+    )
+
+
 class _Import:
-    def __init__(self, adapter: Adapter, model: Model, transpose: bool | None) -> None:
+    def __init__(self, adapter: PeftAdapter, model: Model, transpose: bool | None) -> None:
         self.adapter, self.origin, self.config = adapter, adapter.origin, adapter.config
         self.keys = peft_keys.parse_all(adapter.tensors)
         names = [f"{key.path.removesuffix('.weight')}.weight" for key in self.keys.values()]
@@ -81,9 +94,7 @@ class _Import:
             )
         for name, key in keys.items():
             if key.role == "unknown":
-                raise unsupported(
-                    f"{self.origin}: {name!r} is not a key of PEFT's plain LoRA", MERGE_IN_PEFT
-                )
+                raise unknown_key(self.origin, name)
             if key.role != "idle":
                 entry = _Entry(key, tensor_of(self.adapter.tensors[name], name))
                 if key.role == "whole":
@@ -204,10 +215,7 @@ class _Import:
         """The scale of a pair, once its rank is seen to be the config's."""
         rank = self.config.rank(path)
         if len(a) != rank * count or math.prod(b.shape[1:]) != rank * count:
-            raise self.refuse(
-                f"the factors of {path!r} have the shapes {list(a.shape)} and {list(b.shape)}, but "
-                f"the config gives it the rank {rank}: check that they are from the same run"
-            )
+            raise wrong_rank(self.origin, path, a.shape, b.shape, rank)
         if self.adapter.folder and len(set(self.config.alphas(path))) > 1:
             self.warnings["patterns"] = (
                 f"several keys of alpha_pattern match {path!r}, and PEFT sorts them on saving, so "
@@ -404,6 +412,6 @@ class _Import:
         return Change(operations, {"peft": notes}, self.adapter.folder, generation)
 
 
-def to_change(adapter: Adapter, model: Model, transpose: bool | None = None) -> Change:
+def to_change(adapter: PeftAdapter, model: Model, transpose: bool | None = None) -> Change:
     """`transpose` settles the square layers that neither the source nor the base can."""
     return _Import(adapter, model, transpose).change()

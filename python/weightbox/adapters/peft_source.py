@@ -18,7 +18,7 @@ WEIGHTS_FILE, PICKLE_FILE = "adapter_model.safetensors", "adapter_model.bin"
 
 
 @dataclass
-class Adapter:
+class PeftAdapter:
     """An adapter's tensors and settings, and whatever else its source could tell."""
 
     origin: str
@@ -72,7 +72,7 @@ def _tokenizer_folder(given: Path, folder: Path) -> Path | None:
     return folder if is_pefts else None
 
 
-def from_path(path: Path, config: Any) -> Adapter:
+def from_path(path: Path, config: Any) -> PeftAdapter:
     """From a folder, or either of the two files in it."""
     path = path.parent if path.name == CONFIG_FILE and path.exists() else path
     weights = _adapter_folder(path) / WEIGHTS_FILE if path.is_dir() else path
@@ -91,11 +91,11 @@ def from_path(path: Path, config: Any) -> Adapter:
                 Hint("config"),
             ),
         )
-    return Adapter(str(weights), settings, tensors, _tokenizer_folder(path, folder))
+    return PeftAdapter(str(weights), settings, tensors, _tokenizer_folder(path, folder))
 
 
-def from_state_dict(tensors: Mapping[str, Any], config: Any) -> Adapter:
-    return Adapter("the state dict", Config.of(config), tensors)
+def from_state_dict(tensors: Mapping[str, Any], config: Any) -> PeftAdapter:
+    return PeftAdapter("the state dict", Config.of(config), tensors)
 
 
 def unwrap(model: Any) -> Any:
@@ -139,7 +139,7 @@ def parameter_path(module: str, layer: Any) -> str:
     return f"{module}.{layer.parameter_name}" if hasattr(layer, "parameter_name") else module
 
 
-def from_live(wrapped: Any) -> Adapter:
+def from_live(wrapped: Any) -> PeftAdapter:
     """The active adapter of a live model, with any other parameter that is being trained."""
     model = unwrap(wrapped)
     if not has_adapter(model):
@@ -165,4 +165,4 @@ def from_live(wrapped: Any) -> Adapter:
             in_force[parameter_path(module, layer)] = scales[name]
     config = config.with_scales(in_force)
     network = model.get_base_model() if hasattr(model, "get_base_model") else model
-    return Adapter("the live model", config, tensors, None, unwrap(network), layers)
+    return PeftAdapter("the live model", config, tensors, None, unwrap(network), layers)

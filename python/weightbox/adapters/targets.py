@@ -18,10 +18,10 @@ from ..model import Model
 from ..operations import Operation
 from ..tensor import Tensor
 from .facts import Facts
-from .view import HEAD, HF_HEAD, View, has_gguf_names
 from .heads import head_beside, is_alias_of_shared, is_embedding, is_shared, is_usual_head
 from .locations import is_of_one_expert
 from .values import same_values, tensor_of
+from .view import HEAD, HF_HEAD, View, has_gguf_names
 
 _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
     "gate_up_proj": [("gate_proj", "up_proj"), ("w1", "w3")],
@@ -138,12 +138,11 @@ class Base:
             return False
         if layer not in _MAYBE_CONV1D:
             return False if self.facts.conv1d or (model_type and not flag) else None
-        if self.facts.conv1d is not None:
-            return self.facts.conv1d
-        # The fused q, k and v beside it has more outputs than inputs.
+        # The fused q, k and v beside it has more outputs than inputs. That goes before what is
+        # known of the family, since mlx-lm saves GPT-2 transposed.
         fused = self.model.get(f"{block}.c_attn.weight".lstrip("."))
         if fused is None or fused.ndim != 2 or fused.shape[0] == fused.shape[1]:
-            return None
+            return self.facts.conv1d
         return bool(fused.shape[0] < fused.shape[1])
 
     @cached_property

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._configs import parse_object
-from .view import has_gguf_names
 from .targets import config_of
+from .view import has_gguf_names
 
 if TYPE_CHECKING:
     from ..model import Model

@@ -3,9 +3,14 @@
 from typing import Any
 
 from .. import _core, _options
+from .._encodings import ENCODINGS
 from .._running import quiet
 from ..model import Model
-from ..tensor import Tensor, as_tensor
+from ..operations import Operation, Replace
+from ..tensor import Tensor, as_tensor, quantize
+
+# How much more error another encoder may leave than ours, as when it follows an importance matrix.
+_OTHER_ENCODERS = 1.5
 
 
 def tensor_of(value: Any, name: str = "") -> Tensor:
@@ -29,3 +34,23 @@ def as_written(model: Model, format: str) -> Model:
     """With the names, metadata and files that `convert` would give it in that format."""
     options = _options.for_core(_options.WRITE, {"format": format, "names": "auto"})
     return Model(_core.model_for_writing(model._handle, b"model", options, quiet()))
+
+
+def _error(values: Tensor, rounded: Tensor) -> float:
+    return float(_core.tensor_diff(values, rounded, quiet())[2])
+
+
+def is_frozen_copy(step: Operation, base: Model) -> bool:
+    """Whether it replaces a rounded tensor with what the tensor was rounded from.
+
+    PEFT saves the frozen embedding and head beside their LoRA. Such a copy is no further from the
+    base than from its own rounding.
+    """
+    if not isinstance(step, Replace) or step.target not in base:
+        return False
+    values, stored = tensor_of(step.values), base[step.target]
+    if values.shape != stored.shape or not ENCODINGS[stored.encoding].encodes:
+        return False
+    return _error(values, stored) <= _OTHER_ENCODERS * _error(
+        values, quantize(values, stored.encoding)
+    )

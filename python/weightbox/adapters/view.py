@@ -19,7 +19,17 @@ from ..errors import UnsupportedError, warn_loss
 from ..model import Model
 from ..operations import Add, Copy, Delta, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..tensor import as_tensor
-from .locations import Block, Locations, Updates, arranged, as_stack, factors, is_of_one_expert, low_rank, zeros
+from .locations import (
+    Block,
+    Locations,
+    Updates,
+    arranged,
+    as_stack,
+    factors,
+    is_of_one_expert,
+    low_rank,
+    zeros,
+)
 from .values import tensor_of
 
 if TYPE_CHECKING:
@@ -46,7 +56,9 @@ def model_of(tensors: Mapping[str, Any], like: Model | None = None) -> Model:
 def _with_experts_apart(stored: Model, names: Iterable[str]) -> Model:
     """A model that has those names of single experts in place of its fused ones."""
     apart = dict.fromkeys(filter(is_of_one_expert, names), np.zeros(0, np.float32))
-    others = {name: tensor for name, tensor in stored.items() if tensor.ndim != 3 or "experts" not in name}
+    others = {
+        name: tensor for name, tensor in stored.items() if tensor.ndim != 3 or "experts" not in name
+    }
     return model_of(apart | others, stored)
 
 
@@ -60,7 +72,7 @@ class View:
         addresses = self.locations.addresses
         values = arranged(stored, addresses)
         self.model = model_of({n: values.get(n, t) for n, t in addresses.items()}, stored)
-        """A GGUF's experts are there both apart and fused, the second with only the right shapes."""
+        """A GGUF's experts are there apart, and also fused with only the right shapes."""
         self.numbers = numbers or {}
         """Which low-rank operation on a stored tensor holds an update, if not the first."""
 
@@ -111,7 +123,9 @@ class View:
         return values
 
     def _note_lost(self, step: Replace | Delta) -> None:
-        problem = f"{self.stored.path}: {step.target!r} is in a part of the model that GGUF leaves out"
+        problem = (
+            f"{self.stored.path}: {step.target!r} is in a part of the model that GGUF leaves out"
+        )
         if isinstance(step, Replace):
             raise UnsupportedError(f"{problem}: append the adapter to a base that has it")
         warn_loss(f"{problem}, and so are its new values")

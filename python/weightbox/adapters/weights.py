@@ -10,24 +10,21 @@ from .._text import to_bytes
 from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..operations import Delta, Operation
 from . import peft_keys
-from .view import HF_HEAD
 from .heads import trained_head
 from .plan import Plan
+from .reading import is_factor
 from .settings import Settings
 from .targets import Base
+from .view import HF_HEAD
 
 if TYPE_CHECKING:
     from ..model import Model
-
-_FIRST_FACTORS = ("lora_A", "lora_embedding_A")
 
 
 def refuse_adapter(weights: Model, parent: Model) -> None:
     """An adapter's factors, stored as weights, would change nothing that a runtime reads."""
     for name in weights:
-        if name not in parent and (
-            peft_keys.parse(name).role in _FIRST_FACTORS or name.endswith(".lora_a")
-        ):
+        if name not in parent and is_factor(name):
             if (
                 weights.path
                 and "config.json" in weights.files
@@ -103,7 +100,9 @@ def to_deltas(weights: Model, parent: Model) -> list[Operation]:
     apart: list[Operation] = []
     for name, tensor in weights.items():
         bare = name if name in parent else peft_keys.unwrapped(name)
-        if (base.view and base.has_gguf_names and bare in parent) or (base.find(bare) and bare not in known):
+        if (base.view and base.has_gguf_names and bare in parent) or (
+            base.find(bare) and bare not in known
+        ):
             apart.append(Delta(bare, tensor))
         else:
             for stored, part in base.as_stored(bare, tensor):

@@ -1,0 +1,25 @@
+"""Writing a change as an adapter, for the program that its destination's name means."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import llama_cpp, peft_export
+
+if TYPE_CHECKING:
+    from .._text import PathLike
+    from ..model import Model
+    from ..operations import Change
+
+
+def is_for_llama_cpp(dst: PathLike) -> bool:
+    return Path(dst).suffix.lower() == ".gguf"
+
+
+def export(
+    origin: str, change: Change, parent: Model, tuned: Model, dst: PathLike, options: dict[str, Any]
+) -> None:
+    """Writes the change that makes `tuned` of `parent`, as an adapter for `parent`."""
+    write = llama_cpp.write if is_for_llama_cpp(dst) else peft_export.write
+    write(origin, change, parent, tuned, dst, options)
