@@ -1,42 +1,12 @@
 /* Each scenario, and then the same with each of its allocations failing in turn. It must give
  * WB_ERR_MEMORY or the very same results, and leave the files all old or all new, with no litter.
  * The simulator catches open descriptors, and LeakSanitizer the rest. */
-#include <stdarg.h>
-
-#include "base/arena.h"
 #include "check.h"
 #include "scenarios.h"
 #include "simulator.h"
 #include "workspace.h"
-#include "wrap.h"
 
 static const setting small = {.rows = 4, .run = {.threads = 1}};
-
-/* An arena seldom needs a new block, but any call may be the one that does. */
-static bool can_allocate(wb_arena *arena) {
-    void *volatile probe = malloc(1);
-    bool granted = probe != NULL;
-    free(probe);
-    arena->failed |= !granted;
-    return granted;
-}
-
-WRAP(void *, wb_arena_alloc, wb_arena *arena, size_t count, size_t size) {
-    return can_allocate(arena) ? __real_wb_arena_alloc(arena, count, size) : NULL;
-}
-
-WRAP(char *, wb_arena_copy, wb_arena *arena, wb_str text) {
-    return can_allocate(arena) ? __real_wb_arena_copy(arena, text) : NULL;
-}
-
-WRAP(char *, wb_arena_printf, wb_arena *arena, const char *format, ...) {
-    char text[1024];
-    va_list args;
-    va_start(args, format);
-    CHECK(vsnprintf(text, sizeof text, format, args) < (int)sizeof text);
-    va_end(args);
-    return __wrap_wb_arena_copy(arena, wb_cstr(text));
-}
 
 typedef struct outcome {
     wb_buffer before, after;

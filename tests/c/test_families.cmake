@@ -1,0 +1,2 @@
+include(simulator.cmake)
+include(arenas.cmake)
