@@ -93,7 +93,8 @@ def test_any_model_survives_any_chain_of_formats_that_can_hold_it(data, chain):
 def test_any_slice_equals_the_same_slice_of_the_whole(data, encoding):
     leading = data.draw(hnp.array_shapes(min_dims=0, max_dims=2, max_side=6))
     shape = (*leading, data.draw(st.integers(1, 3)) * max(encoding.block_elements, 4))
-    tensor = wb.quantize(weights(*shape), encoding.name, prune=True)
+    importance = np.ones(shape[-1]) if encoding.name.startswith("iq") else None
+    tensor = wb.quantize(weights(*shape), encoding.name, prune=True, importance=importance)
     key = data.draw(hnp.basic_indices(shape, allow_newaxis=True) | hnp.integer_array_indices(shape))
     part, expected = tensor[key], tensor.numpy()[key]
     assert (np.shape(part), np.asarray(part).tobytes()) == (
