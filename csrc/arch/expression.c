@@ -6,7 +6,7 @@
 #include "arch/functions.h"
 #include "base/text.h"
 
-enum { MAX_DEPTH = 48, MAX_OPERANDS = 1 << 20, MAX_ITEMS = 1 << 16 };
+enum { MAX_DEPTH = 48, MAX_OPERANDS = 1 << 20, MAX_ITEMS = 4096, ITEMS_IN_OPERAND = 16 };
 
 /* Shared with the defaults that an expression reads, so that a cycle among them ends. */
 typedef struct effort {
@@ -161,7 +161,7 @@ static wb_result each(parser *p) {
     wb_result count = conditional(p);
     double items = 0;
     if (count.json && (!wb_json_to_double(count.json, &items) || !(items <= MAX_ITEMS)))
-        wb_result_wrong(p->scope, NULL, count, "a number up to 65536");
+        wb_result_wrong(p->scope, NULL, count, "a number up to 4096");
     expect(p, ",");
     wb_json *list = wb_json_new(arena_of(p), WB_JSON_ARRAY);
     size_t start = p->at;
@@ -176,6 +176,18 @@ static wb_result each(parser *p) {
     return count.json ? unnamed(list) : count;
 }
 
+/* A function may walk its lists, so their items count towards the effort. */
+static wb_result run(const parser *p, const wb_function *function, const wb_result arguments[2]) {
+    for (int i = 0; i < 2; i++) {
+        size_t items = arguments[i].json ? arguments[i].json->count : 0;
+        if (items > MAX_ITEMS)
+            wb_result_wrong(p->scope, NULL, arguments[i], "no longer than 4096 items");
+        else
+            p->spent->operands += (int)items / ITEMS_IN_OPERAND;
+    }
+    return has_failed(p) ? null : wb_function_call(function, p->scope, arguments);
+}
+
 static wb_result call(parser *p, wb_str name) {
     if (wb_str_is(name, "each"))
         return each(p);
@@ -188,7 +200,7 @@ static wb_result call(parser *p, wb_str name) {
         arguments[1] = conditional(p);
     }
     expect(p, ")");
-    return p->skipping || has_failed(p) ? null : wb_function_call(function, p->scope, arguments);
+    return p->skipping ? null : run(p, function, arguments);
 }
 
 static wb_result list(parser *p) {
@@ -236,9 +248,7 @@ static wb_result atom(parser *p) {
 /* ---- Operators ------------------------------------------------------------------------------ */
 
 static wb_result apply(const parser *p, const char *symbol, wb_result a, wb_result b) {
-    if (p->skipping || has_failed(p))
-        return null;
-    return wb_function_call(wb_function_named(wb_cstr(symbol)), p->scope, (wb_result[]){a, b});
+    return p->skipping ? null : run(p, wb_function_named(wb_cstr(symbol)), (wb_result[]){a, b});
 }
 
 static wb_result nested(parser *p, wb_result (*parse)(parser *)) {

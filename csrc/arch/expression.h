@@ -1,5 +1,5 @@
 /* The expressions of a family's description, in a small part of Python's syntax. Their values are
- * JSON. docs/families.md lists the operators and functions. */
+ * JSON. docs/describing-a-family.md lists the operators and functions. */
 #ifndef WB_ARCH_EXPRESSION_H
 #define WB_ARCH_EXPRESSION_H
 

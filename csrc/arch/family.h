@@ -1,5 +1,5 @@
-/* A family of models is a JSON description, which docs/families.md specifies. Those in families/
- * are compiled in, and a model may carry one more. */
+/* A family of models is a JSON description, which docs/describing-a-family.md specifies. Those in
+ * families/ are compiled in, and a model may carry one more. */
 #ifndef WB_ARCH_FAMILY_H
 #define WB_ARCH_FAMILY_H
 

@@ -106,7 +106,9 @@ wb_fields wb_fields_of_stream(wb_reading *reading, const wb_model *model, const 
 }
 
 wb_fields wb_fields_of_metadata(wb_reading *reading, const wb_model *model) {
-    return (wb_fields){reading, NULL, model, wb_model_label(model), ""};
+    return (wb_fields){reading, NULL,
+                       model,   wb_model_label(model),
+                       "",      wb_json_new(&reading->arena, WB_JSON_OBJECT)};
 }
 
 wb_fields wb_fields_part(wb_fields fields, const char *key) {
@@ -114,16 +116,24 @@ wb_fields wb_fields_part(wb_fields fields, const char *key) {
     if (value && value->type != WB_JSON_OBJECT)
         wb_field_wrong(fields, key, "an object");
     const char *prefix = wb_arena_printf(&fields.reading->arena, "%s%s.", fields.prefix, key);
-    return (wb_fields){fields.reading, wb_json_is(value, WB_JSON_OBJECT) ? value : NULL, NULL,
-                       fields.where, or_empty(prefix)};
+    return (wb_fields){fields.reading,
+                       wb_json_is(value, WB_JSON_OBJECT) ? value : NULL,
+                       NULL,
+                       fields.where,
+                       or_empty(prefix),
+                       NULL};
 }
 
 wb_fields wb_fields_item(wb_fields fields, const char *key, const wb_json *item) {
     if (!wb_json_is(item, WB_JSON_OBJECT))
         wb_field_wrong(fields, key, "a list of objects");
     const char *prefix = wb_arena_printf(&fields.reading->arena, "%s%s[].", fields.prefix, key);
-    return (wb_fields){fields.reading, wb_json_is(item, WB_JSON_OBJECT) ? item : NULL, NULL,
-                       fields.where, or_empty(prefix)};
+    return (wb_fields){fields.reading,
+                       wb_json_is(item, WB_JSON_OBJECT) ? item : NULL,
+                       NULL,
+                       fields.where,
+                       or_empty(prefix),
+                       NULL};
 }
 
 wb_fields wb_fields_document(wb_fields fields, const char *key) {
@@ -164,11 +174,21 @@ static wb_json *json_of_value(wb_arena *arena, const wb_value *value) {
     return array;
 }
 
+/* A rule may read a list for every tensor, so each list is made once. */
+static const wb_json *json_of_key(wb_fields fields, const char *key) {
+    wb_arena *arena = &fields.reading->arena;
+    const wb_value *value = wb_model_lookup(fields.metadata, WB_METADATA, wb_cstr(key));
+    if (!value || value->type != WB_TYPE_ARRAY)
+        return value ? json_of_value(arena, value) : NULL;
+    if (!wb_json_get(fields.lists, key))
+        wb_json_set(arena, fields.lists, wb_reading_text(fields.reading, wb_cstr(key)),
+                    json_of_value(arena, value));
+    return wb_json_get(fields.lists, key);
+}
+
 const wb_json *wb_field(wb_fields fields, const char *key) {
-    if (fields.metadata) {
-        const wb_value *value = wb_model_lookup(fields.metadata, WB_METADATA, wb_cstr(key));
-        return value ? json_of_value(&fields.reading->arena, value) : NULL;
-    }
+    if (fields.metadata)
+        return json_of_key(fields, key);
     const wb_json *value = wb_json_get(fields.json, key);
     return wb_json_is(value, WB_JSON_NULL) ? NULL : value;
 }

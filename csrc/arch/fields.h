@@ -33,6 +33,7 @@ typedef struct wb_fields {
     const wb_model *metadata;
     const char *where;  /* for messages: the file */
     const char *prefix; /* and the path of an inner object, with its dot */
+    wb_json *lists;     /* of the metadata, as far as they have been read */
 } wb_fields;
 
 wb_fields wb_fields_of_json(wb_reading *reading, const wb_json *object, const char *where);

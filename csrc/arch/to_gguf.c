@@ -17,6 +17,7 @@ typedef struct conversion {
     const wb_model *from;
     wb_fields config; /* the text model's */
     wb_model *settings, *to;
+    wb_scope scope; /* of the settings */
     wb_provenance provenance;
     wb_json *dropped; /* for each part that is left out, the first of its tensors */
 } conversion;
@@ -68,7 +69,7 @@ static void check_axis(const conversion *self, const wb_placed *placed, const ch
     const wb_form *form = &placed->tensor->form;
     if (!expression)
         return;
-    wb_scope scope = wb_scope_of_metadata(&self->converter->family, self->settings);
+    wb_scope scope = self->scope;
     scope.layer = placed->match.layer;
     const wb_json *length = wb_evaluate(&scope, expression).json;
     uint64_t wanted;
@@ -137,8 +138,7 @@ static bool keeps_row_order(const conversion *self) {
 static void take_tensors(conversion *self) {
     wb_converter *converter = self->converter;
     const wb_family *family = &converter->family;
-    wb_arrangement all = {
-        .how = {.scope = wb_scope_of_metadata(family, self->settings), .to = WB_GGUF}};
+    wb_arrangement all = {.how = {.scope = self->scope, .to = WB_GGUF}};
     all.how.scope.fields.where = wb_model_label(self->from);
     all.how.interleaved = wb_family_interleaves(family) && !keeps_row_order(self);
     wb_arrange(converter, self->from, &all);
@@ -162,8 +162,7 @@ static void take_tensors(conversion *self) {
 
 static bool has_rule_for_head(const conversion *self) {
     const wb_family *family = &self->converter->family;
-    wb_scope scope = wb_scope_of_metadata(family, self->settings);
-    return wb_match_name(family, &scope, WB_GGUF, wb_cstr(WB_HEAD), NULL).rule != NULL;
+    return wb_match_name(family, &self->scope, WB_GGUF, wb_cstr(WB_HEAD), NULL).rule != NULL;
 }
 
 static void note_losses(const conversion *self) {
@@ -243,6 +242,7 @@ static const wb_model *from_hf_names(wb_converter *converter, const wb_model *fr
     self.to = wb_start_like(converter, from, is_for(naming, "hk") ? is_spent_key : is_spent);
     if (wb_converter_failed(converter))
         return NULL;
+    self.scope = wb_scope_of_metadata(&converter->family, self.settings);
     take_tensors(&self);
     note_losses(&self);
     take_metadata(&self);

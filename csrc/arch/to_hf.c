@@ -163,6 +163,16 @@ static bool has_key(const wb_converter *converter, const wb_model *model,
     return false;
 }
 
+/* A config may hold all of these in rope_parameters, so one cannot change without the others. */
+static bool is_of_rope(const wb_json *member) {
+    return wb_str_starts_with(member->key, "rope_") ||
+           wb_str_is(member->key, "partial_rotary_factor");
+}
+
+static bool is_changed(const wb_json *member, const wb_json *before) {
+    return !wb_json_equal(member, wb_json_find(before, member->key));
+}
+
 /* Only what the edits change is taken from the config that the settings give. */
 static const wb_json *edited_config(wb_converter *converter, const wb_model *from,
                                     wb_fields config) {
@@ -179,14 +189,14 @@ static const wb_json *edited_config(wb_converter *converter, const wb_model *fro
     bool nested = text.json != config.json;
     wb_json *whole = wb_json_copy(arena, config.json);
     wb_json *edited = nested ? wb_json_copy(arena, wb_field(config, "text_config")) : whole;
-    bool rope_changed =
-        !wb_json_equal(wb_json_get(before, "rope_theta"), wb_json_get(after, "rope_theta")) ||
-        !wb_json_equal(wb_json_get(before, "rope_scaling"), wb_json_get(after, "rope_scaling"));
+    bool rope_changed = false;
+    WB_JSON_EACH(member, after) {
+        rope_changed |= is_of_rope(member) && is_changed(member, before);
+    }
     if (rope_changed)
         wb_json_remove(edited, "rope_parameters");
     WB_JSON_EACH(member, after) {
-        if (!wb_json_equal(member, wb_json_find(before, member->key)) ||
-            (rope_changed && wb_str_starts_with(member->key, "rope_")))
+        if (is_changed(member, before) || (rope_changed && is_of_rope(member)))
             wb_json_set(arena, edited, wb_reading_text(&converter->reading, member->key), member);
     }
     if (nested)

@@ -233,7 +233,8 @@ static bool read_best_file(wb_tokenizer_reader *reader) {
     if (turn_to(reader, "tokenizer.json"))
         wb_load_tokenizer_json(reader);
     if (wb_json_derives_from_sentencepiece(reader) &&
-        (model = turn_to(reader, "tokenizer.model"))) {
+        (model = turn_to(reader, "tokenizer.model")) &&
+        !wb_sentencepiece_is_outgrown(reader, model->data)) {
         reader->listed.size = reader->merges.size = reader->vocabulary.merges.count = 0;
         wb_read_sentencepiece(reader, model->data);
     } else if (turn_to(reader, "tokenizer.json")) {

@@ -62,6 +62,8 @@ bool wb_json_derives_from_sentencepiece(const wb_tokenizer_reader *reader);
 /* Whether it adds a space only before the first text, or only where there is none. */
 bool wb_json_adds_space_sparingly(const wb_tokenizer_reader *reader);
 void wb_read_tokenizer_json(wb_tokenizer_reader *reader);
+/* Whether tokenizer.json, which transformers prefers, has listed a token that the model lacks. */
+bool wb_sentencepiece_is_outgrown(const wb_tokenizer_reader *reader, wb_str bytes);
 void wb_read_sentencepiece(wb_tokenizer_reader *reader, wb_str bytes);
 void wb_read_tekken(wb_tokenizer_reader *reader);
 

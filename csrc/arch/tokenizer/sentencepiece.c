@@ -1,6 +1,8 @@
 /* A SentencePiece model, which is a protocol buffer. */
 #include "arch/tokenizer/reader.h"
 
+#include "base/text.h"
+
 enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
 
 /* A tag is a field's number and its wire type. */
@@ -111,6 +113,26 @@ static void read_model(parser *p, wb_cursor message) {
     }
     if (!p->fault && (!p->has_trainer || !wb_listed_count(p->reader)))
         p->fault = "it lacks pieces, or their settings";
+}
+
+/* Only plain pieces count, since tokenizers give other texts to control tokens and to bytes. */
+static bool has_token(const wb_tokenizer_reader *pieces, const wb_listed_token *wanted) {
+    if (wanted->id >= wb_listed_count(pieces))
+        return false;
+    const wb_token *piece = &((const wb_listed_token *)pieces->listed.data)[wanted->id].token;
+    return piece->type != WB_TOKEN_NORMAL || wb_str_equal(piece->text, wanted->token.text);
+}
+
+bool wb_sentencepiece_is_outgrown(const wb_tokenizer_reader *reader, wb_str bytes) {
+    const wb_listed_token *listed = (const wb_listed_token *)reader->listed.data;
+    wb_tokenizer_reader pieces = {.reading = reader->reading, .where = reader->where};
+    parser p = {.reader = &pieces};
+    size_t found = 0, count = wb_listed_count(reader);
+    read_model(&p, wb_cursor_over(bytes));
+    while (found < count && has_token(&pieces, &listed[found]))
+        found++;
+    wb_buffer_free(&pieces.listed);
+    return !p.fault && found < count;
 }
 
 void wb_read_sentencepiece(wb_tokenizer_reader *reader, wb_str bytes) {
