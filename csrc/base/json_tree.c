@@ -2,6 +2,7 @@
 #include "base/json.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 
@@ -47,12 +48,50 @@ const wb_json *wb_json_at(const wb_json *array, size_t index) {
     return item;
 }
 
-/* Like objects mostly list their keys in one order, which spares the search. */
+static int by_key(const void *a, const void *b) {
+    return wb_str_compare((*(const wb_json *const *)a)->key, (*(const wb_json *const *)b)->key);
+}
+
+static void sort_members(const wb_json *object, const wb_json **sorted) {
+    size_t count = 0;
+    WB_JSON_EACH(member, object) {
+        sorted[count++] = member;
+    }
+    qsort(sorted, count, sizeof(const wb_json *), by_key);
+}
+
+/* Without memory to sort in, it searches, which is slow but right. */
+static bool same_in_any_order(const wb_json *a, const wb_json *b) {
+    const wb_json **sorted = calloc(b->count, sizeof(const wb_json *));
+    const wb_json *member = a->first;
+    if (sorted)
+        sort_members(b, sorted);
+    for (; member; member = member->next) {
+        const wb_json **found =
+            sorted ? bsearch(&member, sorted, b->count, sizeof(const wb_json *), by_key) : NULL;
+        if (!wb_json_equal(member, found ? *found : wb_json_find(b, member->key)))
+            break;
+    }
+    free(sorted);
+    return !member;
+}
+
+static bool same_keys_in_order(const wb_json *a, const wb_json *b) {
+    const wb_json *beside = b->first;
+    WB_JSON_EACH(member, a) {
+        if (!wb_str_equal(member->key, beside->key))
+            return false;
+        beside = beside->next;
+    }
+    return true;
+}
+
 static bool same_children(const wb_json *a, const wb_json *b) {
+    if (a->type == WB_JSON_OBJECT && !same_keys_in_order(a, b))
+        return same_in_any_order(a, b);
     const wb_json *beside = b->first;
     WB_JSON_EACH(child, a) {
-        bool in_order = a->type == WB_JSON_ARRAY || wb_str_equal(child->key, beside->key);
-        if (!wb_json_equal(child, in_order ? beside : wb_json_find(b, child->key)))
+        if (!wb_json_equal(child, beside))
             return false;
         beside = beside->next;
     }
