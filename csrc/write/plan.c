@@ -6,6 +6,7 @@
 #include "model/packed.h"
 #include "model/renaming.h"
 #include "model/ties.h"
+#include "write/config_dtype.h"
 #include "write/factors.h"
 #include "write/llama_cpp.h"
 #include "write/survival.h"
@@ -166,6 +167,7 @@ static wb_status plan_all(planner *p, wb_error *err) {
     for (const wb_choice *choice = p->choices->begin; choice < p->choices->end; choice++)
         WB_TRY(plan_tensor(p, choice, err));
     WB_TRY(wb_add_factors(p->choices, p->planned, err));
+    WB_TRY(wb_update_config_dtype(p->choices, p->planned, err));
     summarise(p);
     return wb_label_for_llama_cpp(p->choices, p->planned, err);
 }
