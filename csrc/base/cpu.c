@@ -42,7 +42,9 @@ static processor detect(void) {
 #elif defined(__aarch64__)
 static processor detect(void) {
     processor found = {WB_TIER_NEON, 0};
-#ifdef __linux__
+#if defined(__APPLE__)
+    found.features = WB_CPU_SHA256 | WB_CPU_ARM_CRC; /* every Mac with an Arm processor has both */
+#else
     unsigned long bits = getauxval(AT_HWCAP);
     found.features =
         (bits & HWCAP_SHA2 ? WB_CPU_SHA256 : 0) | (bits & HWCAP_CRC32 ? WB_CPU_ARM_CRC : 0);

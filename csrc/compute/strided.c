@@ -78,6 +78,7 @@ static wb_status read_line(const strided *self, uint64_t start, size_t count, ch
     const wb_source *input = self->source.parent;
     size_t run = self->pattern.run, stride = self->pattern.axes[0].stride;
     if (input->data) {
+        wb_source_visit(input, start, run, count, stride);
         wb_copy_strided(out, run, input->data + start, stride, count, run);
         return WB_OK;
     }
@@ -108,6 +109,7 @@ static wb_status read_rows(const strided *self, uint64_t start, size_t rows, cha
     _Alignas(64) char tile[TILE_BYTES];
     axis across = self->pattern.axes[0];
     size_t width = self->pattern.run, column_bytes = rows * width, step = TILE_BYTES / column_bytes;
+    wb_source_visit(self->source.parent, start, column_bytes, across.length, across.stride);
     for (uint64_t first = 0; first < across.length; first += step) {
         size_t columns = wb_min(step, across.length - first);
         for (size_t j = 0; j < columns; j++) {

@@ -12,15 +12,8 @@ static wb_status copy_stream(const wb_tensor *tensor, wb_stream stream, const wb
                 : wb_fail_memory(err);
 }
 
-static void close_mapping(void *mapping) {
-    wb_mapping_close(mapping);
-    free(mapping);
-}
-
-static bool is_mapped(const wb_source *source) {
-    while (source->parent && !source->mapped)
-        source = source->parent;
-    return source->mapped;
+static void release_mapping(void *mapping) {
+    wb_mapping_release(mapping);
 }
 
 /* A fresh mapping of just this tensor, so that writes reach neither the file nor other views. */
@@ -29,17 +22,11 @@ static wb_status private_stream(const wb_tensor *tensor, const wb_run *run, wb_s
     const wb_source *data = tensor->streams[WB_STREAM_DATA];
     const wb_encoding *encoding = tensor->form.encoding;
     size_t alignment = wb_encoding_is_dense(encoding) ? encoding->block_bytes : 1;
-    if (!data->data || !data->file || data->file->fd < 0 || !data->size || !is_mapped(data) ||
-        data->file_offset % alignment)
+    if (!data->mapping || data->file->fd < 0 || !data->size || data->file_offset % alignment)
         return copy_stream(tensor, WB_STREAM_DATA, run, out, err);
-    wb_mapping *mapping = calloc(1, sizeof *mapping);
-    if (!mapping)
-        return wb_fail_memory(err);
-    if (wb_file_map(data->file, data->file_offset, data->size, true, mapping, err)) {
-        free(mapping);
-        return err->status;
-    }
-    *out = wb_source_of_memory((wb_memory){mapping->data, data->size, close_mapping, mapping});
+    wb_mapping *mapping;
+    WB_TRY(wb_file_map(data->file, data->file_offset, data->size, true, &mapping, err));
+    *out = wb_source_of_memory((wb_memory){mapping->data, data->size, release_mapping, mapping});
     return *out ? WB_OK : wb_fail_memory(err);
 }
 

@@ -7,6 +7,7 @@
 #include "model/packed.h"
 #include "model/stream.h"
 #include "os/parallel.h"
+#include "os/scan.h"
 
 enum {
     LARGEST_BLOCK = 256,    /* elements */
@@ -55,6 +56,9 @@ wb_status wb_tensor_validate(const wb_tensor *tensor, bool check, const wb_run *
 wb_status wb_tensor_prepare_input(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
     if (tensor->streams[WB_STREAM_DATA]->ops->checks_itself && !wb_form_is_packed(&tensor->form))
         return wb_tensor_prepare_streams(tensor, pass, err);
+    /* So that a write uses these pages while they are cached, and does not read the disk twice. */
+    if (pass->check && tensor->has_crc && !atomic_load(&tensor->crc_verified))
+        pass->turn->loaded += wb_min(wb_tensor_nbytes(tensor), UINT64_MAX - pass->turn->loaded);
     return wb_tensor_prepare(tensor, pass, err);
 }
 
@@ -203,7 +207,11 @@ static wb_status decode_chunk(void *context, uint64_t index, void *scratch, wb_e
     uint64_t start = chunk_start(&chunk, index);
     chunk.count = chunk_start(&chunk, index + 1);
     advance(&chunk, start);
-    return chunk.count ? decode_range(chunk, err) : WB_OK;
+    /* A caller may well decode the same tensor again, so its pages stay. */
+    wb_scan *scan = wb_scan_switch(NULL);
+    wb_status status = chunk.count ? decode_range(chunk, err) : WB_OK;
+    wb_scan_switch(scan);
+    return status;
 }
 
 static wb_status check_range(uint64_t first, uint64_t count, uint64_t size, const char *unit,

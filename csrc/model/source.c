@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "model/tensor.h"
+#include "os/scan.h"
 
 enum { USUAL_INPUTS = 3, LARGEST_GRAIN = 4 << 20 };
 
@@ -91,11 +92,19 @@ static wb_status read_bounced(const wb_source *source, uint64_t offset, size_t s
     return status;
 }
 
+void wb_source_visit(const wb_source *source, uint64_t offset, size_t run, size_t count,
+                     size_t stride) {
+    if (source->mapping)
+        wb_scan_visit(source->mapping, source->data + offset, (count - 1) * stride + run,
+                      count * run);
+}
+
 wb_status wb_source_read(const wb_source *source, uint64_t offset, size_t size, void *out,
                          wb_error *err) {
     if (size == 0)
         return WB_OK;
     if (source->data) {
+        wb_source_visit(source, offset, size, 1, 0);
         memcpy(out, source->data + offset, size);
         return WB_OK;
     }
@@ -109,6 +118,7 @@ wb_status wb_source_read(const wb_source *source, uint64_t offset, size_t size, 
 
 wb_status wb_source_view(const wb_source *source, uint64_t offset, size_t size, void *scratch,
                          const void **out, wb_error *err) {
+    wb_source_visit(source, offset, size, 1, 0);
     *out = source->data ? source->data + offset : scratch;
     return source->data ? WB_OK : wb_source_read(source, offset, size, scratch, err);
 }
@@ -132,6 +142,7 @@ wb_source *wb_source_slice(const wb_source *parent, uint64_t offset, uint64_t si
     part->source.parent = wb_source_retain(parent);
     part->source.data = parent->data ? parent->data + offset : NULL;
     part->source.grain = parent->data ? 0 : wb_source_grain(parent);
+    part->source.mapping = parent->mapping;
     part->source.file = parent->file;
     part->source.file_offset = parent->file_offset + offset;
     return &part->source;
@@ -166,13 +177,12 @@ wb_source *wb_source_of_memory(wb_memory memory) {
 typedef struct file_bytes {
     wb_source source;
     wb_file *file;
-    wb_mapping mapping;
     char *copy;
 } file_bytes;
 
 static void destroy_file_bytes(wb_source *source) {
     file_bytes *bytes = (file_bytes *)source;
-    wb_mapping_close(&bytes->mapping);
+    wb_mapping_release(source->mapping);
     wb_file_close(bytes->file);
     free(bytes->copy);
 }
@@ -180,9 +190,8 @@ static void destroy_file_bytes(wb_source *source) {
 static wb_status load_file(file_bytes *bytes, bool map, wb_error *err) {
     uint64_t size = bytes->source.size;
     if (map && size) {
-        WB_TRY(wb_file_map(bytes->file, 0, size, false, &bytes->mapping, err));
-        bytes->source.data = bytes->mapping.data;
-        bytes->source.mapped = true;
+        WB_TRY(wb_file_map(bytes->file, 0, size, false, &bytes->source.mapping, err));
+        bytes->source.data = bytes->source.mapping->data;
         return WB_OK;
     }
     bytes->source.data = bytes->copy = wb_alloc(size);

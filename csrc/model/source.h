@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "os/file.h"
+#include "os/mapping.h"
 
 enum {
     WB_TASK_BYTES = 2 << 20,
@@ -59,7 +59,7 @@ struct wb_source {
     /* Where the bytes lie in a file that we hold open, if they do. */
     const wb_file *file;
     uint64_t file_offset;
-    bool mapped; /* this source itself is a mapping of that file */
+    wb_mapping *mapping; /* of that file, if `data` lies in one; the last parent owns it */
 };
 
 /* Zeroed, with one reference, a unit of 1 and room for three inputs; NULL when memory runs out. */
@@ -83,6 +83,10 @@ WB_CHECKED wb_status wb_source_read(const wb_source *source, uint64_t offset, si
 /* Points at the range where it lies, or else reads it into `scratch`. */
 WB_CHECKED wb_status wb_source_view(const wb_source *source, uint64_t offset, size_t size,
                                     void *scratch, const void **out, wb_error *err);
+/* For a reader that takes `count` runs straight from `data`, `stride` apart, so that a scan can
+ * give their pages back (os/scan.h). The two functions above do this themselves. */
+void wb_source_visit(const wb_source *source, uint64_t offset, size_t run, size_t count,
+                     size_t stride);
 /* The smallest range that is cheap to read, in whole units. Such ranges start at its multiples. */
 size_t wb_source_grain(const wb_source *source);
 /* Raises the grain to `wanted` bytes, or to the largest that a buffer should have to hold. */

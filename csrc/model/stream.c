@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "hash/hash.h"
 #include "os/parallel.h"
+#include "os/scan.h"
 
 enum { WRITEBACK_WINDOW = 16 << 20, SMALLEST_PIECE_COST = 4096 };
 
@@ -75,9 +76,10 @@ static wb_status run_task(void *context, uint64_t index, void *scratch, wb_error
     const size_t *ends = (const size_t *)work->task_ends.data;
     for (size_t i = index ? ends[index - 1] : 0; i < ends[index]; i++) {
         piece *next = (piece *)work->pieces.data + i;
-        bool copied = needs_copy(work, next->source);
-        const void *bytes = copied ? scratch : next->source->data + next->offset;
-        if (copied && wb_source_read(next->source, next->offset, next->size, scratch, err))
+        const void *bytes = scratch;
+        if (needs_copy(work, next->source)
+                ? wb_source_read(next->source, next->offset, next->size, scratch, err)
+                : wb_source_view(next->source, next->offset, next->size, NULL, &bytes, err))
             return wb_tensor_blame(next->placement->tensor, err);
         next->crc = wb_crc32c(0, bytes, next->size);
         if (work->output) {
@@ -178,14 +180,18 @@ wb_status wb_stream_tensors(wb_placement *placements, size_t count, const wb_fil
     /* Tied or sparse tensors let a small source stand for more than any disk holds. */
     if (output)
         WB_TRY(wb_file_check_capacity(output, whole.total, err));
-    for (size_t done = 0, taken; done < count; done += taken) {
+    /* One scan for all the turns, so that the next is read from the disk during this one. */
+    wb_scan scan;
+    wb_scan_begin(&scan);
+    wb_status status = WB_OK;
+    for (size_t done = 0, taken; done < count && !status; done += taken) {
         wb_turn turn = {0};
         taken = count - done;
-        wb_status status = stream_turn(placements + done, &taken, output, &whole, &turn, err);
+        status = stream_turn(placements + done, &taken, output, &whole, &turn, err);
         wb_turn_end(&turn);
-        WB_TRY(status);
     }
-    return WB_OK;
+    wb_scan_end(&scan);
+    return status;
 }
 
 wb_status wb_tensor_match_crc(const wb_tensor *tensor, uint32_t actual, wb_error *err) {

@@ -92,11 +92,12 @@ static bool describes_itself(const char *weights) {
     wb_str name = wb_cstr(weights);
     if (wb_str_ends_with(name, WB_INDEX_SUFFIX))
         name.size -= strlen(WB_INDEX_SUFFIX);
-    const char *dot = memrchr(name.data, '.', name.size);
+    size_t start = name.size;
+    while (start && name.data[start - 1] != '.')
+        start--;
     char extension[16] = "";
-    if (dot)
-        wb_text_printable(wb_str_after(name, (size_t)(dot + 1 - name.data)), extension,
-                          sizeof extension);
+    if (start)
+        wb_text_printable(wb_str_after(name, start), extension, sizeof extension);
     const wb_format *format = wb_format_named(extension);
     return format && !format->is_bare;
 }

@@ -4,13 +4,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "os/system.h"
 
 enum { LARGEST_TRANSFER = 1 << 30, HUGE_PAGE = 2 << 20 };
 
@@ -100,12 +99,12 @@ void wb_file_drop_descriptor(wb_file *file) {
 }
 
 static wb_file_status status_of(const struct stat *info) {
+    struct timespec modified = wb_system_modified(info);
     return (wb_file_status){
         .size = (uint64_t)info->st_size,
         .device = info->st_dev,
         .inode = info->st_ino,
-        .modified_ns =
-            (uint64_t)info->st_mtim.tv_sec * 1000000000u + (uint64_t)info->st_mtim.tv_nsec,
+        .modified_ns = (uint64_t)modified.tv_sec * 1000000000u + (uint64_t)modified.tv_nsec,
         .mode = info->st_mode & 07777,
         .is_folder = S_ISDIR(info->st_mode),
         .is_regular = S_ISREG(info->st_mode),
@@ -181,10 +180,8 @@ wb_status wb_file_resize(const wb_file *file, uint64_t size, wb_error *err) {
 }
 
 wb_status wb_file_check_capacity(const wb_file *file, uint64_t size, wb_error *err) {
-    struct statvfs disk;
-    uint64_t capacity;
-    if (size < LARGEST_TRANSFER || fstatvfs(file->fd, &disk) != 0 ||
-        !wb_mul(disk.f_blocks, disk.f_frsize, &capacity) || capacity == 0 || size <= capacity)
+    uint64_t capacity = size < LARGEST_TRANSFER ? 0 : wb_system_capacity(file->fd);
+    if (capacity == 0 || size <= capacity)
         return WB_OK;
     return wb_fail_os(err, ENOSPC,
                       "%s: it would take %" PRIu64 " bytes, and the whole disk holds %" PRIu64,
@@ -192,58 +189,20 @@ wb_status wb_file_check_capacity(const wb_file *file, uint64_t size, wb_error *e
 }
 
 wb_status wb_file_sync(const wb_file *file, wb_error *err) {
-    while (fsync(file->fd) != 0)
+    while (wb_system_sync(file->fd) != 0)
         if (errno != EINTR)
             return wb_fail_os(err, errno, "%s: cannot sync", file->path);
     return WB_OK;
 }
 
 void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size) {
-#ifdef SYNC_FILE_RANGE_WRITE
-    /* Without the WAIT flags this consumes no error, so the real sync still reports them. */
-    sync_file_range(file->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
-#else
-    (void)file, (void)offset, (void)size;
-#endif
-}
-
-wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size, bool private_copy,
-                      wb_mapping *out, wb_error *err) {
-    uint64_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
-    /* MAP_NORESERVE: a private mapping larger than memory is fine until it is written to. */
-    void *start = mmap(NULL, lead + size, private_copy ? PROT_READ | PROT_WRITE : PROT_READ,
-                       private_copy ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED, file->fd,
-                       (off_t)(offset - lead));
-    if (start == MAP_FAILED) {
-        int cause = errno;
-        wb_error_set(err, WB_ERR_IO, "%s: cannot map the file (%s): to read it instead, pass",
-                     file->path, strerror(cause));
-        wb_error_hint(err, WB_HINT("mmap", "false"));
-        err->os_errno = cause;
-        return WB_ERR_IO;
-    }
-    *out = (wb_mapping){start, lead + size, (char *)start + lead};
-    return WB_OK;
-}
-
-void wb_mapping_close(wb_mapping *mapping) {
-    if (mapping->start)
-        munmap(mapping->start, mapping->length);
-    *mapping = (wb_mapping){0};
-}
-
-bool wb_page_is_fresh(const void *address) {
-    unsigned char resident;
-    size_t lead = (uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE);
-    return mincore((char *)address - lead, 1, &resident) == 0 && !(resident & 1);
+    wb_system_start_sync(file->fd, offset, size);
 }
 
 void *wb_alloc(size_t size) {
     char *block = malloc(size ? size : 1);
-#ifdef MADV_HUGEPAGE
     size_t lead = -(uintptr_t)block % HUGE_PAGE;
     if (block && size >= 2 * (size_t)HUGE_PAGE)
-        madvise(block + lead, (size - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+        wb_system_prefer_huge_pages(block + lead, (size - lead) / HUGE_PAGE * HUGE_PAGE);
     return block;
 }

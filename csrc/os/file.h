@@ -72,18 +72,4 @@ WB_CHECKED wb_status wb_file_sync(const wb_file *file, wb_error *err);
 /* A hint: start writing this range out, so that the final sync has little left to wait for. */
 void wb_file_start_sync(const wb_file *file, uint64_t offset, uint64_t size);
 
-typedef struct wb_mapping {
-    void *start;
-    size_t length;
-    char *data; /* the byte at the offset asked for */
-} wb_mapping;
-
-/* Read-only, or with `private_copy` writable and copied on write. `size` must not be 0. */
-WB_CHECKED wb_status wb_file_map(const wb_file *file, uint64_t offset, uint64_t size,
-                                 bool private_copy, wb_mapping *out, wb_error *err);
-void wb_mapping_close(wb_mapping *mapping);
-
-/* Whether the page at this address has yet to be touched; false where that cannot be known. */
-bool wb_page_is_fresh(const void *address);
-
 #endif

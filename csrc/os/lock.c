@@ -10,6 +10,7 @@
 #include "os/notices.h"
 #include "os/parallel.h"
 #include "os/path.h"
+#include "os/system.h"
 
 enum { FIRST_PAUSE_NS = 50000, LONGEST_PAUSE_NS = 2000000, OUT_OF_ORDER_WAIT_NS = 500000000 };
 
@@ -140,7 +141,7 @@ static wb_status try_lock(const wb_lock *lock, bool *taken, wb_error *err) {
     *taken = flock(lock->file->fd, operation | LOCK_NB) == 0;
     if (*taken || errno == EWOULDBLOCK || errno == EINTR)
         return WB_OK;
-    if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP)
+    if (errno != ENOLCK && !wb_errno_is_unsupported(errno))
         return wb_fail_os(err, errno, "%s: cannot lock", lock->file->path);
     if (lock->mode == WB_LOCK_EDIT)
         return wb_fail(err, WB_ERR_UNSUPPORTED,

@@ -6,6 +6,7 @@
 
 #include "os/forks.h"
 #include "os/path.h"
+#include "os/system.h"
 
 struct wb_notices {
     int fd;
@@ -55,7 +56,10 @@ wb_posted wb_notices_find(const wb_notices *notices, uint64_t first, uint64_t co
     struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)first, .l_len = (off_t)count};
     if (!notices || fcntl(notices->fd, F_OFD_GETLK, &range) != 0)
         return WB_POSTED_UNKNOWN;
-    return range.l_type == F_UNLCK ? WB_NOT_POSTED : WB_POSTED;
+    if (range.l_type == F_UNLCK)
+        return WB_NOT_POSTED;
+    /* A lock without an end is no notice. On macOS, another program's flock looks like that. */
+    return range.l_len ? WB_POSTED : WB_POSTED_UNKNOWN;
 }
 
 /* FNV-1a. */

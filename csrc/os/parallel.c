@@ -1,18 +1,18 @@
 #include "os/parallel.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
+#include "os/scan.h"
+#include "os/system.h"
+#include "os/thread.h"
 
-enum { DEFAULT_THREAD_CAP = 16, MAX_THREADS = 256, WORKER_STACK = 8 << 20, SCRATCH_ALIGN = 64 };
+enum { DEFAULT_THREAD_CAP = 16, MAX_THREADS = 256, SCRATCH_ALIGN = 64 };
 
 typedef struct team {
     const wb_job *job;
+    wb_scan *scan;
     atomic_uint_fast64_t next, finished;
     atomic_bool stop;
 } team;
@@ -31,22 +31,12 @@ wb_status wb_run_tick(const wb_run *run, uint64_t done, uint64_t total, wb_error
     return WB_OK;
 }
 
-static uint64_t usable_processors(void) {
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return (uint64_t)CPU_COUNT(&allowed);
-#endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (uint64_t)online : 1;
-}
-
 static size_t team_size(const wb_job *job, const wb_run *run) {
     if (job->count <= 1)
         return job->count;
     if (run && run->threads > 0)
         return wb_min(job->count, wb_min((uint64_t)run->threads, MAX_THREADS));
-    return wb_min(job->count, wb_min(usable_processors(), DEFAULT_THREAD_CAP));
+    return wb_min(job->count, wb_min(wb_system_processors(), DEFAULT_THREAD_CAP));
 }
 
 static wb_status report(const wb_job *job, uint64_t finished, const wb_run *run, wb_error *err) {
@@ -70,29 +60,20 @@ static void work(worker *self, const wb_run *run) {
     }
 }
 
-static void *work_quietly(void *self) {
+static void *work_quietly(void *context) {
+    worker *self = context;
+    wb_scan_switch(self->team->scan);
     work(self, NULL);
     return NULL;
 }
 
 /* Returns how many are running, the caller included: a thread that fails to start only costs
- * speed. Workers leave asynchronous signals to the host's own threads. */
+ * speed. */
 static size_t start_threads(worker *workers, size_t wanted) {
-    pthread_attr_t attributes;
-    sigset_t blocked, previous;
     size_t running = 1;
-    if (wanted == 1 || pthread_attr_init(&attributes) != 0)
-        return running;
-    pthread_attr_setstacksize(&attributes, WORKER_STACK);
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     while (running < wanted &&
-           !pthread_create(&workers[running].thread, &attributes, work_quietly, &workers[running]))
+           wb_thread_start(&workers[running].thread, work_quietly, &workers[running]))
         running++;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
     return running;
 }
 
@@ -120,13 +101,15 @@ wb_status wb_parallel_for(const wb_job *job, const wb_run *run, wb_error *err) {
         return wb_fail_memory(err);
     char *scratch = (char *)(workers + size);
     scratch += -(uintptr_t)scratch % SCRATCH_ALIGN;
-    team shared = {.job = job};
+    wb_scan scan;
+    team shared = {.job = job, .scan = wb_scan_begin(&scan)};
     for (size_t i = 0; i < size; i++) {
         workers[i].team = &shared;
         workers[i].scratch = scratch + i * stride;
         workers[i].failed_at = UINT64_MAX;
     }
     wb_status status = run_team(workers, size, run, err);
+    wb_scan_end(&scan);
     free(workers);
     return status;
 }

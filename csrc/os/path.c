@@ -11,6 +11,7 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "os/system.h"
 
 const char *wb_path_name(const char *path) {
     const char *slash = strrchr(path, '/');
@@ -231,12 +232,12 @@ wb_status wb_path_sync_entry(const char *path, wb_error *err) {
         cause = errno;
     } else {
         do
-            cause = fsync(fd) == 0 ? 0 : errno;
+            cause = wb_system_sync(fd) == 0 ? 0 : errno;
         while (cause == EINTR);
         close(fd);
     }
     /* Some filesystems cannot sync a folder, and a write-only folder cannot be opened. */
-    if (cause && cause != EINVAL && cause != EACCES)
+    if (cause && cause != EINVAL && cause != EACCES && !wb_errno_is_unsupported(cause))
         return wb_fail_os(err, cause, "%s: it is in place, but may not survive a power cut", path);
     return WB_OK;
 }

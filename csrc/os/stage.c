@@ -8,17 +8,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "os/path.h"
+#include "os/system.h"
 
 /* A temporary name is this prefix, the key of the model's name, a token and a serial number. */
 #define PREFIX ".weightbox-"
 #define SUFFIX ".tmp"
 
-enum { LONGEST_TEMPORARY_NAME = 64, MOST_ENTRIES_SWEPT = 4096, ATTRIBUTE_SIZE = 1 << 16 };
+enum { LONGEST_TEMPORARY_NAME = 64, MOST_ENTRIES_SWEPT = 4096 };
 
 static uint32_t next_serial(void) {
     static atomic_uint serial;
@@ -61,18 +61,16 @@ static void sweep(const wb_stage *stage, const char *folder, size_t most_entries
 
 /* Creates the file under a temporary name, or gives one to the nameless file `*fd`. */
 static wb_status claim_name(wb_stage *stage, const char *destination, int *fd, wb_error *err) {
-    char link[32];
     bool nameless = *fd >= 0;
     size_t size = folder_size(destination) + LONGEST_TEMPORARY_NAME;
     char *name = malloc(size);
     if (!name)
         return wb_fail_memory(err);
-    snprintf(link, sizeof link, "/proc/self/fd/%d", *fd);
     do {
         snprintf(name, size, "%.*s" PREFIX "%" PRIx32 "-%" PRIx64 "-%" PRIx32 SUFFIX,
                  (int)folder_size(destination), destination, stage->key, stage->token,
                  next_serial());
-        if (nameless ? linkat(AT_FDCWD, link, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0
+        if (nameless ? wb_system_name(*fd, name) == 0
                      : (*fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) >= 0) {
             stage->temporary = name;
             return WB_OK;
@@ -83,33 +81,8 @@ static wb_status claim_name(wb_stage *stage, const char *destination, int *fd, w
     return wb_fail_os(err, cause, "%s: cannot create a file beside it", destination);
 }
 
-/* -1 where the filesystem has no nameless files. */
-static int open_nameless(const char *folder) {
-    if (!folder || !wb_path_is_folder("/proc/self/fd"))
-        return -1;
-    return open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-}
-
-/* Access lists are among them. One that the user may not set is passed over, as cp does. */
-static wb_status copy_attributes(const wb_file *file, wb_error *err) {
-    if (listxattr(file->path, NULL, 0) <= 0)
-        return WB_OK;
-    char *names = malloc(2 * (size_t)ATTRIBUTE_SIZE);
-    if (!names)
-        return wb_fail_memory(err);
-    char *value = names + ATTRIBUTE_SIZE;
-    ssize_t end = listxattr(file->path, names, ATTRIBUTE_SIZE);
-    for (ssize_t at = 0; at < end; at += (ssize_t)strlen(names + at) + 1) {
-        ssize_t size = getxattr(file->path, names + at, value, ATTRIBUTE_SIZE);
-        if (size >= 0)
-            fsetxattr(file->fd, names + at, value, (size_t)size, 0);
-    }
-    free(names);
-    return WB_OK;
-}
-
 static wb_status set_mode(const wb_file *file, unsigned mode, wb_error *err) {
-    if (fchmod(file->fd, mode) != 0 && errno != EPERM && errno != ENOTSUP)
+    if (fchmod(file->fd, mode) != 0 && errno != EPERM && !wb_errno_is_unsupported(errno))
         return wb_fail_os(err, errno, "%s: cannot keep the file's mode", file->path);
     return WB_OK;
 }
@@ -124,7 +97,7 @@ static wb_status inherit(wb_stage *stage, wb_error *err) {
     /* Only root may keep another user's ownership, but any member may keep the group. */
     if (fchown(file->fd, old.st_uid, old.st_gid) != 0)
         (void)!fchown(file->fd, (uid_t)-1, old.st_gid);
-    WB_TRY(copy_attributes(file, err));
+    WB_TRY(wb_system_copy_attributes(file->path, file->fd, err));
     /* The owner has to be able to resume it until it is finished. */
     stage->mode = old.st_mode & 07777;
     unsigned for_now = stage->mode | S_IRUSR | S_IWUSR;
@@ -144,7 +117,7 @@ static wb_status begin(const char *destination, const wb_stage *previous, size_t
         sweep(stage, folder, most_swept);
         wb_notices_post(stage->notices, WB_FIRST_STAGE_NOTICE + stage->token);
     }
-    int fd = open_nameless(folder);
+    int fd = folder ? wb_system_open_nameless(folder) : -1;
     wb_arena_free(&arena);
     wb_status status = fd < 0 ? claim_name(stage, destination, &fd, err) : WB_OK;
     if (!status)
@@ -232,8 +205,8 @@ static wb_status end_rename(wb_stage *stage, int result, wb_error *err) {
 
 /* NFS has no exclusive rename, but has links. A mounted bucket has neither, and can only look. */
 static int rename_exclusively(const char *from, const char *to) {
-    int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
-    if (result == 0 || (errno != EINVAL && errno != ENOSYS))
+    int result = wb_system_rename_exclusively(from, to);
+    if (result == 0 || (errno != EINVAL && !wb_errno_is_unsupported(errno)))
         return result;
     if (link(from, to) == 0) {
         unlink(from);

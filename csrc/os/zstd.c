@@ -4,12 +4,14 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "os/system.h"
+
 /* Threads that race here get the same handle, and it is never closed. */
 static void *library(void) {
     static void *_Atomic loaded;
     void *handle = atomic_load(&loaded);
-    if (!handle) {
-        handle = dlopen("libzstd.so.1", RTLD_NOW | RTLD_LOCAL);
+    for (const char *const *path = wb_system_zstd_paths; *path && !handle; path++) {
+        handle = dlopen(*path, RTLD_NOW | RTLD_LOCAL);
         atomic_store(&loaded, handle);
     }
     return handle;
@@ -29,8 +31,7 @@ wb_status wb_zstd_load(wb_zstd *out, wb_error *err) {
         bind(handle, "ZSTD_isError", (void *)&out->is_error) &&
         bind(handle, "ZSTD_getErrorName", (void *)&out->error_name))
         return WB_OK;
-    return wb_fail_hint(
-        err, WB_ERR_UNSUPPORTED, WB_HINT("compress", "false"),
-        "compressed deltas need libzstd.so.1, which is not installed: install libzstd1 "
-        "(Debian, Ubuntu) or libzstd (Fedora), or append with");
+    return wb_fail_hint(err, WB_ERR_UNSUPPORTED, WB_HINT("compress", "false"),
+                        "compressed deltas need %s, which is not installed: %s, or append with",
+                        wb_system_zstd_paths[0], wb_system_zstd_advice);
 }

@@ -307,12 +307,11 @@ WRAP(int, rename, const char *from, const char *to) {
     return fails() ? -1 : record_name(RENAME, to, __real_rename(from, to));
 }
 
-WRAP(int, renameat2, int from_folder, const char *from, int to_folder, const char *to,
-     unsigned flags) {
+WRAP(int, wb_system_rename_exclusively, const char *from, const char *to) {
     errno = EINVAL;
     if ((disk.running && disk.how.like_nfs) || fails())
         return -1;
-    return record_name(RENAME, to, __real_renameat2(from_folder, from, to_folder, to, flags));
+    return record_name(RENAME, to, __real_wb_system_rename_exclusively(from, to));
 }
 
 WRAP(int, link, const char *from, const char *to) {

@@ -98,6 +98,7 @@ wb_source *wb_p64_gate(const wb_source *bytes, const wb_p64_file *file) {
         return NULL;
     self->source.parent = wb_source_retain(bytes);
     self->source.data = bytes->data;
+    self->source.mapping = bytes->mapping;
     self->source.file = bytes->file;
     self->source.file_offset = bytes->file_offset;
     if (list_blobs(self, file))

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "formats/pytorch/pytorch.h"
-#include "hash/hash.h"
+#include "formats/pytorch/storage.h"
 #include "model/value.h"
 #include "os/parallel.h"
 
@@ -38,6 +38,7 @@ static wb_status read_file(wb_model *model, const wb_open_options *options, wb_e
 }
 
 typedef struct checking {
+    const wb_source *archive;
     const wb_zip *zip;
     bool *is_damaged; /* for each entry */
 } checking;
@@ -47,10 +48,12 @@ static wb_status check_entry(void *context, uint64_t index, void *scratch, wb_er
     const checking *self = context;
     const wb_zip_entry *entry = &self->zip->entries[index];
     wb_str bytes;
+    uint32_t crc;
     if (!wb_zip_has_checksum(entry))
         return WB_OK;
     WB_TRY(wb_zip_contents(self->zip, entry, &bytes, err));
-    self->is_damaged[index] = wb_crc32(0, bytes.data, bytes.size) != entry->crc;
+    WB_TRY(wb_torch_crc(self->archive, bytes, NULL, &crc, err));
+    self->is_damaged[index] = crc != entry->crc;
     return WB_OK;
 }
 
@@ -76,7 +79,7 @@ static wb_status verify(const wb_model *part, const wb_model *source,
                         const wb_verify_options *options, wb_report *report, wb_error *err) {
     (void)source;
     const wb_torch_notes *notes = part->native;
-    checking self = {&notes->zip, calloc(notes->zip.count, sizeof *self.is_damaged)};
+    checking self = {part->file, &notes->zip, calloc(notes->zip.count, sizeof *self.is_damaged)};
     if (!self.is_damaged)
         return wb_fail_memory(err);
     wb_job job = {.task = check_entry, .context = &self, .count = notes->zip.count};

@@ -10,4 +10,8 @@
 wb_source *wb_torch_storage_new(const wb_source *archive, const wb_zip_entry *entry, wb_str bytes,
                                 wb_verify_mode mode);
 
+/* The CRC-32 of `bytes`, which lie in the source's memory. */
+WB_CHECKED wb_status wb_torch_crc(const wb_source *source, wb_str bytes, const wb_run *run,
+                                  uint32_t *crc, wb_error *err);
+
 #endif

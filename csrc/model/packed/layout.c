@@ -75,6 +75,7 @@ static inline void copy_runs(const char *from, size_t stride, size_t size, size_
 static wb_status read_runs(const wb_source *source, runs part, size_t width, char *out,
                            wb_error *err) {
     size_t at = part.start * width, stride = part.stride * width, size = part.length * width;
+    wb_source_visit(source, at, size, part.count, stride);
     if (!source->data)
         for (size_t i = 0; i < part.count; i++)
             WB_TRY(wb_source_read(source, at + i * stride, size, out + i * size, err));
