@@ -56,8 +56,11 @@ def model_of(tensors: Mapping[str, Any], like: Model | None = None) -> Model:
 def _with_experts_apart(stored: Model, names: Iterable[str]) -> Model:
     """A model that has those names of single experts in place of its fused ones."""
     apart = dict.fromkeys(filter(is_of_one_expert, names), np.zeros(0, np.float32))
+    # Mixtral's router has another name beside fused experts, and so would ask for that form.
     others = {
-        name: tensor for name, tensor in stored.items() if tensor.ndim != 3 or "experts" not in name
+        name: tensor
+        for name, tensor in stored.items()
+        if (tensor.ndim != 3 or "experts" not in name) and not name.endswith(".mlp.gate.weight")
     }
     return model_of(apart | others, stored)
 
