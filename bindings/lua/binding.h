@@ -17,7 +17,7 @@
 
 extern const luaL_Reg wblua_tensor_functions[], wblua_array_functions[], wblua_model_functions[],
     wblua_write_functions[], wblua_lineage_functions[], wblua_view_functions[],
-    wblua_json_functions[];
+    wblua_measure_functions[], wblua_json_functions[];
 
 /* ---- handle.c ---- */
 

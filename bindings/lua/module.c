@@ -44,7 +44,7 @@ int luaopen_weightbox_core(lua_State *L) {
     const luaL_Reg *const parts[] = {wblua_tensor_functions,  wblua_array_functions,
                                      wblua_model_functions,   wblua_write_functions,
                                      wblua_lineage_functions, wblua_view_functions,
-                                     wblua_json_functions};
+                                     wblua_measure_functions, wblua_json_functions};
     wb_error err;
     if (wb_isa_check(&err))
         return luaL_error(L, "%s", err.message);

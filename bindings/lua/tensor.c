@@ -84,58 +84,10 @@ static int quantize(lua_State *L) {
     return 1;
 }
 
-/* (tensor, bins, options) */
-static int stats(lua_State *L) {
-    const wb_tensor *tensor = wblua_tensor_check(L, 1);
-    uint64_t bins = wblua_check_count(L, 2);
-    luaL_argcheck(L, bins <= 1 << 24, 2, "too many bins");
-    wblua_call call;
-    wblua_call_start(L, 3, &call);
-    uint64_t *histogram = lua_newuserdatauv(L, bins * sizeof *histogram, 0);
-    wb_stats found;
-    if (wb_tensor_stats(tensor, histogram, bins, &call.run, &found, &call.err))
-        return wblua_fail(&call);
-    lua_createtable(L, 0, 10);
-    wblua_set_count(L, "count", found.count);
-    wblua_set_count(L, "zero_count", found.zeros);
-    wblua_set_count(L, "nan_count", found.nans);
-    wblua_set_count(L, "inf_count", found.infs);
-    wblua_set_number(L, "min", found.min);
-    wblua_set_number(L, "max", found.max);
-    wblua_set_number(L, "mean", found.mean);
-    wblua_set_number(L, "std", found.std);
-    lua_createtable(L, (int)bins, 0);
-    for (uint64_t bin = 0; bin < bins; bin++) {
-        lua_pushinteger(L, (lua_Integer)histogram[bin]);
-        lua_rawseti(L, -2, (lua_Integer)bin + 1);
-    }
-    lua_setfield(L, -2, "histogram");
-    return 1;
-}
-
-/* (tensor or nil, tensor or nil, options) */
-static int diff(lua_State *L) {
-    const wb_tensor *a = lua_isnil(L, 1) ? NULL : wblua_tensor_check(L, 1);
-    const wb_tensor *b = lua_isnil(L, 2) ? NULL : wblua_tensor_check(L, 2);
-    wblua_call call;
-    wblua_call_start(L, 3, &call);
-    wb_difference found;
-    if (wb_tensor_diff(a, b, &call.run, &found, &call.err))
-        return wblua_fail(&call);
-    lua_createtable(L, 0, 5);
-    wblua_set_str(L, "status", wb_cstr(wb_diff_status_name(found.status)));
-    wblua_set_number(L, "max_error", found.max_error);
-    wblua_set_number(L, "rmse", found.rmse);
-    wblua_set_number(L, "cosine", found.cosine);
-    return 1;
-}
-
 const luaL_Reg wblua_tensor_functions[] = {
     {"tensor_describe", describe},
     {"tensor_from_bytes", from_bytes},
     {"tensor_raw", raw},
     {"tensor_quantize", quantize},
-    {"tensor_stats", stats},
-    {"tensor_diff", diff},
     {NULL, NULL},
 };

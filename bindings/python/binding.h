@@ -16,7 +16,7 @@ typedef struct wbpy_state {
 extern PyMethodDef wbpy_tensor_functions[], wbpy_model_functions[], wbpy_value_functions[],
     wbpy_write_functions[], wbpy_lineage_functions[];
 extern PyMethodDef wbpy_remote_functions[], wbpy_option_functions[], wbpy_name_functions[],
-    wbpy_view_functions[];
+    wbpy_view_functions[], wbpy_measure_functions[];
 extern PyType_Spec wbpy_tensor_spec;
 
 /* ---- call.c: errors, the GIL, and common arguments ---- */

@@ -133,37 +133,6 @@ static PyObject *tensor_encode(PyObject *module, PyObject *args) {
     return wbpy_tensor_new(module, result);
 }
 
-/* (tensor, histogram, run), with the histogram in a writable array of uint64. */
-static PyObject *tensor_stats(PyObject *module, PyObject *args) {
-    (void)module;
-    const wb_tensor *tensor;
-    Py_buffer bins;
-    wbpy_call call;
-    wb_stats stats;
-    if (!PyArg_ParseTuple(args, "O&w*O&", wbpy_as_tensor, &tensor, &bins, wbpy_as_call, &call))
-        return NULL;
-    bool done =
-        WBPY_RUN(&call, wb_tensor_stats(tensor, bins.buf, (size_t)bins.len / sizeof(uint64_t),
-                                        &call.run, &stats, &call.err));
-    PyBuffer_Release(&bins);
-    return done ? Py_BuildValue("KKKKdddd", stats.count, stats.zeros, stats.nans, stats.infs,
-                                stats.min, stats.max, stats.mean, stats.std)
-                : NULL;
-}
-
-static PyObject *tensor_diff(PyObject *module, PyObject *args) {
-    (void)module;
-    const wb_tensor *a, *b;
-    wbpy_call call;
-    wb_difference found;
-    if (!PyArg_ParseTuple(args, "O&O&O&", wbpy_as_tensor_or_none, &a, wbpy_as_tensor_or_none, &b,
-                          wbpy_as_call, &call) ||
-        !WBPY_RUN(&call, wb_tensor_diff(a, b, &call.run, &found, &call.err)))
-        return NULL;
-    return Py_BuildValue("sddd", wb_diff_status_name(found.status), found.max_error, found.rmse,
-                         found.cosine);
-}
-
 PyMethodDef wbpy_tensor_functions[] = {
     {"tensor_wrap", tensor_wrap, METH_VARARGS, NULL},
     {"tensor_read", tensor_read, METH_VARARGS, NULL},
@@ -172,7 +141,5 @@ PyMethodDef wbpy_tensor_functions[] = {
     {"tensor_load", tensor_load, METH_VARARGS, NULL},
     {"tensor_private_copy", tensor_private_copy, METH_VARARGS, NULL},
     {"tensor_encode", tensor_encode, METH_VARARGS, NULL},
-    {"tensor_stats", tensor_stats, METH_VARARGS, NULL},
-    {"tensor_diff", tensor_diff, METH_VARARGS, NULL},
     {0},
 };

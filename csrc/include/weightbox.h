@@ -88,7 +88,7 @@ WB_API const char *wb_isa(void);
 /* Fails if WEIGHTBOX_ISA holds an unknown name, in which case the scalar kernels run. */
 WB_API WB_CHECKED wb_status wb_isa_check(wb_error *err);
 WB_API wb_str wb_cstr(const char *text);
-/* Shell-style matching with *, ? and [a-z] or [!a-z]. */
+/* Shell-style matching with *, ?, [a-z] or [!a-z], and {0-3,8} for a whole number. */
 WB_API bool wb_glob_match(wb_str pattern, wb_str name);
 
 /* ---- Encodings ------------------------------------------------------------------------------ */
@@ -629,12 +629,34 @@ WB_API WB_CHECKED wb_status wb_verify(const char *path, const wb_verify_options 
 typedef struct wb_stats {
     uint64_t count, zeros, nans, infs;
     double min, max, mean, std;
+    double kurtosis; /* the excess: 0 for a normal distribution, and NaN for a constant */
 } wb_stats;
 
 /* `histogram` receives `bins` counts of equal width over [min, max]; bins may be 0. */
 WB_API WB_CHECKED wb_status wb_tensor_stats(const wb_tensor *tensor, uint64_t *histogram,
                                             size_t bins, const wb_run *run, wb_stats *out,
                                             wb_error *err);
+
+/* The caller's three arrays, each as long as the axis. `peak` is the largest magnitude. */
+typedef struct wb_profile {
+    double *rms, *peak, *mean;
+} wb_profile;
+
+/* For each index along an axis, over all the others. NaN and infinities spread as in arithmetic.
+ * A negative axis counts from the last. */
+WB_API WB_CHECKED wb_status wb_tensor_profile(const wb_tensor *tensor, int axis, const wb_run *run,
+                                              wb_profile out, wb_error *err);
+
+typedef struct wb_outlier {
+    uint64_t index[WB_MAX_RANK];
+    double value;
+    double sigmas; /* from the mean, in standard deviations; infinite for NaN and infinities */
+} wb_outlier;
+
+/* The `k` values that are furthest from the mean, or all if there are fewer. The furthest comes
+ * first, and equals keep the tensor's order. */
+WB_API WB_CHECKED wb_status wb_tensor_outliers(const wb_tensor *tensor, size_t k, const wb_run *run,
+                                               wb_outlier *out, wb_error *err);
 
 typedef enum wb_diff_status {
     WB_DIFF_EQUAL, /* the same values, whatever the encodings */
@@ -647,12 +669,16 @@ typedef enum wb_diff_status {
 typedef struct wb_difference {
     wb_diff_status status;
     double max_error, rmse, cosine; /* NaN where the values cannot be compared */
+    double relative_error;          /* likewise: the norm of b - a over the norm of a */
 } wb_difference;
 
 WB_API const char *wb_diff_status_name(wb_diff_status status);
 /* Either tensor may be NULL, for a name that only one model has. */
 WB_API WB_CHECKED wb_status wb_tensor_diff(const wb_tensor *a, const wb_tensor *b,
                                            const wb_run *run, wb_difference *out, wb_error *err);
+/* b - a, lazily, as f32 and under a's name. */
+WB_API WB_CHECKED wb_status wb_tensor_delta(const wb_tensor *a, const wb_tensor *b, wb_tensor **out,
+                                            wb_error *err);
 
 /* ---- Lineage -------------------------------------------------------------------------------- */
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "codec/lane_kernels.h"
+#include "codec/measure_kernels.h"
 #include "measure/tiles.h"
 #include "model/stream.h"
 #include "os/parallel.h"
@@ -29,10 +29,10 @@ const char *wb_diff_status_name(wb_diff_status status) {
 }
 
 static wb_difference without_figures(wb_diff_status status) {
-    return (wb_difference){status, NAN, NAN, NAN};
+    return (wb_difference){status, NAN, NAN, NAN, NAN};
 }
 
-static const wb_difference no_difference = {WB_DIFF_EQUAL, 0, 0, 1};
+static const wb_difference no_difference = {WB_DIFF_EQUAL, 0, 0, 1, 0};
 
 static void merge(comparison *into, comparison more) {
     into->errors += more.errors;
@@ -50,7 +50,7 @@ static bool both_nan_or_equal(double a, double b) {
 static comparison compare_floats(workspace *space) {
     const float *a = space->a.tile.values, *b = space->b.tile.values;
     size_t count = space->a.tile.count;
-    wb_pair_sums sums = wb_lanes()->sum_pairs(a, b, count);
+    wb_pair_sums sums = wb_measures()->sum_pairs(a, b, count);
     if (!isfinite(sums.errors)) {
         for (size_t i = 0; i < count; i++) {
             bool finite = isfinite(a[i]) && isfinite(b[i]);
@@ -59,7 +59,7 @@ static comparison compare_floats(workspace *space) {
             space->finite_a[i] = finite ? a[i] : 0;
             space->finite_b[i] = finite ? b[i] : 0;
         }
-        sums = wb_lanes()->sum_pairs(space->finite_a, space->finite_b, count);
+        sums = wb_measures()->sum_pairs(space->finite_a, space->finite_b, count);
     }
     return (comparison){sums.errors, sums.aa, sums.bb, sums.ab, sums.worst, false};
 }
@@ -101,8 +101,9 @@ static wb_difference difference_of(const comparison *total, uint64_t count) {
         return no_difference;
     wb_wide norms = sqrtl(total->aa * total->bb);
     double cosine = norms > 0 ? fmax(-1, fmin(1, (double)(total->ab / norms))) : NAN;
+    double relative = total->aa > 0 ? (double)sqrtl(total->errors / total->aa) : INFINITY;
     return (wb_difference){WB_DIFF_CHANGED, (double)sqrtl(total->worst),
-                           (double)sqrtl(total->errors / (wb_wide)count), cosine};
+                           (double)sqrtl(total->errors / (wb_wide)count), cosine, relative};
 }
 
 /* The caller frees what `job` has acquired, whatever the outcome. */

@@ -2,20 +2,24 @@
 
 #include "model/packed.h"
 
-static wb_encoding_id tile_type(const wb_tensor *tensor) {
+wb_encoding_id wb_tile_type(const wb_tensor *tensor) {
     const wb_encoding *encoding = tensor->form.encoding;
     bool wide_integer = encoding->kind == WB_KIND_INTEGER && encoding->block_bytes > 2;
     return wide_integer || encoding->id == WB_F64 ? encoding->id : WB_F32;
 }
 
+wb_status wb_tiles_input(const wb_tensor *tensor, wb_tensor **out, wb_error *err) {
+    WB_TRY(wb_tensor_require_values(tensor, err));
+    if (wb_tile_type(tensor) != WB_F32 && wb_form_is_packed(&tensor->form))
+        return wb_packed_expand(tensor, out, err);
+    *out = wb_tensor_retain(tensor);
+    return WB_OK;
+}
+
 wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tensor **out,
                            wb_error *err) {
-    WB_TRY(wb_tensor_require_values(tensor, err));
-    wb_tensor *ready = NULL;
-    if (tile_type(tensor) != WB_F32 && wb_form_is_packed(&tensor->form))
-        WB_TRY(wb_packed_expand(tensor, &ready, err));
-    else
-        ready = wb_tensor_retain(tensor);
+    wb_tensor *ready;
+    WB_TRY(wb_tiles_input(tensor, &ready, err));
     wb_status status = wb_tensor_prepare_values(ready, pass, err);
     if (status == WB_OK)
         *out = ready;
@@ -24,21 +28,30 @@ wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tens
     return status;
 }
 
-void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part) {
+void wb_tiles_start_range(wb_tiles *tiles, const wb_tensor *prepared, uint64_t first,
+                          uint64_t count, size_t tile_size) {
     tiles->tensor = prepared;
-    tiles->tile.type = tile_type(prepared);
-    tiles->next = tiles->span_end = part * WB_TILE_PART;
-    tiles->end = tiles->next + wb_min(WB_TILE_PART, prepared->size - tiles->next);
+    tiles->tile.type = wb_tile_type(prepared);
+    tiles->next = tiles->span_end = first;
+    tiles->end = first + count;
+    /* Wider values than floats fill the span sooner. */
+    tiles->tile_size = tiles->tile.type == WB_F32 ? tile_size : WB_TILE;
+}
+
+void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part) {
+    uint64_t first = part * WB_TILE_PART;
+    wb_tiles_start_range(tiles, prepared, first, wb_min(WB_TILE_PART, prepared->size - first),
+                         WB_TILE);
 }
 
 /* Stored bytes are decoded a tile at a time. Computed ones are cheaper in longer spans. */
 static wb_status decode_tile(wb_tiles *tiles, wb_error *err) {
     if (tiles->next < tiles->span_end) {
-        tiles->tile.values = (const float *)tiles->tile.values + WB_TILE;
+        tiles->tile.values = (const float *)tiles->tile.values + tiles->tile_size;
         return WB_OK;
     }
     bool is_stored = tiles->tensor->streams[WB_STREAM_DATA]->data != NULL;
-    size_t count = wb_min(is_stored ? WB_TILE : WB_TILE_SPAN, tiles->end - tiles->next);
+    size_t count = wb_min(is_stored ? tiles->tile_size : WB_TILE_SPAN, tiles->end - tiles->next);
     tiles->tile.values = tiles->span;
     tiles->span_end = tiles->next + count;
     return wb_tensor_values(tiles->tensor, tiles->next, count, tiles->span, err);
@@ -57,7 +70,7 @@ static wb_status read_tile(wb_tiles *tiles, wb_error *err) {
 }
 
 wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err) {
-    tiles->tile.count = wb_min(WB_TILE, tiles->end - tiles->next);
+    tiles->tile.count = wb_min(tiles->tile_size, tiles->end - tiles->next);
     wb_status status = read_tile(tiles, err);
     tiles->next += tiles->tile.count;
     return status == WB_OK ? WB_OK : wb_tensor_blame(tiles->tensor, err);

@@ -1,4 +1,4 @@
-/* A tensor's values, a cache-sized tile at a time, for stats and diff. A tensor is cut into parts,
+/* A tensor's values, a cache-sized tile at a time, for measuring. A tensor is cut into parts,
  * one a task, and parts into tiles. Both sizes are fixed, so no result depends on the threads. */
 #ifndef WB_MEASURE_TILES_H
 #define WB_MEASURE_TILES_H
@@ -24,16 +24,24 @@ typedef struct wb_tiles {
     wb_tile tile;
     const wb_tensor *tensor;
     uint64_t next, end, span_end;
+    size_t tile_size;
 } wb_tiles;
+
+wb_encoding_id wb_tile_type(const wb_tensor *tensor);
 
 static inline uint64_t wb_tiles_part_count(const wb_tensor *tensor) {
     return wb_div_up(tensor->size, WB_TILE_PART);
 }
 
-/* A reference to a tensor with the same values, ready for walks. */
+/* A reference to a tensor with the same values, which can be walked once it is prepared. */
+WB_CHECKED wb_status wb_tiles_input(const wb_tensor *tensor, wb_tensor **out, wb_error *err);
+/* The same, prepared. */
 WB_CHECKED wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tensor **out,
                                       wb_error *err);
 void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part);
+/* A walk over any range, whose tiles have WB_TILE or WB_TILE_SPAN values. */
+void wb_tiles_start_range(wb_tiles *tiles, const wb_tensor *prepared, uint64_t first,
+                          uint64_t count, size_t tile_size);
 /* Sets `tile` to the next one. */
 WB_CHECKED wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err);
 

@@ -3,6 +3,7 @@ local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local model = require "weightbox.model"
 local reports = require "weightbox.reports"
+local tensor = require "weightbox.tensor"
 
 local checking = {}
 
@@ -46,22 +47,29 @@ local function compare_lined_up(first, second, options)
     row.name = name
     rows[i], rows.equal = row, rows.equal and row.status == "equal"
   end
-  return reports.diff(rows)
+  return rows
 end
 
-local function compare(a, b, options)
-  local first_handle, second_handle, kind = core.model_line_up(a._handle, b._handle)
-  if not first_handle then
-    return nil, second_handle, kind
+local function delta_lined_up(first, second, name)
+  if core.model_has(first._handle, name) ~= core.model_has(second._handle, name) then
+    error(("tensor %s has no delta: only one side has it"):format(reports.quoted(name)), 0)
   end
-  local first <close> = model.wrap(first_handle)
-  local second <close> = model.wrap(second_handle)
-  return compare_lined_up(first, second, options)
+  local a <close>, message, kind = core.model_get(first._handle, name)
+  if not a then
+    return nil, message, kind
+  end
+  local b <close> = find(second, name)
+  return tensor.wrap(core.tensor_delta(a, b, {}))
+end
+
+local function is_record(source)
+  return type(source) == "table" and type(rawget(source, "_path")) == "string"
 end
 
 -- A model in an unknown scheme can still be compared as it is stored.
 local function values_of(source)
-  local stored <close>, message, kind = model.from(source)
+  local at = is_record(source) and source or nil
+  local stored <close>, message, kind = model.from(at and source._path or source, at)
   if not stored then
     return nil, message, kind
   end
@@ -72,10 +80,18 @@ local function values_of(source)
   return unpacked, refusal, why
 end
 
---- Compares two models, each a path, a Model or a table of tensors. Gives a list of
--- {name, status, max_error, rmse, cosine}, whose `equal` says whether nothing differs. The names are
--- the first model's, so a GGUF and its folder can be compared.
-function checking.diff(a, b, options)
+local function line_up(a, b, use, argument)
+  local first_handle, second_handle, kind = core.model_line_up(a._handle, b._handle)
+  if not first_handle then
+    return nil, second_handle, kind
+  end
+  local first <close> = model.wrap(first_handle)
+  local second <close> = model.wrap(second_handle)
+  return use(first, second, argument)
+end
+
+-- Calls `use` with the two under one set of names, and closes what it opened.
+local function with_sides(a, b, use, argument)
   local first <close>, message, kind = values_of(a)
   if not first then
     return nil, message, kind
@@ -84,7 +100,36 @@ function checking.diff(a, b, options)
   if not second then
     return nil, second_message, second_kind
   end
-  return compare(first, second, arguments.run(options))
+  return line_up(first, second, use, argument)
+end
+
+local function label(source, default)
+  if is_record(source) then
+    local name = source.name ~= "" and (" (%s)"):format(source.name) or ""
+    return ("%s at generation %d%s"):format(source._path, source.generation, name)
+  end
+  return type(source) == "string" and source or model.is_model(source) and source.path or default
+end
+
+--- Compares two tensors, or two models: each a path, a Model, a record or a table of tensors. Gives a
+-- list of {name, status, relative_error, max_error, rmse, cosine}, whose `equal` says whether nothing
+-- differs. The names are the first model's, so a GGUF and its folder can be compared.
+function checking.diff(a, b, options)
+  local sides = { label(a, "a"), label(b, "b") }
+  if tensor.is_tensor(a) ~= tensor.is_tensor(b) then
+    error("diff takes two models or two tensors, not one of each", 2)
+  elseif tensor.is_tensor(a) then
+    local name = a.name ~= "" and a.name or "tensor"
+    a, b = { [name] = a }, { [name] = b }
+  end
+  local rows, message, kind = with_sides(a, b, compare_lined_up, arguments.run(options))
+  if not rows then
+    return nil, message, kind
+  end
+  return reports.diff(rows, sides, function(_, name)
+    assert(name or #rows == 1, "delta needs a tensor's name")
+    return with_sides(a, b, delta_lined_up, name or rows[1].name)
+  end)
 end
 
 return checking

@@ -2,6 +2,7 @@
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local metadata = require "weightbox.metadata"
+local reports = require "weightbox.reports"
 local tensor = require "weightbox.tensor"
 
 local model = {}
@@ -120,6 +121,23 @@ function Model:stats(options)
     all[member.name] = stats
   end
   return all
+end
+
+--- The k values that are furthest from their own tensor's mean. Packed weights are unpacked first.
+function Model:outliers(k, options)
+  local unpacked <close>, message, kind = self:unpack()
+  if not unpacked then
+    return nil, message, kind
+  end
+  local all = {}
+  for member in unpacked:tensors() do
+    local found, problem, problem_kind = member:outliers(k, options)
+    if not found then
+      return nil, problem, problem_kind
+    end
+    table.move(found, 1, #found, #all + 1, all)
+  end
+  return reports.outliers(table.move(reports.largest_first(all, "sigmas"), 1, k or 20, 1, {}))
 end
 
 --- How a metadata value is stored, such as "u32" or "array[string]".

@@ -80,7 +80,37 @@ function Verification:__tostring()
   return table.concat(lines, "\n")
 end
 
+--- A copy of a list, by a falling field. NaN comes first, and equals keep their order.
+function reports.largest_first(rows, field)
+  local places, keys = {}, {}
+  for i, row in ipairs(rows) do
+    places[i], keys[i] = i, row[field] ~= row[field] and math.huge or row[field]
+  end
+  table.sort(places, function(i, j)
+    return keys[i] > keys[j] or (keys[i] == keys[j] and i < j)
+  end)
+  local sorted = {}
+  for i, place in ipairs(places) do
+    sorted[i] = rows[place]
+  end
+  return sorted
+end
+
+local Outliers = { __name = "weightbox.Outliers" }
+
+function Outliers:__tostring()
+  local lines = { ("Outliers: %s"):format(count_text(#self, "value")) }
+  for _, row in ipairs(self) do
+    local place = ("%s[%s]"):format(reports.quoted(row.name), table.concat(row.index, ", "))
+    lines[#lines + 1] = ("  %s is %.4g, %.1f sigmas"):format(place, row.value, row.sigmas)
+  end
+  return table.concat(lines, "\n")
+end
+
 local Diff = { __name = "weightbox.Diff" }
+
+-- What each Diff has besides its rows. A tensor of the same name comes first.
+local diff_members = setmetatable({}, { __mode = "k" })
 
 --- A row by its tensor's name.
 function Diff:__index(name)
@@ -89,13 +119,22 @@ function Diff:__index(name)
       return self[i]
     end
   end
+  return diff_members[self][name]
+end
+
+local function worst_first(self)
+  return reports.largest_first(self, "relative_error")
+end
+
+local function errors_text(row)
+  return (", relative error %.3g, rmse %.3g, max error %.3g"):format(row.relative_error, row.rmse, row.max_error)
 end
 
 function Diff:__tostring()
   local by_status, differing = { changed = {}, reshaped = {}, removed = {}, added = {} }, 0
-  for _, row in ipairs(self) do
+  for _, row in ipairs(worst_first(self)) do
     if row.status ~= "equal" then
-      local errors = row.status == "changed" and (", rmse %.3g, max error %.3g"):format(row.rmse, row.max_error)
+      local errors = row.status == "changed" and errors_text(row)
       table.insert(by_status[row.status], reports.quoted(row.name) .. (errors or ""))
       differing = differing + 1
     end
@@ -119,6 +158,11 @@ end
 
 reports.report = marker(Report)
 reports.verification = marker(Verification)
-reports.diff = marker(Diff)
+reports.outliers = marker(Outliers)
+
+function reports.diff(rows, sides, delta)
+  diff_members[rows] = { sides = sides, delta = delta, worst_first = worst_first }
+  return setmetatable(rows, Diff)
+end
 
 return reports

@@ -1,6 +1,7 @@
 -- Tensors, and the arrays that they decode to.
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
+local reports = require "weightbox.reports"
 
 local tensor = {}
 
@@ -20,6 +21,11 @@ function tensor.wrap(handle, ...)
   self._handle = handle
   self.role = core.role(self.name)
   return setmetatable(self, Tensor)
+end
+
+--- Whether it is a Tensor or an array.
+function tensor.is_tensor(value)
+  return getmetatable(value) == Tensor or type(value) == "userdata"
 end
 
 --- What the core takes for a Tensor or an array.
@@ -104,6 +110,16 @@ function Tensor:stats(options)
   end
   stats.zeros = stats.zero_count / math.max(stats.count, 1)
   return stats
+end
+
+--- {rms, peak, mean}: lists with an entry for each index along an axis, which is counted from 1.
+function Tensor:profile(axis, options)
+  return core.tensor_profile(tensor.handle(self, "self"), axis, arguments.run(options))
+end
+
+--- The k values furthest from the mean, after any NaN and infinities: {name, index, value, sigmas}.
+function Tensor:outliers(k, options)
+  return reports.outliers(core.tensor_outliers(tensor.handle(self, "self"), k or 20, arguments.run(options)))
 end
 
 function Tensor:close()

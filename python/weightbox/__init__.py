@@ -21,7 +21,18 @@ from .errors import (
 from .lineage import Lineage
 from .model import SCHEMES, Model, open
 from .record import Record
-from .results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
+from .results import (
+    Diff,
+    ModelStats,
+    Outlier,
+    Outliers,
+    Profile,
+    Report,
+    Stats,
+    TensorDiff,
+    TensorReport,
+    Verification,
+)
 from .roles import Role, role
 from .tensor import Tensor, concat, quantize
 from .writing import Writer, convert, save, seal, set_metadata
@@ -49,6 +60,9 @@ __all__ = [
     "LossWarning",
     "Model",
     "ModelStats",
+    "Outlier",
+    "Outliers",
+    "Profile",
     "Record",
     "Report",
     "Role",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _core
@@ -14,11 +16,14 @@ from ._text import path_bytes
 from .errors import UnsupportedError
 from .hub import local_path
 from .model import Model, open
+from .record import Record
 from .results import Diff, TensorDiff, Verification
-from .tensor import as_tensor
+from .tensor import Tensor, as_tensor, delta
 from .writing import assemble
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from ._running import Progress
     from ._spread import Executor
     from ._text import PathLike
@@ -71,15 +76,39 @@ def verify(
         return Verification._from_core(_core.verify(path_bytes(path), strict, run, *extra))
 
 
-def _tensors(model: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(model, str | os.PathLike):
-        model = open(model)
+def _is_tensor(side: Any) -> bool:
+    return hasattr(side, "__array__") and not isinstance(side, Mapping)
+
+
+def _opened(side: Any) -> Any:
+    if isinstance(side, Record):
+        return open(side.path, at=side)
+    return open(side) if isinstance(side, str | os.PathLike) else side
+
+
+def values_of(model: PathLike | Record | Mapping[str, Any], caller: str) -> Mapping[str, Any]:
+    """Its tensors, unpacked. A Model is a twin, which outlives the closing of the caller's."""
+    model = _opened(model)
     if isinstance(model, Model):
+        model = Model(model._handle, model._origin)
         with suppress(UnsupportedError):  # an unknown scheme can still be compared as it is stored
             return model.unpack()
     if not isinstance(model, Mapping):
-        raise TypeError(f"diff takes paths, Models or mappings, not {type(model).__name__}")
+        raise TypeError(
+            f"{caller} takes paths, Models, Records or mappings, not {type(model).__name__}"
+        )
     return model
+
+
+def label(side: Any, default: str) -> str:
+    """Where a Model or a Tensor came from, in words."""
+    origin = side._origin if isinstance(side, Model | Tensor) else None
+    if origin is None:
+        return default
+    path, at = origin.arguments.path, origin.arguments.at
+    if isinstance(at, Record):
+        return f"{path} at generation {at.generation}" + (f" ({at.name})" if at.name else "")
+    return path if at is None else f"{path} at its base"
 
 
 class _Pair:
@@ -111,21 +140,46 @@ def _compare(item: tuple[str, _Pair], run: _core.Run) -> TensorDiff:
     return TensorDiff(name, *_core.tensor_diff(first, second, run))
 
 
+def _keep(given: Any, values: Mapping[str, Any]) -> Mapping[str, Any] | bytes:
+    """A file that we opened is opened again when needed, so that many Diffs hold no descriptors."""
+    return pickle.dumps(values) if isinstance(given, str | os.PathLike | Record) else values
+
+
+def _delta(a: Mapping[str, Any] | bytes, b: Mapping[str, Any] | bytes, name: str) -> Tensor:
+    first, second = line_up(
+        *(pickle.loads(side) if isinstance(side, bytes) else side for side in (a, b))
+    )
+    if (name in first) != (name in second):
+        which = "first" if name in first else "second"
+        raise ValueError(f"tensor {name!r} has no delta: only the {which} side has it")
+    return delta(first[name], second[name], name)
+
+
 def diff(
-    a: PathLike | Mapping[str, Any],
-    b: PathLike | Mapping[str, Any],
+    a: PathLike | Record | Mapping[str, Any] | ArrayLike,
+    b: PathLike | Record | Mapping[str, Any] | ArrayLike,
     *,
     threads: int | None = None,
     progress: Progress = None,
     executor: Executor | None = None,
 ) -> Diff:
-    """Compares two models tensor by tensor. Each is a path, a Model or a mapping of arrays.
+    """Compares two models tensor by tensor, or two tensors.
 
-    Packed weights are unpacked. A GGUF is lined up with its Hugging Face original, under the
-    names that `a` has. `executor` shares out the tensors, as in `Model.stats`.
+    A model is a path, a Model, a Record or a mapping of arrays. Packed weights are unpacked. A GGUF
+    is lined up with its Hugging Face original, under the names that `a` has. `executor` shares out
+    the tensors, as in `Model.stats`.
     """
-    pair = _Pair(_tensors(a), _tensors(b))
+    first, second = _opened(a), _opened(b)
+    sides = (label(first, "a"), label(second, "b"))
+    if _is_tensor(first) != _is_tensor(second):
+        raise TypeError("diff takes two models or two tensors, not one of each")
+    if _is_tensor(first):
+        name = (first.name if isinstance(first, Tensor) else "") or "tensor"
+        first, second = {name: first}, {name: second}
+    first, second = values_of(first, "diff"), values_of(second, "diff")
+    pair = _Pair(first, second)
     names = list(dict.fromkeys([*pair.first, *pair.second]))
     items = [(name, pair if executor is None else pair.part(name)) for name in names]
     with watched("diff", threads, progress) as run:
-        return Diff(spread(_compare, items, list(map(pair.nbytes, names)), run, executor))
+        rows = spread(_compare, items, list(map(pair.nbytes, names)), run, executor)
+    return Diff(rows, sides, partial(_delta, _keep(a, first), _keep(b, second)))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,12 +13,12 @@ from ._origin import Origin, open_origin
 from ._renaming import Renamed, Renaming, pairs_of
 from ._running import quiet, watched
 from ._shown import Shown
-from ._spread import spread
+from ._spread import Result, spread
 from ._text import to_bytes
 from .errors import UnsupportedError, warn_loss
 from .metadata import FILES, HEADER, METADATA, Table
-from .results import ModelStats, Stats
-from .tensor import Tensor, measure
+from .results import ModelStats, Outliers
+from .tensor import Tensor, find_outliers, measure
 
 if TYPE_CHECKING:
     import torch
@@ -130,17 +131,48 @@ class Model(Shown, Mapping[str, Tensor]):
         a dask.distributed Client included. Its workers open the file themselves, and use one
         thread each unless `threads` says otherwise.
         """
-        tensors = list(self.values())
-        sizes = [tensor.nbytes for tensor in tensors]
-        with watched("stats", threads, progress) as run:
-            results = spread(partial(_stats_or_reason, bins), tensors, sizes, run, executor)
-        stats = ModelStats(dict(zip(self, results, strict=True)))
+        work = partial(measure, bins=bins)
+        stats = ModelStats(self._measure_each("stats", work, threads, progress, executor))
         if reasons := list(stats.skipped.values()):
             warn_loss(
-                f"no statistics for {len(reasons)} of {len(tensors)} tensors, which the result's "
+                f"no statistics for {len(reasons)} of {len(self)} tensors, which the result's "
                 f".skipped lists: {reasons[0]}"
             )
         return stats
+
+    def outliers(
+        self,
+        k: int = 20,
+        threads: int | None = None,
+        *,
+        progress: Progress = None,
+        executor: Executor | None = None,
+    ) -> Outliers:
+        """The k values that are furthest from their own tensor's mean, in its standard deviations.
+
+        Packed weights are unpacked first. The rest is as in `stats`.
+        """
+        work = partial(find_outliers, k=k)
+        found = self.unpack()._measure_each("outliers", work, threads, progress, executor).values()
+        if reasons := [each for each in found if isinstance(each, str)]:
+            warn_loss(f"{len(reasons)} of {len(found)} tensors were not searched: {reasons[0]}")
+        every = (outlier for each in found if not isinstance(each, str) for outlier in each)
+        return Outliers(heapq.nlargest(k, every, key=lambda outlier: outlier.sigmas))
+
+    def _measure_each(
+        self,
+        label: str,
+        work: Callable[..., Result],
+        threads: int | None,
+        progress: Progress,
+        executor: Executor | None,
+    ) -> dict[str, Result | str]:
+        """For each tensor, ``work(tensor, run=run)``, or why it cannot be decoded."""
+        tensors = list(self.values())
+        sizes = [tensor.nbytes for tensor in tensors]
+        with watched(label, threads, progress) as run:
+            results = spread(partial(_result_or_reason, work), tensors, sizes, run, executor)
+        return dict(zip(self, results, strict=True))
 
     def state_dict(self, dtype: torch.dtype | str | None = None) -> dict[str, torch.Tensor]:
         """Torch tensors under the names of its Hugging Face checkpoint, unpacked.
@@ -224,9 +256,9 @@ class Model(Shown, Mapping[str, Tensor]):
         return [] if self.closed else list(self)
 
 
-def _stats_or_reason(bins: int, tensor: Tensor, run: _core.Run) -> Stats | str:
+def _result_or_reason(work: Callable[..., Result], tensor: Tensor, run: _core.Run) -> Result | str:
     try:
-        return measure(tensor, bins, run)
+        return work(tensor, run=run)
     except UnsupportedError as error:
         return str(error)
 

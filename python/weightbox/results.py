@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from . import _core
+    from .tensor import Tensor
 
 _Row = TypeVar("_Row")
 
@@ -28,6 +29,10 @@ def notes_of(report: _core.Report, kind: str) -> list[str]:
 
 def _known(number: float) -> float | None:
     return None if math.isnan(number) else number
+
+
+def _all_equal(these: Iterable[Any], those: Iterable[Any]) -> bool:
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(these, those, strict=True))
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,8 @@ class Stats(Shown):
     std: float
     histogram: NDArray[np.int64] = field(repr=False)
     """Counts in bins of equal width from `min` to `max`."""
+    kurtosis: float = math.nan
+    """The excess, as in SciPy: 0 for a normal distribution, and large for heavy tails."""
 
     @property
     def zeros(self) -> float:
@@ -131,8 +138,41 @@ class Stats(Shown):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Stats):
             return NotImplemented
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+        return _all_equal(vars(self).values(), vars(other).values())
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The result of `Tensor.profile`: three figures for each index along an axis."""
+
+    name: str
+    axis: int
+    rms: NDArray[np.float64]
+    peak: NDArray[np.float64]
+    """The largest magnitude."""
+    mean: NDArray[np.float64]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Profile):
+            return NotImplemented
+        return (self.name, self.axis) == (other.name, other.axis) and _all_equal(
+            (self.rms, self.peak, self.mean), (other.rms, other.peak, other.mean)
+        )
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """One extreme value, which is ``model[name][index]``."""
+
+    name: str
+    index: tuple[int, ...]
+    value: float
+    sigmas: float
+    """Its distance from its tensor's mean, in standard deviations. Infinite if it is not finite."""
+
+
+class Outliers(list[Outlier]):
+    """The result of `outliers`: a list, with the most extreme first."""
 
 
 class _ByName(Shown, Mapping[str, _Row]):
@@ -186,13 +226,53 @@ class TensorDiff:
     max_error: float
     rmse: float
     cosine: float
+    relative_error: float = math.nan
+    """The norm of the difference over the norm of the first side's tensor."""
 
 
 class Diff(_ByName[TensorDiff]):
     """The result of `diff`: a TensorDiff for each name in either model."""
 
-    def __init__(self, rows: list[TensorDiff]) -> None:
+    sides = ("a", "b")
+    """What was compared, in words."""
+    _delta: Callable[[str], Tensor] | None = None
+
+    def __init__(
+        self,
+        rows: list[TensorDiff],
+        sides: tuple[str, str] = sides,
+        _delta: Callable[[str], Tensor] | None = None,
+    ) -> None:
         self._rows = {row.name: row for row in rows}
+        self.sides = sides
+        self._delta = _delta
+
+    def worst_first(self) -> list[TensorDiff]:
+        """The rows by falling relative error, after those that cannot be compared."""
+        return sorted(
+            self.values(),
+            key=lambda row: (
+                not math.isnan(row.relative_error),
+                -(_known(row.relative_error) or 0),
+            ),
+        )
+
+    def delta(self, name: str | None = None) -> Tensor:
+        """The second side's tensor less the first's, lazily, in f32.
+
+        The name may be left out if only one tensor was compared.
+        """
+        if name is None:
+            if len(self) != 1:
+                raise TypeError(f"delta needs the name of one of the {len(self)} tensors")
+            (name,) = self
+        if self._delta is None:
+            raise ValueError("this Diff has only figures, as one does after pickling: diff again")
+        return self._delta(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The figures alone, so that a stored result needs neither model."""
+        return vars(self) | {"_delta": None}
 
     @property
     def equal(self) -> bool:

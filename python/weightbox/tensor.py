@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, overload
@@ -14,8 +15,9 @@ from ._encodings import BY_DTYPE, ENCODINGS, float_target, numpy_dtype
 from ._optional import need
 from ._running import quiet
 from ._shown import Shown
+from ._text import to_bytes
 from .errors import UnsupportedError
-from .results import Stats
+from .results import Outlier, Outliers, Profile, Stats
 from .roles import Role, role
 
 if TYPE_CHECKING:
@@ -46,7 +48,15 @@ def measure(tensor: _core.Tensor, bins: int, run: _core.Run) -> Stats:
     if bins < 0:
         raise ValueError(f"bins cannot be negative, as {bins} is")
     histogram = np.zeros(bins, np.uint64)
-    return Stats(*_core.tensor_stats(tensor, histogram, run), histogram.astype(np.int64))
+    found = _core.tensor_stats(tensor, histogram, run)
+    return Stats(*found[:8], histogram.astype(np.int64), found[8])
+
+
+def find_outliers(tensor: _core.Tensor, k: int, run: _core.Run) -> Outliers:
+    if operator.index(k) < 0:
+        raise ValueError(f"k cannot be negative, as {k} is")
+    found = _core.tensor_outliers(tensor, min(k, tensor.size), run)
+    return Outliers(Outlier(tensor.name, tuple(index), *figures) for index, *figures in found)
 
 
 class Tensor(_core.Tensor, Shown):
@@ -170,6 +180,18 @@ class Tensor(_core.Tensor, Shown):
     def stats(self, bins: int = 64, threads: int | None = None) -> Stats:
         """Range, moments, counts and a histogram, computed from the stored bytes."""
         return measure(self, bins, quiet(threads))
+
+    def profile(self, axis: int, threads: int | None = None) -> Profile:
+        """The rms, peak and mean for each index along an axis: of a matrix's rows if it is 0.
+
+        NaN and infinities spread as in NumPy.
+        """
+        rms, peak, mean = _core.tensor_profile(self, axis, np.dtype(np.float64), quiet(threads))
+        return Profile(self.name, axis % self.ndim, rms, peak, mean)
+
+    def outliers(self, k: int = 20, threads: int | None = None) -> Outliers:
+        """The k values that are furthest from the mean. Any NaN and infinities come first."""
+        return find_outliers(self, k, quiet(threads))
 
     def plot(self, bins: int = 128) -> Figure:
         """A histogram and a heat map of all the values, made in bounded memory."""
@@ -302,6 +324,12 @@ def concat(tensors: Iterable[Any], axis: int = 0) -> Tensor:
     """
     parts = tuple(part if isinstance(part, Tensor) else Tensor(as_tensor(part)) for part in tensors)
     return _view(_core.tensor_concat(parts, axis), concat, parts, axis)
+
+
+def delta(a: Any, b: Any, name: str) -> Tensor:
+    """``b - a``, lazily, in f32."""
+    pair = [side if isinstance(side, Tensor) else Tensor(as_tensor(side)) for side in (a, b)]
+    return _view(_core.tensor_delta(pair[0], pair[1], to_bytes(name)), delta, *pair, name)
 
 
 def quantize(

@@ -10,6 +10,7 @@ enum { SKIPPED = 77 };
 #include "codec/decode.h"
 #include "codec/encode.h"
 #include "codec/lane_kernels.h"
+#include "codec/measure_kernels.h"
 #include "hash/hash.h"
 
 enum { COUNT = 16 * 256 }; /* whole batches of the widest tier */
@@ -68,6 +69,8 @@ static void test_codec(const wb_encoding *type, size_t short_by) {
 static void test_other_kernels(size_t short_by) {
     size_t count = COUNT - short_by;
     const wb_lane_kernels *lanes = wb_lanes();
+    const wb_measure_kernels *measures = wb_measures();
+    wb_totals totals = {(double[64]){0}, (double[64]){0}, (uint32_t[64]){0}};
     uint32_t counts[2 * WB_BIN_COPIES] = {0};
     wb_sha256 sha;
     wb_sha256_start(&sha);
@@ -76,9 +79,12 @@ static void test_other_kernels(size_t short_by) {
     CHECK_CLEARS(wb_decode_trits(bytes, count / 8, 1, decoded), wb_isa());
     CHECK_CLEARS(lanes->low_rank_add(decoded, 8, 96 - short_by, 96, values, values, 4, 1),
                  wb_isa());
-    CHECK_CLEARS(lanes->sum_values(values, count), wb_isa());
-    CHECK_CLEARS(lanes->sum_pairs(values, values, count), wb_isa());
-    CHECK_CLEARS(lanes->count_values(values, count, (wb_bins){-1, 1, 1}, counts), wb_isa());
+    CHECK_CLEARS(measures->sum_values(values, count), wb_isa());
+    CHECK_CLEARS(measures->sum_pairs(values, values, count), wb_isa());
+    CHECK_CLEARS(measures->count_values(values, count, (wb_bins){-1, 1, 1}, counts), wb_isa());
+    CHECK_CLEARS(measures->find_outside(values, count, -2, 2), wb_isa());
+    CHECK_CLEARS(measures->total_rows(values, 9, 64 - short_by, totals), wb_isa());
+    CHECK_CLEARS(measures->total_columns(values, 9, 64 - short_by, totals), wb_isa());
     CHECK_CLEARS(wb_crc32c(0, bytes, count), wb_isa());
     CHECK_CLEARS(wb_crc32(0, bytes, count), wb_isa());
     CHECK_CLEARS(wb_sha256_add(&sha, bytes, count), wb_isa());

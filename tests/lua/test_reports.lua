@@ -21,7 +21,7 @@ function tests.a_diff_shows_names_as_text()
   local diff = assert(wb.diff(before, { same = weights(2, 2), w = wb.array { 1, 4 } }))
   equal(tostring(diff), table.concat({
     "Diff: 2 of 3 tensors differ",
-    "changed: 'w', rmse 1.41, max error 2",
+    "changed: 'w', relative error 0.894, rmse 1.41, max error 2",
     [[removed: '\x1b[2J\xc2\x9bé']],
   }, "\n"))
   equal({ diff.w.max_error, diff.absent, diff.equal }, { 2.0, nil, false })

@@ -209,7 +209,7 @@ def test_stats(run, ask):
     keys = ("min", "max", "mean", "zero_count", "nan_count", "inf_count")
     assert [first[key] for key in keys] == [0, 2, 1, 1, 1, 1]
     assert (void["count"], void["mean"]) == (0, None)
-    assert run("stats s.hk").out.split()[6:16] == "NaN inf odd 0 2 1 1 25% 1 1".split()  # noqa: SIM905
+    assert run("stats s.hk").out.split()[7:18] == "NaN inf odd 0 2 1 1 -2 25% 1 1".split()  # noqa: SIM905
     assert "NaN" not in run("stats m.hk").out
 
 

@@ -1,19 +1,28 @@
-/* The sums behind stats and diff, in f64. Value i always goes to running sum i % WAYS, and those
- * are added in order at the end, so the width of a tier's vectors does not change the result. */
+/* The sums behind csrc/measure, in f64. Value i always goes to running sum i % WAYS, and those
+ * are added in a fixed order at the end, so the width of a tier's vectors does not change the
+ * result. */
 #ifndef WB_CODEC_LANES_MEASURE_H
 #define WB_CODEC_LANES_MEASURE_H
 
-#include "codec/lane_kernels.h"
+#include <float.h>
+
 #include "codec/lanes/common.h"
+#include "codec/measure_kernels.h"
 
-enum { VALUE_WAYS = 16, PAIR_WAYS = 8, BIN_ROUND = 32 };
+enum {
+    WAYS = 8,
+    VECTORS = WAYS / DOUBLE_LANES, /* that hold the ways of one sum */
+    ROUND = 16,                    /* values a step: whole vectors of floats in every tier */
+    BIN_ROUND = 32,
+    SEARCH_ROUND = 64,
+    ROWS_AT_ONCE = 8,
+};
 
-INLINE double add_ways(const doubles *sums, size_t ways) {
-    double each[VALUE_WAYS], total = 0;
-    memcpy(each, sums, ways * sizeof(double));
-    for (size_t i = 0; i < ways; i++)
-        total += each[i];
-    return total;
+INLINE double add_ways(const doubles sums[VECTORS]) {
+    double each[WAYS];
+    memcpy(each, sums, sizeof each);
+    return ((each[0] + each[4]) + (each[2] + each[6])) +
+           ((each[1] + each[5]) + (each[3] + each[7]));
 }
 
 /* The last, incomplete round of values, made up to `ways` with `filler`. */
@@ -23,18 +32,21 @@ INLINE void pad_tail(const float *values, size_t count, size_t ways, float fille
 }
 
 typedef struct value_ways {
-    doubles sum[VALUE_WAYS / DOUBLE_LANES], squares[VALUE_WAYS / DOUBLE_LANES];
+    doubles sum[VECTORS], squares[VECTORS], cubes[VECTORS], fourths[VECTORS];
     floats min, max;
     words zeros;
 } value_ways;
 
 INLINE void add_values(value_ways *ways, const float *values, double origin) {
-    UNROLL for (size_t i = 0; i < VALUE_WAYS / DOUBLE_LANES; i++) {
+    UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
         doubles offset = load_doubles(values + i * DOUBLE_LANES) - origin;
-        ways->sum[i] += offset;
-        ways->squares[i] += offset * offset;
+        doubles square = offset * offset;
+        ways->sum[i % VECTORS] += offset;
+        ways->squares[i % VECTORS] += square;
+        ways->cubes[i % VECTORS] += square * offset;
+        ways->fourths[i % VECTORS] += square * square;
     }
-    UNROLL for (size_t i = 0; i < VALUE_WAYS; i += LANES) {
+    UNROLL for (size_t i = 0; i < ROUND; i += LANES) {
         floats value = load(values + i);
         ways->min = lesser(ways->min, value);
         ways->max = greater(ways->max, value);
@@ -43,15 +55,20 @@ INLINE void add_values(value_ways *ways, const float *values, double origin) {
 }
 
 KERNEL wb_value_sums sum_values(const float *values, size_t count) {
-    float origin = wb_load_f32(values), tail[VALUE_WAYS];
+    float origin = wb_load_f32(values), tail[ROUND];
     value_ways ways = {.min = splat(origin), .max = splat(origin)};
-    for (size_t i = 0; i + VALUE_WAYS <= count; i += VALUE_WAYS)
+    for (size_t i = 0; i + ROUND <= count; i += ROUND)
         add_values(&ways, values + i, origin);
-    pad_tail(values, count, VALUE_WAYS, origin, tail);
+    pad_tail(values, count, ROUND, origin, tail);
     add_values(&ways, tail, origin);
 
-    wb_value_sums sums = {add_ways(ways.sum, VALUE_WAYS), add_ways(ways.squares, VALUE_WAYS),
-                          origin, origin, 0};
+    wb_value_sums sums = {add_ways(ways.sum),
+                          add_ways(ways.squares),
+                          add_ways(ways.cubes),
+                          add_ways(ways.fourths),
+                          origin,
+                          origin,
+                          0};
     float mins[LANES], maxes[LANES];
     uint32_t zeros[LANES];
     store(mins, ways.min);
@@ -63,7 +80,7 @@ KERNEL wb_value_sums sum_values(const float *values, size_t count) {
         sums.zeros += zeros[lane];
     }
     if (origin == 0)
-        sums.zeros -= VALUE_WAYS - count % VALUE_WAYS;
+        sums.zeros -= ROUND - count % ROUND;
     /* Which of the two zeros won depends on the lanes; this makes either +0. */
     sums.min += 0.0f;
     sums.max += 0.0f;
@@ -71,12 +88,11 @@ KERNEL wb_value_sums sum_values(const float *values, size_t count) {
 }
 
 typedef struct pair_ways {
-    doubles errors[PAIR_WAYS / DOUBLE_LANES], aa[PAIR_WAYS / DOUBLE_LANES],
-        bb[PAIR_WAYS / DOUBLE_LANES], ab[PAIR_WAYS / DOUBLE_LANES], worst;
+    doubles errors[VECTORS], aa[VECTORS], bb[VECTORS], ab[VECTORS], worst;
 } pair_ways;
 
 INLINE void add_pairs(pair_ways *ways, const float *a_values, const float *b_values) {
-    UNROLL for (size_t i = 0; i < PAIR_WAYS / DOUBLE_LANES; i++) {
+    UNROLL for (size_t i = 0; i < VECTORS; i++) {
         doubles a = load_doubles(a_values + i * DOUBLE_LANES);
         doubles b = load_doubles(b_values + i * DOUBLE_LANES);
         doubles squared_error = (a - b) * (a - b);
@@ -90,15 +106,15 @@ INLINE void add_pairs(pair_ways *ways, const float *a_values, const float *b_val
 
 KERNEL wb_pair_sums sum_pairs(const float *a, const float *b, size_t count) {
     pair_ways ways = {0};
-    for (size_t i = 0; i + PAIR_WAYS <= count; i += PAIR_WAYS)
+    for (size_t i = 0; i + WAYS <= count; i += WAYS)
         add_pairs(&ways, a + i, b + i);
-    float a_tail[PAIR_WAYS], b_tail[PAIR_WAYS];
-    pad_tail(a, count, PAIR_WAYS, 0, a_tail);
-    pad_tail(b, count, PAIR_WAYS, 0, b_tail);
+    float a_tail[WAYS], b_tail[WAYS];
+    pad_tail(a, count, WAYS, 0, a_tail);
+    pad_tail(b, count, WAYS, 0, b_tail);
     add_pairs(&ways, a_tail, b_tail);
 
-    wb_pair_sums sums = {add_ways(ways.errors, PAIR_WAYS), add_ways(ways.aa, PAIR_WAYS),
-                         add_ways(ways.bb, PAIR_WAYS), add_ways(ways.ab, PAIR_WAYS), 0};
+    wb_pair_sums sums = {add_ways(ways.errors), add_ways(ways.aa), add_ways(ways.bb),
+                         add_ways(ways.ab), 0};
     double worst[DOUBLE_LANES];
     memcpy(worst, &ways.worst, sizeof worst);
     for (size_t lane = 0; lane < DOUBLE_LANES; lane++)
@@ -132,5 +148,103 @@ KERNEL void count_values(const float *values, size_t count, wb_bins bins, uint32
     for (size_t i = 0; i < count % BIN_ROUND; i++)
         counts[found[0][i]]++;
 }
+
+INLINE bool any_outside(const float *values, float low, float high) {
+    floats min = splat(low), max = splat(high), peak = splat(0);
+    UNROLL for (size_t i = 0; i < SEARCH_ROUND; i += LANES) {
+        floats value = load(values + i);
+        min = lesser(min, value);
+        max = greater(max, value);
+        peak = raise_peak(peak, value);
+    }
+    return any(is_less(min, splat(low))) || any(is_less(splat(high), max)) ||
+           !is_within(peak, FLT_MAX);
+}
+
+KERNEL size_t find_outside(const float *values, size_t count, float low, float high) {
+    size_t at = 0;
+    while (at + SEARCH_ROUND <= count && !any_outside(values + at, low, high))
+        at += SEARCH_ROUND;
+    while (at < count && values[at] >= low && values[at] <= high)
+        at++;
+    return at;
+}
+
+INLINE void add_one(float value, wb_totals totals, size_t entry) {
+    uint32_t bits = wb_load_u32(&value) & ~SIGN_BIT;
+    totals.sums[entry] += value;
+    totals.squares[entry] += (double)value * value;
+    totals.peaks[entry] = bits > totals.peaks[entry] ? bits : totals.peaks[entry];
+}
+
+/* `count` is a whole number of rounds. */
+INLINE void add_rounds(const float *values, size_t count, wb_totals totals, size_t entry) {
+    doubles sums[ROUND / DOUBLE_LANES] = {0}, squares[ROUND / DOUBLE_LANES] = {0};
+    floats peak = from_bits(splat_word(totals.peaks[entry]));
+    for (size_t at = 0; at < count; at += ROUND) {
+        UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
+            doubles value = load_doubles(values + at + i * DOUBLE_LANES);
+            sums[i] += value;
+            squares[i] += value * value;
+        }
+        UNROLL for (size_t i = 0; i < ROUND; i += LANES) {
+            peak = raise_peak(peak, load(values + at + i));
+        }
+    }
+    totals.sums[entry] += add_ways(sums) + add_ways(sums + VECTORS);
+    totals.squares[entry] += add_ways(squares) + add_ways(squares + VECTORS);
+    uint32_t peaks[LANES], highest = 0;
+    store(peaks, peak);
+    for (size_t lane = 0; lane < LANES; lane++)
+        highest = peaks[lane] > highest ? peaks[lane] : highest;
+    totals.peaks[entry] = highest;
+}
+
+KERNEL void total_rows(const float *values, size_t rows, size_t columns, wb_totals totals) {
+    size_t whole = columns - columns % ROUND;
+    for (size_t row = 0; row < rows; row++, values += columns) {
+        if (whole > 0)
+            add_rounds(values, whole, totals, row);
+        for (size_t i = whole; i < columns; i++)
+            add_one(values[i], totals, row);
+    }
+}
+
+/* One vector of columns, whose totals stay in registers for all the rows. */
+INLINE void add_strip(const float *values, size_t rows, size_t stride, wb_totals totals,
+                      size_t column) {
+    doubles sums[LANES / DOUBLE_LANES], squares[LANES / DOUBLE_LANES];
+    memcpy(sums, totals.sums + column, sizeof sums);
+    memcpy(squares, totals.squares + column, sizeof squares);
+    floats peak = load(totals.peaks + column);
+    for (size_t row = 0; row < rows; row++) {
+        const float *strip = values + row * stride + column;
+        UNROLL for (size_t i = 0; i < LANES / DOUBLE_LANES; i++) {
+            doubles value = load_doubles(strip + i * DOUBLE_LANES);
+            sums[i] += value;
+            squares[i] += value * value;
+        }
+        peak = raise_peak(peak, load(strip));
+    }
+    memcpy(totals.sums + column, sums, sizeof sums);
+    memcpy(totals.squares + column, squares, sizeof squares);
+    store(totals.peaks + column, peak);
+}
+
+KERNEL void total_columns(const float *values, size_t rows, size_t columns, wb_totals totals) {
+    size_t whole = columns - columns % LANES;
+    for (size_t first = 0; first < rows; first += ROWS_AT_ONCE) {
+        const float *band = values + first * columns;
+        size_t height = wb_min(ROWS_AT_ONCE, rows - first);
+        for (size_t column = 0; column < whole; column += LANES)
+            add_strip(band, height, columns, totals, column);
+        for (size_t column = whole; column < columns; column++)
+            for (size_t row = 0; row < height; row++)
+                add_one(band[row * columns + column], totals, column);
+    }
+}
+
+#define MEASURE_KERNELS \
+    { sum_values, sum_pairs, count_values, find_outside, total_rows, total_columns }
 
 #endif

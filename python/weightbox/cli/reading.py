@@ -37,11 +37,13 @@ from .screen import Block, Fields, Table
 from .strict_json import figure
 
 
-def _add_select(parser: Parser) -> None:
+def _add_select(parser: Parser, *measures: str) -> None:
     help = "only the tensors whose names match; may be repeated"
     parser.add_argument("--select", action="append", metavar="GLOB", help=help)
-    help = "name (the default), stored, or size with the largest first"
-    orders = ("name", "stored", "size")
+    help = (
+        f"name (the default), stored, or {' or '.join(('size', *measures))} with the largest first"
+    )
+    orders = ("name", "stored", "size", *measures)
     parser.add_argument("--sort", choices=orders, default="name", metavar="ORDER", help=help)
 
 
@@ -175,7 +177,7 @@ def _stats_data(name: str, stats: Stats) -> dict[str, Any]:
     return (
         {"name": name}
         | {key: getattr(stats, key) for key in counts}
-        | {key: figure(getattr(stats, key)) for key in ("min", "max", "mean", "std")}
+        | {key: figure(getattr(stats, key)) for key in ("min", "max", "mean", "std", "kurtosis")}
         | {"histogram": stats.histogram.tolist()}
     )
 
@@ -185,13 +187,13 @@ def _stats_table(found: Mapping[str, Stats]) -> Table:
     rows = (
         (
             name,
-            *(_number(x) for x in (stats.min, stats.max, stats.mean, stats.std)),
+            *(_number(x) for x in (stats.min, stats.max, stats.mean, stats.std, stats.kurtosis)),
             percent(stats.zeros),
             *(() if all_finite else (f"{stats.nan_count:,}", f"{stats.inf_count:,}")),
         )
         for name, stats in found.items()
     )
-    headings = ("name", ">min", ">max", ">mean", ">std", ">zeros")
+    headings = ("name", ">min", ">max", ">mean", ">std", ">kurtosis", ">zeros")
     return Table(headings if all_finite else (*headings, ">NaN", ">inf"), rows)
 
 
@@ -212,7 +214,7 @@ def _configure_diff(parser: Parser) -> None:
     parser.add_argument("--from", dest="at_a", type=ref, metavar="REF", help=help)
     help = "the generation of B (default: base, or without B, head)"
     parser.add_argument("--to", dest="at_b", type=ref, metavar="REF", help=help)
-    _add_select(parser)
+    _add_select(parser, "error")
     parser.flag("--all", "list the equal tensors too")
     parser.flag("--check", "exit with status 1 if the models differ")
     add_threads(parser)
@@ -220,18 +222,20 @@ def _configure_diff(parser: Parser) -> None:
 
 
 def _diff_data(row: TensorDiff) -> dict[str, Any]:
-    figures = {key: figure(getattr(row, key)) for key in ("max_error", "rmse", "cosine")}
+    keys = ("relative_error", "max_error", "rmse", "cosine")
+    figures = {key: figure(getattr(row, key)) for key in keys}
     return {"name": row.name, "status": row.status} | figures
 
 
 def _diff_row(row: TensorDiff) -> tuple[str, ...]:
     figures = _number(row.max_error), _number(row.rmse), _number(row.cosine, ".6f")
-    return (row.name, row.status, *figures)
+    return (row.name, row.status, _number(row.relative_error), *figures)
 
 
 def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block]:
     if rows:
-        yield Table(("name", "status", ">max error", ">rmse", ">cosine"), map(_diff_row, rows))
+        headings = ("name", "status", ">relative", ">max error", ">rmse", ">cosine")
+        yield Table(headings, map(_diff_row, rows))
         yield ""
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     yield counted(counts.total(), "tensor") + (f": {tally}" if tally else "")
@@ -250,7 +254,7 @@ def _diff(arguments: Arguments) -> Outcome:
     names = _selected(arguments, *models)
     a, b = ({name: model[name] for name in names if name in model} for model in models)
     found = diff(a, b, threads=arguments.threads)
-    rows = [found[name] for name in names]
+    rows = found.worst_first() if arguments.sort == "error" else [found[name] for name in names]
     counts = Counter(row.status for row in rows)
     listed = [row for row in rows if arguments.all or row.status != "equal"]
     data = {"equal": found.equal, "counts": counts, "tensors": map(_diff_data, rows)}
@@ -294,8 +298,9 @@ COMMANDS = (
         "stats",
         "FILE",
         "show each tensor's range, mean, deviation and zeros",
-        "Shows each tensor's range, mean and deviation, which are over its finite values, and its "
-        "share of zeros. NaN and infinities get columns of their own if there are any.",
+        "Shows each tensor's range, mean, deviation and excess kurtosis, which are over its finite "
+        "values, and its share of zeros. NaN and infinities get columns of their own if "
+        "there are any.",
         ("model.gguf", "model.hk --at head --select '*.attn_q.*'"),
         _configure_stats,
         _stats,
@@ -308,7 +313,7 @@ COMMANDS = (
         "A GGUF is lined up with its Hugging Face original, under A's names. With one file, "
         "compares two generations of its history.",
         (
-            "model.gguf model-q4.gguf",
+            "model.gguf model-q4.gguf --sort error",
             "model.hk --from 2 --to 3",
             "model.hk tuned/ --from head --check",
         ),
