@@ -6,6 +6,8 @@ import os
 import statistics
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,9 @@ import numpy as np
 import harness
 import weightbox as wb
 from weightbox.operations import LowRank, Rescale
+
+Arrays = dict[str, np.ndarray]
+Row = tuple[object, ...]
 
 MIB = 1 << 20
 SIDE, TARGETS, RANK = 1024, 8, 64  # eight f32 pairs of this rank are 4 MiB
@@ -167,7 +172,59 @@ def real_delta(folder: Path) -> None:
     harness.target("delta / zstd of the XOR", sizes["ours"] / sizes["theirs"], at_most=1)
 
 
+def against_xor(folder: Path, label: str, base: Arrays, tuned: Arrays, at_most: float) -> Row:
+    """The same bytes as integers are XORed and compressed by zstd, as all of version 1 is."""
+
+    def history(name: str, view: Callable[[np.ndarray], np.ndarray]) -> Callable[[], wb.Record]:
+        wb.save(folder / name, {k: view(w) for k, w in base.items()}, progress=False)
+        lineage, new = wb.Lineage(folder / name), {k: view(w) for k, w in tuned.items()}
+        return lambda: lineage.append_delta(new, on=0, progress=False)
+
+    def check_out(record: wb.Record) -> None:
+        for tensor in wb.open(record.path, at=record).values():
+            tensor.numpy()
+
+    def discard() -> None:
+        for name in ("floats.hk", "bits.hk"):
+            wb.Lineage(folder / name).rollback("base", discard=True)
+
+    rivals = history("floats.hk", np.asarray), history("bits.hk", lambda w: w.view("u2"))
+    appending = harness.race(*rivals, rounds=3, between=discard)
+    discard()
+    records = [append() for append in rivals]
+    reading = harness.race(*(partial(check_out, record) for record in records), rounds=3)
+    for record in records:
+        os.remove(record.path)
+    shares = [100 * record.nbytes / sum(w.nbytes for w in tuned.values()) for record in records]
+    harness.target(f"{label}, % of its size", shares[0], at_most=at_most)
+    harness.target(f"{label}, append / XOR's", appending[0] / appending[1], at_most=1.5)
+    harness.target(f"{label}, checkout / XOR's", reading[0] / reading[1], at_most=1.5)
+    return (label, *shares, *appending, *reading)
+
+
+def differences(folder: Path) -> None:
+    from test_lineage_delta import download
+
+    def nudged(values: np.ndarray) -> np.ndarray:
+        bits = values.view("u2").flatten()
+        chosen = rng.choice(bits.size, bits.size // 100, replace=False)
+        bits[chosen] += rng.choice(np.array([1, 0xFFFF], "u2"), chosen.size)
+        return bits.view(values.dtype).reshape(values.shape)
+
+    models = (wb.open(download(f"HuggingFaceTB/SmolLM2-135M{end}")) for end in ("", "-Instruct"))
+    base, tuned = ({name: t.numpy() for name, t in model.items()} for model in models)
+    step = {name: nudged(values) for name, values in base.items()}
+    harness.table(
+        "Exact deltas on SmolLM2-135M in bf16: differences, and the XOR with zstd",
+        ["", "% of size", "XOR", "append, s", "XOR", "checkout, s", "XOR"],
+        [
+            against_xor(folder, "Instruct", base, tuned, at_most=47),
+            against_xor(folder, "1% moved by one place", base, step, at_most=1),
+        ],
+    )
+
+
 def main() -> None:
-    for part in (appends, chains, reordered_delta, stacked_doras, real_delta):
+    for part in (appends, chains, reordered_delta, stacked_doras, real_delta, differences):
         with harness.scratch() as folder:
             part(folder)

@@ -1,5 +1,6 @@
-/* An exact delta: a tensor's bytes XOR those of an earlier one, in independent chunks, each split
- * into byte planes and compressed. Fine-tuning leaves the high bytes nearly alone. */
+/* An exact delta: a tensor coded against an earlier one, in independent chunks. Floats are coded
+ * as differences (codec/differences.h). Other types, and floats with patterns, are XORed, split
+ * into byte planes and compressed. */
 #ifndef WB_LINEAGE_DELTA_H
 #define WB_LINEAGE_DELTA_H
 
@@ -23,7 +24,7 @@ typedef struct wb_delta_spool {
     uint64_t size;
 } wb_delta_spool;
 
-/* Codes a prepared tensor, sets the step's planes and CRC, and gives its two operands. */
+/* Codes a prepared tensor, sets the step's coding and CRC, and gives its two operands. */
 WB_CHECKED wb_status wb_delta_encode(const wb_tensor *tensor, const wb_tensor *against,
                                      wb_delta_spool *spool, const wb_run *run, wb_step *step,
                                      wb_tensor *operands[2], wb_error *err);

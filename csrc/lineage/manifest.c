@@ -49,6 +49,8 @@ static void put_form(wb_buffer *out, const wb_form *form) {
 
 static void put_coding(wb_buffer *out, const wb_step *step) {
     wb_buffer_printf(out, ",\"planes\":%u,\"crc32c\":%u", step->planes, step->crc);
+    if (step->differences)
+        wb_buffer_put_str(out, wb_cstr(",\"differences\":true"));
     if (!step->has_against)
         return;
     wb_buffer_printf(out, ",\"against\":{\"generation\":%u", step->against_generation);
@@ -279,6 +281,7 @@ static void get_coding(reader *in, const wb_json *entry, wb_step *out) {
     const wb_json *against = wb_json_get(entry, "against");
     out->planes = get_u32(in, entry, "planes");
     out->crc = get_u32(in, entry, "crc32c");
+    out->differences = wb_json_get(entry, "differences") && get_bool(in, entry, "differences");
     out->has_against = against != NULL;
     if (against) {
         out->against_generation = get_u32(in, against, "generation");

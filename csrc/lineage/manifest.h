@@ -6,7 +6,12 @@
 #include "model/model.h"
 
 /* A payload has the oldest version that can express it. */
-enum { WB_VERSION_PLAIN = 1, WB_VERSION_SHARED = 2, WB_NEWEST_VERSION = WB_VERSION_SHARED };
+enum {
+    WB_VERSION_PLAIN = 1,
+    WB_VERSION_SHARED = 2,
+    WB_VERSION_DIFFERENCES = 3,
+    WB_NEWEST_VERSION = WB_VERSION_DIFFERENCES,
+};
 
 /* An operation as it is stored. The operands are the payload's tensors: a delta's are its chunks
  * and their index, and a value's is its bytes. */
@@ -15,6 +20,7 @@ typedef struct wb_step {
     wb_form form; /* of the tensor that a replacement or a delta yields */
     /* Deltas. */
     uint32_t planes, crc;
+    bool differences; /* each chunk says whether it is coded as planes or as differences */
     bool has_against;
     uint32_t against_generation;
     wb_str against;

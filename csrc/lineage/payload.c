@@ -365,13 +365,20 @@ static wb_status write_head(const draft *self, const wb_file *file, wb_frame *fr
     return write_checksums(file, frame, run, err);
 }
 
+static uint32_t version_for(const wb_step *steps, size_t count, bool shares) {
+    for (size_t i = 0; i < count; i++)
+        if (steps[i].differences)
+            return WB_VERSION_DIFFERENCES;
+    return shares ? WB_VERSION_SHARED : WB_VERSION_PLAIN;
+}
+
 static wb_status draft_steps(draft *self, const wb_frame *frame, wb_manifest *manifest,
                              const wb_step *steps, size_t count, wb_error *err) {
     WB_TRY(wb_model_new(NULL, &self->operands, err));
     WB_TRY(wb_model_new(NULL, &self->shared, err));
     WB_TRY(wb_steps_put(&self->operations, steps, count, self->operands, self->shared, err));
     bool shares = wb_model_count(self->shared) || manifest->loan_count;
-    manifest->version = shares ? WB_VERSION_SHARED : WB_VERSION_PLAIN;
+    manifest->version = version_for(steps, count, shares);
     manifest->header_crc = header_crc(*frame);
     manifest->operations_text = wb_buffer_str(&self->operations);
     memset(manifest->id, '0', DIGITS);

@@ -14,6 +14,7 @@ static void walk_record(const wb_record *record) {
     touch(record->name);
     touch(record->target);
     touch(record->details);
+    touch(record->run_name);
     for (size_t i = 0; i < record->metric_count; i++)
         touch(record->metrics[i].name);
     for (const wb_op *op = record->ops; op && op < record->ops + record->op_count; op++) {

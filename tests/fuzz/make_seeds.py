@@ -193,6 +193,14 @@ def lineage_seeds(wb):
         lineage.append_delta({"w": weights(4, 8) + np.eye(4, 8, seed, np.float32)})
     lineage.rollback(2)
     yield Path("tuned.hk").read_bytes()
+    for dtype in "f2", "f4":  # differences: sparse, dense, and with a table for one exponent
+        values = (1 + weights(400) / 64).astype(dtype)
+        for stride in 50, 1:
+            Path("tuned.hk").write_bytes(written(wb, "hk", {"w": values}))
+            moved = values.copy()
+            moved[::stride] += (weights(400)[::-stride] / 256).astype(dtype)
+            wb.Lineage("tuned.hk").append_delta({"w": moved})
+            yield Path("tuned.hk").read_bytes()
     lineage = fresh()
     for kind in "code_eval", "lora_adapter":
         lineage.append_record(kind, b"opaque", name=kind, target="w")

@@ -1,4 +1,4 @@
-"""A real fine-tune as a delta on its base."""
+"""Real fine-tunes as deltas on their bases."""
 
 import json
 from pathlib import Path
@@ -47,3 +47,14 @@ def test_it_checks_out_bit_for_bit_and_beats_zstd_of_the_plain_xor(tmp_path):
     rival = plain_xor_size(load_file(base / "model.safetensors"), expected)
     print(f"record {record.nbytes:,} bytes, zstd of the XOR {rival:,}")
     assert record.nbytes < rival
+
+
+def test_smollm_instruct_takes_under_47_percent(tmp_path):
+    base, tuned = (download(f"HuggingFaceTB/SmolLM2-135M{end}") for end in ("", "-Instruct"))
+    wb.convert(base / "model.safetensors", tmp_path / "model.hk")
+    lin = wb.Lineage(tmp_path / "model.hk")
+    record = lin.append_delta(tuned / "model.safetensors")
+    assert record.nbytes < 0.47 * (tuned / "model.safetensors").stat().st_size
+    checkout = lin.checkout()
+    for name, tensor in wb.open(tuned).items():
+        assert np.array_equal(checkout[name].numpy().view("u2"), tensor.numpy().view("u2")), name

@@ -20,6 +20,7 @@ import weightbox as wb
 
 sys.path.append(str(Path(__file__).parent.parent / "python"))
 import hk_builder
+import test_lineage_differences
 import test_lineage_shared
 from histories import BLOCK, link_to, records_of
 from hk_builder import crc32c
@@ -87,14 +88,81 @@ def test_every_hash_is_as_specified(record):
     assert manifest["id"] == id_of(text, operands)
 
 
-def decode_delta(op, chunks, index, against):
+class Bits:
+    def __init__(self, data):
+        self.bits = iter(np.unpackbits(np.frombuffer(data, "u1"), bitorder="little").tolist())
+
+    def field(self, size):
+        return sum(next(self.bits) << place for place in range(size))
+
+    def zeros(self):
+        return next(count for count, bit in enumerate(self.bits) if bit)
+
+    def gamma(self):
+        size = self.zeros()
+        return 2**size + self.field(size)
+
+    def table(self):
+        """Each state's token and rank."""
+        listed, ranks, token = [], {}, -1
+        while len(listed) < 1024:
+            token += self.gamma()
+            ranks[token] = self.gamma()
+            listed += [token] * ranks[token]
+        assert len(listed) == 1024
+        table = []
+        for _, token in sorted((633 * i % 1024, token) for i, token in enumerate(listed)):
+            table.append((token, ranks[token]))
+            ranks[token] += 1
+        return table
+
+
+def decode_differences(coded, earlier, planes, used):
+    stream, width = Bits(coded), 8 * planes
+    assert stream.zeros() < 8
+    count = stream.gamma()
+    sparse, shift, context_bit, own = map(stream.field, (1, 5, 5, 32))
+    changes = stream.gamma() - 1 if sparse else count
+    tables = {context: stream.table() for context in range(32) if own >> context & 1}
+    others, gaps = stream.table(), stream.table() if sparse else None
+    states = [stream.field(10) for _ in range(4)]
+
+    def number(table):
+        token, rank = table[states.pop(0)]
+        n = 11 - rank.bit_length()
+        states.append((rank << n) - 1024 + stream.field(n))
+        k = max(token % 64 // 2 - 1, 0)
+        top = token % 64 - 2 * k
+        used.add(f"flags {token // 64}")
+        return ((-(top + 1) if token & 64 else top) << k) + stream.field(k), token >> 7
+
+    values = np.frombuffer(earlier.ljust(count * planes, b"\0"), f"<u{planes}", count).tolist()
+    at = -1
+    for _ in range(changes):
+        at += 1 + (number(gaps)[0] if sparse else 0)
+        step, flip = number(tables.get((values[at] >> context_bit) % 32, others))
+        values[at] = (values[at] + (step << shift) + (flip << width - 1)) % 2**width
+    assert states == [0] * 4 and not list(stream.bits)
+    used |= {f"{width} bits", "sparse" if sparse else "dense"}
+    used |= {name for name, value in {"shift": shift, "own": own}.items() if value}
+    return np.array(values, f"<u{planes}").tobytes()
+
+
+def decode_planes(coded, earlier, planes, used):
+    reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(coded), read_across_frames=True)
+    chunk = np.frombuffer(reader.read(), "u1").reshape(planes, -1).T.ravel()
+    used.add("planes")
+    return (chunk ^ np.frombuffer(earlier.ljust(chunk.size, b"\0"), "u1", chunk.size)).tobytes()
+
+
+def decode_delta(op, chunks, index, against, used):
+    """`used` gets the name of each feature that the chunks use."""
     decoded, start = b"", 0
     for end, crc in index.tolist():
-        frames = io.BytesIO(chunks[start:end].tobytes())
-        planes = zstandard.ZstdDecompressor().stream_reader(frames, read_across_frames=True).read()
-        chunk = np.frombuffer(planes, "u1").reshape(op["planes"], -1).T.ravel()
-        earlier = against[len(decoded) : len(decoded) + chunk.size].ljust(chunk.size, b"\0")
-        chunk = (chunk ^ np.frombuffer(earlier, "u1")).tobytes()
+        coded, decode = chunks[start:end].tobytes(), decode_planes
+        if op.get("differences"):
+            coded, decode = coded[1:], (decode_planes, decode_differences)[coded[0]]
+        chunk = decode(coded, against[len(decoded) :], op["planes"], used)
         assert crc32c(chunk) == crc and len(decoded) % CHUNK == 0
         decoded, start = decoded + chunk, end
     assert crc32c(decoded) == op["crc32c"]
@@ -143,7 +211,7 @@ def replay(generation):
             stored[generation, name] = data = (
                 operand("values").tobytes()
                 if op["op"] == "replace"
-                else decode_delta(op, operand("chunks"), operand("index"), against)
+                else decode_delta(op, operand("chunks"), operand("index"), against, set())
             )
             tensors[name] = from_bytes(op, data), from_bytes(op, data).dtype
         elif op["op"] == "copy":
@@ -176,6 +244,30 @@ def test_the_specification_is_enough_to_find_shared_values():
         own = {name: operands[name] for name in operands if name[0].isdigit()}
         assert manifest["id"] == id_of(text, own)
     assert tuple(files) == test_lineage_shared.DATAS
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["fixture", "written now"])
+def test_the_specification_is_enough_to_decode_differences(fresh, tmp_path):
+    path = test_lineage_differences.FIXTURE
+    if fresh:
+        test_lineage_differences.write(path := tmp_path / "new.hk")
+    entries, used = hk_builder.parse(path.read_bytes()).entries, set()
+    stored = {(0, name): entry.data for name, entry in entries.items()}
+    for record in records_of(path.read_bytes()):
+        text, operands = manifest_text(record), operands_of(record)
+        manifest = json.loads(text)
+        del operands["checksums"]
+        assert manifest["id"] == id_of(text, operands)
+        assert manifest["version"] == (3 if '"differences"' in text else 1)
+        for position, op in enumerate(manifest["operations"]):
+            against = stored[tuple(op["against"].values())] if "against" in op else b""
+            chunks, index = operands[f"{position}.chunks"], operands[f"{position}.index"]
+            data = decode_delta(op, chunks, index, against, used)
+            stored[record.generation, op["target"]] = data
+            wanted = test_lineage_differences.generation(record.generation)[op["target"]]
+            assert data == wanted.tobytes()
+    forms = {"planes", "dense", "sparse", "shift", "own", "8 bits", "16 bits", "32 bits"}
+    assert used == forms | {f"flags {flags}" for flags in range(4)}
 
 
 def test_hknt_reads_our_history_before_and_after_a_drop(tmp_path):
