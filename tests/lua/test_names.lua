@@ -68,7 +68,7 @@ function tests.diff_and_verify_line_the_names_up(folder)
   assert(wb.convert(source, folder .. "/m.gguf", { names = "gguf" }))
   assert(wb.verify(folder .. "/m.gguf", { source = source }))
   assert(wb.diff(source, folder .. "/m.gguf").equal and wb.diff(folder .. "/m.gguf", source).equal)
-  support.fails("attn_q.weight' is changed", wb.verify(folder .. "/m.gguf", { source = other }))
+  support.fails("q_proj.weight' is changed", wb.verify(folder .. "/m.gguf", { source = other }))
   equal(wb.diff(other, folder .. "/m.gguf")[QUERY].status, "changed")
 end
 
