@@ -29,6 +29,14 @@ static void text(wb_fields fields, const char *name, const key *self) {
     check_word(fields, name, self, wb_field_text(fields, name, NULL));
 }
 
+/* Such a name starts the keys of a GGUF. */
+static void identifier(wb_fields fields, const char *name, const key *self) {
+    (void)self;
+    wb_str given = wb_field_text(fields, name, NULL);
+    if (!given.size || wb_glob_match(wb_cstr("*[!a-zA-Z0-9_.-]*"), given))
+        wb_field_wrong(fields, name, "a word of letters, digits, dots, dashes and underscores");
+}
+
 static void texts(wb_fields fields, const char *name, const key *self) {
     WB_JSON_EACH(item, wb_field_list(fields, name, WB_JSON_STRING)) {
         check_word(fields, name, self, item->text);
@@ -204,8 +212,8 @@ static void rule(wb_fields fields, const char *name, const key *self) {
 
 /* clang-format off */
 static const key top_keys[] = {
-    KEY("version", position), KEY("name", text), KEY("note", text), KEY("extends", texts),
-    KEY("architecture", text), TABLE("model_types", some_texts), KEY("wrappers", texts),
+    KEY("version", position), KEY("name", identifier), KEY("note", text), KEY("extends", texts),
+    KEY("architecture", identifier), TABLE("model_types", some_texts), KEY("wrappers", texts),
     KEY("becomes", texts), KEY("recognised_by", expression),
     KEY("roots", texts), KEY("layers", text), TABLE("tensors", rule), TABLE("layer", rule),
     KEY("buffers", texts), TABLE("drop", text), KEY("extra_layers", text),

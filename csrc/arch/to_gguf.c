@@ -318,6 +318,24 @@ static void explain_missing_config(wb_converter *converter, const wb_model *from
                       "llama.cpp runs, convert the folder that holds it");
 }
 
+/* Opening has no report, so there it is an error. */
+static void explain_unknown(wb_converter *converter, wb_fields config, const wb_naming *naming) {
+    wb_reading *reading = &converter->reading;
+    wb_hint hint = WB_HINT("architecture", NULL);
+    const char *text = wb_reading_printf(
+        reading,
+        "the architecture is unknown (model_type %s, architectures %s), so %s: describe its "
+        "family in a JSON file, and pass that with",
+        wb_reading_show(reading, wb_field(config, "model_type")),
+        wb_reading_show(reading, wb_field(config, "architectures")),
+        is_for(naming, "") ? "the tensors cannot take GGUF's names"
+                           : "the tensors keep their names, and llama.cpp will not run the result");
+    if (is_for(naming, ""))
+        WB_THEN(reading, wb_fail_hint(reading->err, WB_ERR_UNSUPPORTED, hint, "%s", text));
+    else
+        wb_report_hint(converter->report, WB_NOTE_LOSS, hint, "%s", text);
+}
+
 const wb_model *wb_to_gguf(wb_converter *converter, const wb_model *from, const wb_naming *naming) {
     wb_reading *reading = &converter->reading;
     if (wb_has_gguf_names(from))
@@ -331,12 +349,6 @@ const wb_model *wb_to_gguf(wb_converter *converter, const wb_model *from, const 
              wb_matches_any(&converter->family, from))
         return from_hf_names(converter, from, naming, config);
     else
-        wb_report_hint(
-            converter->report, WB_NOTE_LOSS, WB_HINT("architecture", NULL),
-            "the architecture is unknown (model_type %s, architectures %s), so the tensors "
-            "keep their names, and llama.cpp will not run the result: describe its family "
-            "in a JSON file, and pass that with",
-            wb_reading_show(reading, wb_field(config, "model_type")),
-            wb_reading_show(reading, wb_field(config, "architectures")));
+        explain_unknown(converter, config, naming);
     return from;
 }

@@ -20,7 +20,10 @@ typedef struct parser {
 static wb_status parse_value(parser *p, int depth, wb_json **out);
 
 static wb_status refuse(const parser *p, const char *cause) {
-    return wb_fail(p->err, WB_ERR_FORMAT, "invalid JSON at byte %zu: %s", p->at,
+    size_t line = 1;
+    for (size_t i = 0; i < p->at && i < p->text.size; i++)
+        line += p->text.data[i] == '\n';
+    return wb_fail(p->err, WB_ERR_FORMAT, "invalid JSON at byte %zu, in line %zu: %s", p->at, line,
                    p->at < p->text.size ? cause : "the text ends too early");
 }
 

@@ -57,6 +57,23 @@ def test_quantized_blocks_are_split_and_stacked_undecoded():
     assert wb.open("early.gguf").fingerprint == wb.open("late.gguf").fingerprint
 
 
+def test_an_unknown_family_cannot_be_opened_under_gguf_names():
+    with pytest.raises(wb.UnsupportedError, match=r"architecture is unknown.*architecture=$"):
+        wb.open(folder(), names="gguf")
+
+
+@pytest.mark.parametrize("name", ["", "my family", "\x1b[32m"])
+def test_a_name_that_cannot_start_a_key_is_refused(name):
+    with pytest.raises(wb.FormatError, match="'architecture' must be a word"):
+        wb.open(llama("hf"), names="gguf", architecture=like_llama(architecture=name))
+
+
+def test_a_slip_in_the_json_is_told_with_its_line():
+    Path("family.json").write_text('{\n  "version": 1,\n  "name": "x",\n}')
+    with pytest.raises(wb.FormatError, match="in line 4"):
+        wb.open(llama("hf"), names="gguf", architecture="family.json")
+
+
 def test_an_unknown_family_says_so_first_and_points_to_its_description():
     (first, *_) = wb.convert(folder(), "m.gguf", dry_run=True).losses
     assert first.startswith("the architecture is unknown") and first.endswith("architecture=")
