@@ -167,7 +167,8 @@ peers: $(VENV)/.has-interop build/packers/.installed $(WEIGHTBOX_LLAMA_CPP)/bin/
 # The libraries that pack weights. They get a folder of their own, because transformers and PEFT
 # behave otherwise when they find them, and only the dependencies that decoding needs.
 PACKERS = auto-round==0.16.1 autoawq==0.2.9 compressed-tensors==0.21.0 mlx==0.32.5 mlx-cpu==0.32.5 \
-	nvidia-modelopt==0.49.0 loguru==0.8.0 omegaconf==2.4.0 pulp==3.3.2 scipy==1.17.1
+	mlx-lm==0.32.2 nvidia-modelopt==0.49.0 loguru==0.8.0 omegaconf==2.4.0 pulp==3.3.2 \
+	scipy==1.17.1
 build/packers/.installed: Makefile $(VENV)/.has-pip
 	rm -rf $(@D)
 	$(BIN)/pip install -q --no-deps --target $(@D) $(PACKERS)
