@@ -2,6 +2,7 @@
 -- Failures return nil, a message and the kind of error. Misuse raises.
 local core = require "weightbox.core"
 local checking = require "weightbox.checking"
+local combining = require "weightbox.combining"
 local families = require "weightbox.families"
 local json = require "weightbox.json"
 local lineage = require "weightbox.lineage"
@@ -32,6 +33,7 @@ return {
   seal = writing.seal,
   verify = checking.verify,
   diff = checking.diff,
+  combine = combining.combine,
   lineage = lineage.open,
   operations = operations.constructors,
   json = { decode = json.decode, encode = json.encode, object = json.object },

@@ -17,7 +17,7 @@
 
 extern const luaL_Reg wblua_tensor_functions[], wblua_array_functions[], wblua_model_functions[],
     wblua_write_functions[], wblua_lineage_functions[], wblua_view_functions[],
-    wblua_measure_functions[], wblua_json_functions[];
+    wblua_measure_functions[], wblua_json_functions[], wblua_combine_functions[];
 
 /* ---- handle.c ---- */
 
@@ -105,6 +105,19 @@ void wblua_read_options(lua_State *L, int given, wb_option_table table, void *op
 void wblua_push_option_names(lua_State *L, wb_option_table table);
 /* A message, with its hint in Lua's spelling. */
 void wblua_push_message(lua_State *L, const char *text, const wb_hint *hint);
+
+/* ---- combine.c ---- */
+
+/* The options, with the values that they point at. */
+typedef struct wblua_combining {
+    wb_combine_options options;
+    double density, t;
+    bool normalize;
+} wblua_combining;
+
+/* All but the base, for that many models. It leaves values on the stack. */
+void wblua_read_combining(lua_State *L, int table, size_t count, const wblua_call *call,
+                          wblua_combining *out);
 
 /* ---- array.c, model.c and write.c ---- */
 

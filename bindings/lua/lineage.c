@@ -294,6 +294,21 @@ static int append(lua_State *L) {
     return return_log(L, status, &r);
 }
 
+/* (path, refs, options) */
+static int combine(lua_State *L) {
+    size_t count;
+    const wb_ref *refs = wblua_convert_each(L, 2, sizeof *refs, read_ref, &count);
+    request r;
+    wblua_combining how;
+    start(L, 3, &r);
+    wblua_read_combining(L, 3, count, &r.call, &how);
+    wb_append_options options = append_options(L, &r);
+    return return_log(L,
+                      wb_lineage_combine(r.path, refs, count, &how.options, &options, &r.log->log,
+                                         &r.report->report, &r.call.err),
+                      &r);
+}
+
 /* (path, ref, options) */
 static int rollback(lua_State *L) {
     wb_ref ref = check_ref(L, 2);
@@ -325,8 +340,16 @@ static int repair(lua_State *L) {
 }
 
 const luaL_Reg wblua_lineage_functions[] = {
-    {"lineage_log", read_log},          {"lineage_best", best}, {"lineage_payload", payload},
-    {"lineage_checkout", checkout},     {"model_apply", apply}, {"lineage_append", append},
-    {"lineage_rollback", rollback},     {"lineage_drop", drop}, {"lineage_repair", repair},
-    {"lineage_operations", operations}, {NULL, NULL},
+    {"lineage_log", read_log},
+    {"lineage_best", best},
+    {"lineage_payload", payload},
+    {"lineage_checkout", checkout},
+    {"model_apply", apply},
+    {"lineage_append", append},
+    {"lineage_combine", combine},
+    {"lineage_rollback", rollback},
+    {"lineage_drop", drop},
+    {"lineage_repair", repair},
+    {"lineage_operations", operations},
+    {NULL, NULL},
 };

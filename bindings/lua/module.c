@@ -41,10 +41,10 @@ __attribute__((visibility("default"))) int luaopen_weightbox_core(lua_State *L);
 int luaopen_weightbox_core(lua_State *L) {
     static const luaL_Reg library[] = {
         {"isa", isa}, {"role", role}, {"close", wblua_handle_close}, {NULL, NULL}};
-    const luaL_Reg *const parts[] = {wblua_tensor_functions,  wblua_array_functions,
-                                     wblua_model_functions,   wblua_write_functions,
-                                     wblua_lineage_functions, wblua_view_functions,
-                                     wblua_measure_functions, wblua_json_functions};
+    const luaL_Reg *const parts[] = {
+        wblua_tensor_functions,  wblua_array_functions,   wblua_model_functions,
+        wblua_write_functions,   wblua_lineage_functions, wblua_view_functions,
+        wblua_measure_functions, wblua_json_functions,    wblua_combine_functions};
     wb_error err;
     if (wb_isa_check(&err))
         return luaL_error(L, "%s", err.message);

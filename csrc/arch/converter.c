@@ -42,13 +42,17 @@ const wb_tensor *wb_converter_hold(wb_converter *converter, wb_tensor *made,
     return otherwise;
 }
 
-wb_model *wb_converter_model(wb_converter *converter, const wb_model *like) {
-    wb_model *made = NULL;
-    WB_THEN(&converter->reading, wb_model_new(like, &made, converter->reading.err));
+wb_model *wb_converter_keep(wb_converter *converter, wb_model *made) {
     if (push(converter, &converter->models, made))
         return made;
     wb_model_release(made);
     return NULL;
+}
+
+wb_model *wb_converter_model(wb_converter *converter, const wb_model *like) {
+    wb_model *made = NULL;
+    WB_THEN(&converter->reading, wb_model_new(like, &made, converter->reading.err));
+    return wb_converter_keep(converter, made);
 }
 
 wb_model *wb_converter_copy(wb_converter *converter, const wb_model *like) {

@@ -25,6 +25,8 @@ static inline bool wb_converter_failed(wb_converter *converter) {
 /* Takes over a tensor that a call has just made. After a failure it gives `otherwise`. */
 const wb_tensor *wb_converter_hold(wb_converter *converter, wb_tensor *made,
                                    const wb_tensor *otherwise);
+/* The same for a model; NULL after a failure. */
+wb_model *wb_converter_keep(wb_converter *converter, wb_model *made);
 /* A model without tensors, as from wb_model_new; NULL after a failure. */
 wb_model *wb_converter_model(wb_converter *converter, const wb_model *like);
 /* The same, with the tensors of `like`. */

@@ -52,8 +52,7 @@ static uint64_t other_axes(const wb_tensor *tensor) {
     return product;
 }
 
-/* Whether the target is [n, out, in], a is [n, r, in] and b is [n, out, r], as for experts. */
-static bool is_stacked(const wb_tensor *before, const wb_op *op) {
+bool wb_op_is_stacked(const wb_tensor *before, const wb_op *op) {
     if (op->kind != WB_OP_LOW_RANK || op->transposed || before->form.ndim != 3 ||
         op->a->form.ndim != 3 || op->b->form.ndim != 3)
         return false;
@@ -358,7 +357,7 @@ static wb_status check(const wb_tensor *before, const wb_op *op, wb_error *err) 
     WB_TRY(wb_tensor_require_values(op->a, err));
     if (op->kind == WB_OP_LOW_RANK) {
         WB_TRY(wb_tensor_require_values(op->b, err));
-        return is_stacked(before, op) ? WB_OK : check_low_rank(before, op, err);
+        return wb_op_is_stacked(before, op) ? WB_OK : check_low_rank(before, op, err);
     }
     if (op->kind == WB_OP_ROWS)
         WB_TRY(check_row_numbers(op->b, first_axis(before), err));
@@ -385,6 +384,14 @@ static const wb_encoding *kept_encoding(const wb_encoding *before) {
     }
 }
 
+wb_status wb_tensor_show_rounded(wb_tensor *exact, const wb_tensor *like,
+                                 const wb_tensor *unadapted, wb_tensor **out, wb_error *err) {
+    WB_TRY(wb_tensor_encode(exact, kept_encoding(like->form.encoding), NULL, out, err));
+    (*out)->unrounded = *out == exact ? NULL : wb_tensor_retain(exact);
+    (*out)->unadapted = wb_tensor_retain(unadapted);
+    return WB_OK;
+}
+
 static const wb_source_ops update_ops = {
     .load = load_update, .unload = free, .keeps_between_parts = true, .read = read_update};
 
@@ -398,7 +405,7 @@ static step make_step(const wb_tensor *before, const wb_op *op) {
                  .columns = other_axes(before),
                  .rank = first_axis(op->a),
                  .matrix_rows = first_axis(before)};
-    if (is_stacked(before, op)) {
+    if (wb_op_is_stacked(before, op)) {
         made.matrix_rows = before->form.shape[1];
         made.rows *= made.matrix_rows;
         made.columns = before->form.shape[2];
@@ -455,12 +462,8 @@ wb_status wb_tensor_update(const wb_tensor *before, const wb_op *op, wb_tensor *
     wb_form form = wb_form_as(&before->form, WB_ENCODING(WB_F32));
     wb_tensor *exact;
     WB_TRY(wb_tensor_of_source(before->name, &form, update_new(before, op), &exact, err));
-    wb_status status =
-        wb_tensor_encode(exact, kept_encoding(before->form.encoding), NULL, out, err);
-    if (!status) {
-        (*out)->unrounded = *out == exact ? NULL : wb_tensor_retain(exact);
-        (*out)->unadapted = wb_tensor_retain(before->unadapted ? before->unadapted : before);
-    }
+    const wb_tensor *unadapted = before->unadapted ? before->unadapted : before;
+    wb_status status = wb_tensor_show_rounded(exact, before, unadapted, out, err);
     wb_tensor_release(exact);
     return status;
 }
