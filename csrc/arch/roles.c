@@ -99,6 +99,8 @@ static const spelling spellings[] = {
     OTHER("conv.in_proj",            NULL,             "shortconv.in_proj",    IN_LAYER),
     OTHER("conv.out_proj",           NULL,             "shortconv.out_proj",   IN_LAYER),
     OTHER("conv.conv",               NULL,             "shortconv.conv",       IN_LAYER),
+    OTHER("per_layer_input_gate",    NULL,             "inp_gate",             IN_LAYER),
+    OTHER("per_layer_projection",    NULL,             "proj",                 IN_LAYER),
 
     GGUF("ffn_gate_inp"),
     COMMON("gate_inp",               NULL,             "ffn_gate_inp",         ANYWHERE),

@@ -247,6 +247,7 @@ static const struct {
     {"attn_k", "attn_qkv"},
     {"attn_v", "attn_qkv"},
     {"attn_qkv", "attn_q"},
+    {"attn_v_b", "attn_kv_b"}, /* llama.cpp gives it weighted means of those inputs */
     {"ffn_gate", "ffn_up"},
     {"ffn_gate_exps", "ffn_gate_up_exps"},
     {"ffn_up_exps", "ffn_gate_up_exps"},

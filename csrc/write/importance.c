@@ -49,8 +49,8 @@ static wb_status refuse_missing(const wb_choices *choices, const wb_choice *choi
     wb_str name = choice->tensor->name;
     if (!choices->calibration)
         return wb_fail_hint(err, WB_ERR_UNSUPPORTED, WB_HINT("imatrix", "imatrix.gguf"),
-                            "tensor '%.*s' would be %s, which is ruined without calibration: make "
-                            "an importance matrix with llama-imatrix, and pass it as in",
+                            "tensor '%.*s' would be %s, which is ruined without calibration: run "
+                            "weightbox calibrate or llama-imatrix, and pass its file as in",
                             WB_SHOW(name), choice->encoding->name);
     return wb_fail_hint(err, WB_ERR_DATA, wb_hint_for_tensor("encoding", name, "q8_0"),
                         "%s has no entry for '%.*s': calibrate this model, or give that tensor a "
@@ -63,7 +63,8 @@ static wb_status require_entry(const wb_choices *choices, wb_choice *choice, wb_
     if (may_lack_an_entry(choice->tensor))
         return needed ? weigh_alike(choice, err) : WB_OK;
     /* q8_0 gains little from an entry, so it is the way out for a tensor without one. */
-    bool expected = choices->calibration && choice->encoding->id != WB_Q8_0 && wb_llama_cpp_quantizes(choice->tensor) &&
+    bool expected = choices->calibration && choice->encoding->id != WB_Q8_0 &&
+                    wb_llama_cpp_quantizes(choice->tensor) &&
                     wb_role_of(choice->tensor->name).layer >= 0;
     return needed || expected ? refuse_missing(choices, choice, err) : WB_OK;
 }

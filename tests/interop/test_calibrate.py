@@ -7,10 +7,12 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 
 import calibrations
 import weightbox as wb
-from llama_tools import MIXED_TEXT, needs_llama_cpp, run, tiny_model
+from llama_tools import MIXED_TEXT, logits, needs_llama_cpp, run, tiny_model
+from test_families import CASES
 from weightbox.cli import main
 
 IDS = torch.randint(2, 260, (4, 2, 48), generator=torch.Generator().manual_seed(0))
@@ -111,7 +113,12 @@ def divergence(model, other):
         ("llama", "lm_head.weight", "output.weight"),
         ("gpt2", "transformer.h.1.mlp.c_proj.weight", "blk.1.ffn_down.weight"),
         ("mixtral", "model.layers.1.mlp.experts.down_proj", "blk.1.ffn_down_exps.weight"),
-        ("mixtral", "model.layers.1.mlp.experts.gate_up_proj", "blk.1.ffn_[gu]*_exps.weight"),
+        ("mixtral", "model.layers.1.mlp.experts.gate_up_proj", "blk.1.ffn_gate_up_exps.weight"),
+        (
+            "mixtral",
+            "model.layers.1.mlp.experts.gate_up_proj",
+            "*.1.ffn_up_e* *.1.ffn_gate_e*",
+        ),
     ],
 )
 def test_the_sensitivities_predict_the_divergence_of_noise(model_type, parameter, name):
@@ -120,7 +127,7 @@ def test_the_sensitivities_predict_the_divergence_of_noise(model_type, parameter
     weight = noisy.get_parameter(parameter).data
     weight += torch.randn_like(weight) * spread
     expected = 0
-    for key, sensitivity in found.select(f"{name}.sensitivity").items():
+    for key, sensitivity in found.select(*(f"{each}.sensitivity" for each in name.split())).items():
         sums, counts = (found[key.replace("sensitivity", s)].numpy() for s in ("in_sum2", "counts"))
         rows = len(weight) if name == "token_embd.weight" else 1
         energy = (sums / np.maximum(counts, 1)).sum(1)
@@ -180,6 +187,40 @@ def test_the_command_agrees_with_llama_imatrix_and_serves_both_quantizers(model_
     count = sum(row.encoding != "f32" and row.name != "token_embd.weight" for row in report.tensors)
     count += model_type == "gpt2"  # its embedding is its head
     assert any(note.endswith(f"{count} of those with error feedback") for note in report.notes)
+
+
+@needs_llama_cpp
+@pytest.mark.filterwarnings("ignore::weightbox.LossWarning")
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_familys_matrices_have_the_inputs_that_llama_imatrix_sees(case):
+    model, text = case.save(Path("hf")), MIXED_TEXT.replace("\r", "")
+    wb.convert("hf", "m.gguf")
+    sizes = ("-c", 64, "-b", 64, "--chunks", 1, "-t", 1, "--no-ppl", "-fit", "off")
+    run("llama-imatrix", "-m", "m.gguf", "-p", text, "-o", "theirs.gguf", *sizes)
+    tokens = transformers.AutoTokenizer.from_pretrained("hf")(text).input_ids[:64]
+    ours = wb.calibrate(model, [tokens], sensitivity=False)
+    for name, tensor in wb.open("theirs.gguf").select("*.in_sum2").items():
+        if not tensor.role.name.startswith(("ffn_gate_inp", "attn_v_b")):
+            found, expected = ours[name].numpy().ravel(), tensor.numpy().ravel()
+            assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected), name
+    wb.convert("hf", "m.gguf", mix="q4_0", imatrix=ours)  # which refuses a missing entry
+
+
+@needs_llama_cpp
+def test_a_model_with_experts_gets_llama_quantizes_types_with_less_error():
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 256, "num_hidden_layers": 1}
+    experts = {"num_experts": 4, "num_experts_per_tok": 4, "norm_topk_prob": True}
+    model = tiny_model("hf", "qwen3_moe", **sizes, **experts)
+    wb.calibrate(model, torch.arange(264).repeat(4).reshape(-1, 1, 66)).save("c.gguf")
+    wb.convert("hf", "f32.gguf")
+    exact = logits("f32.gguf", MIXED_TEXT[:56])[1]
+    for mix in ("q4_k_m", "q2_k"):
+        wb.convert("hf", "ours.gguf", mix=mix, imatrix="c.gguf")
+        run("llama-quantize", "--imatrix", "c.gguf", "f32.gguf", "theirs.gguf", mix, 1)
+        files = ("ours.gguf", "theirs.gguf")
+        types = [{name: t.encoding for name, t in wb.open(file).items()} for file in files]
+        errors = [np.linalg.norm(logits(file, MIXED_TEXT[:56])[1] - exact) for file in files]
+        assert types[0] == types[1] and errors[0] < errors[1], mix
 
 
 def test_the_command_refuses_what_it_cannot_use(capsys):

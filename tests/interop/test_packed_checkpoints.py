@@ -39,24 +39,32 @@ def test_a_scheme_equals_its_own_librarys_decoding(samples, kind):
         ("llama", "mlx 4", "q4_1"),
         ("llama", "modelopt nvfp4", "nvfp4"),
         ("qwen3", "compressed nvfp4", "nvfp4"),
+        ("qwen3_moe", "modelopt nvfp4", "nvfp4"),
         ("qwen2", "modelopt nvfp4", "f32"),
     ],
 )
 def test_llama_cpp_runs_the_repacked_blocks(tmp_path, model_type, kind, encoding):
     """The tolerance is for llama.cpp's rounding of the inputs to 8 bits."""
-    model = tiny_model(tmp_path / "floats", model_type, intermediate_size=128, head_dim=16)
-    floats, tensors, settings = wb.open(tmp_path / "floats"), {}, {}
-    for seed, (name, parameter) in enumerate(model.named_parameters()):
+    sizes = {"intermediate_size": 128, "head_dim": 16}
+    if model_type == "qwen3_moe":
+        sizes |= {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 64}
+        sizes |= {"norm_topk_prob": True}
+    tiny_model(tmp_path / "random", model_type, **sizes)
+    floats, tensors, values, settings = wb.open(tmp_path / "random"), {}, {}, {}
+    for seed, (name, tensor) in enumerate(floats.items()):
         if not name.endswith("_proj.weight"):
-            tensors[name] = parameter
+            tensors[name] = tensor
             continue
-        packed = make(kind, tuple(parameter.shape), seed)
+        packed = make(kind, tensor.shape, seed)
         tensors |= {name.removesuffix("weight") + end: t for end, t in packed.members.items()}
-        parameter.data, settings = torch.tensor(packed.values), packed.config
+        values[name], settings = packed.values.astype(np.float32), packed.config
+    wb.save(tmp_path / "floats", dict(floats) | values, files=floats.files)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "floats")
     config = json.dumps(json.loads(floats.files["config.json"]) | settings).encode()
     wb.save(tmp_path / "packed", tensors, files=dict(floats.files) | {"config.json": config})
     wb.convert(tmp_path / "packed", tmp_path / "m.gguf")
-    assert wb.open(tmp_path / "m.gguf")["blk.0.attn_k.weight"].encoding == encoding
+    written = wb.open(tmp_path / "m.gguf").select("*.attn_k.weight", "*_exps.weight")
+    assert {tensor.encoding for tensor in written.values()} == {encoding}
     tokens, found = logits(tmp_path / "m.gguf", "The weights of a model")
     assert relative_error(found, torch_logits(model, tokens)) < 0.02
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..errors import DataError
-from .matrices import Matrix, embedding_of, matrices_of, stacks_of
+from .matrices import Matrix, embedding_of, latent_queries_of, matrices_of, stacks_of
 from .sums import Sums, fit_blocks
 
 _EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
@@ -78,17 +78,33 @@ class Collector:
         self.hooks = [(m.module, partial(self._see_matrix, m)) for m in self.matrices]
         for module, layer in stacks_of(model):
             self._add_stack(module, layer)
+        for attention, queries, layer in latent_queries_of(model):
+            self._add_latent_keys(attention, queries, layer)
         if self.embedding is not None and not tied:
             self._add_embedding()
 
     def _add_stack(self, module: Any, layer: str) -> None:
+        """A GGUF may have gate and up apart or fused, so both forms get entries."""
         experts, outer, inner = module.down_proj.shape
         if module.is_transposed:
             outer, inner = inner, outer
-        widths = {"gate": outer, "up": outer, "down": inner}
+        widths = {"gate": outer, "up": outer, "gate_up": outer, "down": inner}
         sums = [Sums(f"{layer}.ffn_{part}_exps.weight", n, experts) for part, n in widths.items()]
+        sums[2].owner = sums[0]
         self.entries |= {entry.name: entry for entry in sums}
         self.hooks.append((module, partial(self._see_stack, sums)))
+
+    def _add_latent_keys(self, attention: Any, queries: Any, layer: str) -> None:
+        """llama.cpp multiplies each head's queries by the keys' part of kv_b, transposed."""
+        entry = Sums(f"{layer}.attn_k_b.weight", attention.qk_nope_head_dim, attention.num_heads)
+        self.entries[entry.name] = entry
+
+        def see(module: Any, inputs: Sequence[Any], output: Any) -> None:
+            heads = self._unpadded(output).unflatten(-1, (entry.experts, -1))
+            for head, rows in enumerate(heads.unbind(1)):
+                entry.add_inputs(rows[:, : entry.width], head)
+
+        self.hooks.append((queries, see))
 
     def _add_embedding(self) -> None:
         entry = self.entries[_EMBEDDING] = Sums(_EMBEDDING, self.embedding.weight.shape[1])
@@ -143,7 +159,7 @@ class Collector:
     def _see_stack(self, sums: list[Sums], module: Any, inputs: Sequence[Any], output: Any) -> Any:
         """The experts run inside one call, so each is run again here to see its hidden values."""
         states, chosen, shares = (self._unpadded(value.detach()) for value in inputs[:3])
-        gate, up, down = sums
+        gate, down = sums[0], sums[-1]
         runs = []
         for expert in chosen[chosen < gate.experts].unique().tolist():
             tokens, slots = torch.where(chosen == expert)
@@ -161,7 +177,7 @@ class Collector:
                 (by_fused,) = torch.autograd.grad(result, fused, by_result)
                 halves = by_fused.unflatten(-1, (2, -1) if module.is_concatenated else (-1, 2))
                 by_gate, by_up = halves.unbind(-2 if module.is_concatenated else -1)
-                for entry, values in ((gate, by_gate), (up, by_up), (down, by_result)):
+                for entry, values in zip(sums, (by_gate, by_up, by_fused, by_result), strict=True):
                     entry.add_gradients(values, expert)
 
         return self._watch(output, see_gradient)

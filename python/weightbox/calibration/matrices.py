@@ -91,6 +91,14 @@ def stacks_of(model: Any) -> Iterator[tuple[Any, str]]:
             yield module, f"blk.{role(path).layer}"
 
 
+def latent_queries_of(model: Any) -> Iterator[tuple[Any, Any, str]]:
+    """DeepSeek's attention modules, each with the layer that makes its queries, and "blk.N"."""
+    for path, module in model.named_modules():
+        if "kv_b_proj" in module._modules:
+            queries = module._modules.get("q_b_proj") or module.q_proj
+            yield module, queries, f"blk.{role(path).layer}"
+
+
 def embedding_of(model: Any) -> tuple[Any, bool]:
     """The module, if transformers names one, and whether the head shares its weight."""
     if not hasattr(model, "get_input_embeddings"):
