@@ -8,5 +8,8 @@
 WB_CHECKED wb_status wb_model_refuse_rotated(const wb_model *model, wb_error *err);
 /* A model that was saved with PEFT's layers still in it has a fine-tune that no runtime reads. */
 WB_CHECKED wb_status wb_model_refuse_unmerged(const wb_model *model, wb_error *err);
+/* A tensor that shows a model of mlx-lm to have other names, layouts or norms than transformers
+ * gives it. NULL for the many families that it saves as they are. */
+const wb_tensor *wb_model_mlx_mark(const wb_model *model);
 
 #endif

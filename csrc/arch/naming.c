@@ -1,5 +1,6 @@
 #include "arch/naming.h"
 
+#include "arch/misfits.h"
 #include "base/text.h"
 
 wb_model *wb_start_like(wb_converter *converter, const wb_model *from,
@@ -34,11 +35,28 @@ uint64_t wb_embedding_rows(const wb_model *model) {
     return embedding && embedding->size && embedding->form.ndim ? embedding->form.shape[0] : 0;
 }
 
+/* A folder that was not asked to change its names is still one that mlx-lm loads. */
+static void check_mlx(wb_converter *converter, const wb_model *model, const wb_naming *naming) {
+    const wb_tensor *mark = wb_model_mlx_mark(model);
+    if (mark && (naming->to == WB_GGUF || naming->asked))
+        wb_reading_fail(&converter->reading, WB_ERR_UNSUPPORTED,
+                        "%s: it is in mlx-lm's own layout (see '%.*s'), whose names, axes and "
+                        "norms no other runtime shares: convert the model that it was made from, "
+                        "with its adapter if it was fine-tuned",
+                        wb_model_label(model), WB_SHOW(mark->name));
+    else if (mark)
+        wb_report_add(converter->report, WB_NOTE_FALLBACK,
+                      "the tensors keep mlx-lm's own layout (see '%.*s'), which transformers "
+                      "does not read",
+                      WB_SHOW(mark->name));
+}
+
 wb_status wb_model_give_names(const wb_model *model, const wb_naming *naming, wb_model **out,
                               wb_error *err) {
     wb_converter converter;
     wb_converter_start(&converter, err);
     const wb_model *result = model;
+    check_mlx(&converter, model, naming);
     if (!wb_converter_failed(&converter))
         result = (naming->to == WB_GGUF ? wb_to_gguf : wb_to_hf)(&converter, model, naming);
     if (result == model && converter.report && wb_report_note(converter.report, 0))

@@ -1,11 +1,11 @@
 /* The calls that only read: the log, a record's operations and payload, and checkouts. */
 #include "lineage/log.h"
+#include "lineage/apply.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "compute/update.h"
 #include "lineage/self_play.h"
 #include "model/op_kinds.h"
 #include "open/present.h"
@@ -209,16 +209,10 @@ static wb_status replay_path(const char *path, wb_ref ref, const wb_open_options
 wb_status wb_lineage_checkout(const char *path, wb_ref ref, const wb_open_options *options,
                               wb_model **out, wb_log **which, wb_error *err) {
     wb_open_options as_stored = wb_options_for_stored(options);
-    wb_model *model = NULL, *encoded;
     wb_log *log;
     wb_status status = replay_path(path, ref, &as_stored, &as_stored.run, &log, err);
     if (!status)
-        status = wb_state_model(&log->replay.state, &model, err);
-    if (!status)
-        status = wb_model_encode_changed(model, as_stored.encoding, &encoded, err);
-    if (!status)
-        status = wb_present(encoded, options, out, err);
-    wb_model_release(model);
+        status = wb_state_present(&log->replay.state, options, out, err);
     if (log)
         wb_replay_free(&log->replay);
     return wb_log_finish(log, status, which);

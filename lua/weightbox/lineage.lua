@@ -129,11 +129,7 @@ end
 -- Options: kind, compress, details, on, name, run, metrics, tokenizer.
 function Lineage:append(list, options)
   options = append_options(options)
-  assert(type(list) == "table" and json.is_list(list), "append takes a list of operations")
-  local stored = {}
-  for i, op in ipairs(list) do
-    stored[i] = operations.to_core(op)
-  end
+  local stored = operations.list_to_core(list, "append")
   options.uncompressed = options.compress == false
   options.details = options.details ~= nil and json.encode(options.details) or nil
   return append(self, stored, options)

@@ -2,6 +2,7 @@
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local metadata = require "weightbox.metadata"
+local operations = require "weightbox.operations"
 local reports = require "weightbox.reports"
 local tensor = require "weightbox.tensor"
 
@@ -9,6 +10,7 @@ local model = {}
 
 local Model = { __name = "weightbox.Model" }
 
+local apply_options = arguments.options "tokenizer encoding names unpack architecture"
 local open_options = arguments.options("at " .. core.OPEN_OPTIONS)
 
 -- A model that came from no file lacks these fields, which must not give a tensor instead.
@@ -108,6 +110,20 @@ end
 --- A lazy model in which each packed weight, such as FP8 or GPTQ, is one tensor.
 function Model:unpack()
   return model.wrap(core.model_unpack(self._handle, {}))
+end
+
+--- A lazy model after a list of weightbox.operations, as if they were appended and checked out.
+-- Options: tokenizer, encoding, names, unpack, architecture.
+function Model:apply(list, options)
+  local stored = operations.list_to_core(list, "apply")
+  local handle, report, kind = core.model_apply(self._handle, stored, apply_options(options))
+  if not handle then
+    return nil, report, kind
+  end
+  for _, loss in ipairs(report.losses) do
+    warn("weightbox: ", loss)
+  end
+  return model.wrap(handle)
 end
 
 --- Each tensor's stats, by name.

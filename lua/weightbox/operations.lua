@@ -1,5 +1,6 @@
 -- The operations that a generation is made of, under Python's names, and their form in the core.
 local arguments = require "weightbox.arguments"
+local json = require "weightbox.json"
 local metadata = require "weightbox.metadata"
 local reports = require "weightbox.reports"
 local tensor = require "weightbox.tensor"
@@ -146,7 +147,7 @@ local function check_fields(op, fields)
   end
 end
 
-function operations.to_core(op)
+local function to_core(op)
   local row = type(op) == "table" and KINDS[op.kind]
   if not row then
     error("an operation is made by weightbox.operations, whose kinds are "
@@ -158,6 +159,16 @@ function operations.to_core(op)
   for _, field in ipairs(row[2]) do
     local core_name, convert = table.unpack(FIELDS[field])
     stored[core_name] = convert(op, op[field], field)
+  end
+  return stored
+end
+
+--- `caller` is for the message.
+function operations.list_to_core(list, caller)
+  assert(type(list) == "table" and json.is_list(list), caller .. " takes a list of operations")
+  local stored = {}
+  for i, op in ipairs(list) do
+    stored[i] = to_core(op)
   end
   return stored
 end

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from . import _core, _options
 from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
-from .errors import warn_loss
+from .errors import Hint, advise, warn_loss
 from .metadata import FILES, METADATA, encode_entry, store
 from .model import Model, open
 from .results import Report
@@ -177,6 +177,21 @@ class Writer:
             self.abort()
 
 
+def _note_adapter(model: Model, report: Report) -> None:
+    """An adapter's tensors, copied into a GGUF, make a file that llama.cpp has no use for."""
+    from .adapters.reading import is_adapter  # adapters are saved through this module
+
+    if model.format == "gguf" or model.metadata.get("general.type") or not is_adapter(model):
+        return
+    problem = (
+        f"{model.path or 'the source'} is an adapter, and llama.cpp will not load this copy of "
+        "it: apply it to its model, or write it for llama.cpp with"
+    )
+    report.losses.append(advise(problem, Hint("Adapter.save", is_call=True)))
+    if not report.dry_run:
+        warn_loss(report.losses[-1])
+
+
 def convert(
     src: PathLike | Model,
     dst: PathLike,
@@ -208,7 +223,10 @@ def convert(
         raise ValueError("at applies to a path: check the generation out, and pass that model")
     model = src if isinstance(src, Model) else open(src, at=at)
     naming = {"names": names or "auto", "pre_tokenizer": pre_tokenizer}
-    return _write(model, dst, encoding, dry_run, options | naming)
+    report = _write(model, dst, encoding, dry_run, options | naming)
+    if (options.get("format") or os.fsdecode(dst).rpartition(".")[2].lower()) == "gguf":
+        _note_adapter(model, report)
+    return report
 
 
 def set_metadata(

@@ -30,8 +30,7 @@ local function one_of_each()
   }
 end
 
-local function check_result(lin)
-  local m <close> = assert(lin:checkout())
+local function check_model(m)
   local values = {}
   for t in m:tensors() do
     values[t.name] = t:dequantize():totable()
@@ -47,6 +46,24 @@ local function check_result(lin)
   })
   equal({ m.metadata.ids, m:metadata_type "ids", m.metadata.flag, m.metadata.old }, { { 1, 2 }, "array[u8]", false })
   equal(m.files["config.json"], "{}")
+end
+
+local function check_result(lin)
+  local m <close> = assert(lin:checkout())
+  check_model(m)
+end
+
+function tests.operations_apply_to_a_model_without_a_history(folder)
+  local base <close> = assert(wb.open(start(folder .. "/m.hk").path))
+  local applied <close> = assert(base:apply(one_of_each()))
+  equal(base.gone.shape, { 2, 2 })
+  local missing, message = base:apply { op.Remove "absent" }
+  assert(not missing and message:find "absent")
+  local halves <close> = assert(base:apply(one_of_each(), { encoding = "f16" }))
+  equal({ halves.low.encoding, halves.new.encoding }, { "f16", "f32" })
+  base:close()
+  collectgarbage()
+  check_model(applied)
 end
 
 function tests.every_kind_applies_and_reads_back(folder)

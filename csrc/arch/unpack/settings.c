@@ -306,11 +306,8 @@ static wb_status remove_from_config(wb_reading *reading, wb_model *model) {
 }
 
 wb_status wb_scheme_settings_remove(wb_reading *reading, wb_model *model) {
-    wb_value pytorch = wb_value_from_text(WB_TYPE_STRING, wb_cstr("pt"));
     for (size_t i = 0; i < WB_COUNT(own_files); i++)
         WB_TRY(wb_model_unlink(model, WB_FILES, wb_cstr(own_files[i].name), reading->err));
     WB_TRY(wb_model_unlink(model, WB_METADATA, wb_cstr(COMFY_KEY), reading->err));
-    if (wb_str_is(wb_model_text(model, "format"), "mlx"))
-        WB_TRY(wb_model_set(model, WB_METADATA, wb_cstr("format"), &pytorch, reading->err));
     return remove_from_config(reading, model);
 }

@@ -1,4 +1,5 @@
 /* A model with each bundle replaced by its one weight, and with a config that says so. */
+#include "arch/misfits.h"
 #include "arch/unpack/schemes.h"
 #include "base/bytes.h"
 #include "base/text.h"
@@ -192,6 +193,14 @@ static wb_status add_tensors(unpacking *self, wb_error *err) {
     return WB_OK;
 }
 
+/* Unpacked, a model of mlx-lm is one of transformers, unless its layout is its own too. */
+static wb_status restate_format(unpacking *self, wb_error *err) {
+    wb_value pytorch = wb_value_from_text(WB_TYPE_STRING, wb_cstr("pt"));
+    if (!wb_str_is(wb_model_text(self->packed, "format"), "mlx") || wb_model_mlx_mark(self->packed))
+        return WB_OK;
+    return wb_model_set(self->result, WB_METADATA, wb_cstr("format"), &pytorch, err);
+}
+
 static wb_status unpack(unpacking *self, wb_error *err) {
     bool declared;
     WB_TRY(wb_bundles_find(self->packed, &self->bundles, err));
@@ -204,6 +213,7 @@ static wb_status unpack(unpacking *self, wb_error *err) {
     WB_TRY(wb_model_new(self->packed, &self->result, err));
     self->result->whole = NULL; /* the scales are spent, so no selection may look for them */
     WB_TRY(wb_scheme_settings_remove(&self->reading, self->result));
+    WB_TRY(restate_format(self, err));
     return add_tensors(self, err);
 }
 

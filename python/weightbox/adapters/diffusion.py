@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -205,7 +206,9 @@ class _Names:
 
     def find(self, name: str) -> str | None:
         lead = _lead(name)
-        path = name.removeprefix(lead)
+        # The first LoRAs of diffusers lay in an attention's processor.
+        path = name.removeprefix(lead).replace(".processor.to_out.", ".to_out.0.")
+        path = path.replace(".processor.", ".")
         roots = (*COMPONENTS[_LEADS[lead]].roots, lead, "") if lead else ("",)
         # transformers has dropped "text_model." from CLIP's names.
         bare = path.removeprefix("text_model.").removeprefix("text_model_")
@@ -243,7 +246,7 @@ class Diffusion(Listed):
         leads = {_lead(step.target) for step in self.operations}
         if self.may_be_peft and is_of_transformers and "transformer." in leads:
             problem = f"{self.origin}: it has no {CONFIG_FILE}, which holds its scale: pass"
-            raise DataError(advise(problem, Hint("config")))
+            raise FileNotFoundError(errno.ENOENT, advise(problem, Hint("config")))
 
     def change(self, parent: Model, transpose: bool | None) -> Change:
         base = Base(parent, [step.target for step in self.operations])

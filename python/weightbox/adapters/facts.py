@@ -15,13 +15,18 @@ def _table() -> dict[str, Any]:
 
 
 class Facts(NamedTuple):
-    """docs/families.md describes each."""
-
     head: str | None = None
+    """The head's module, which a tied model does not store."""
     also_tied: str | None = None
+    """A third module that shares the embedding."""
     conv1d: bool | None = None
+    """Whether c_attn and its like are stored [in, out]."""
     bypassed: tuple[str, ...] = ()
+    """The modules whose weights the model reads without calling them."""
     not_linear: tuple[str, ...] = ()
+    """Those that go on to change their output."""
+    mlx_adds_one: bool = False
+    """Whether mlx-lm saves its norms with 1 added."""
 
     @classmethod
     def of(cls, model_type: object) -> Facts:

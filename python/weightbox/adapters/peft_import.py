@@ -134,6 +134,12 @@ class _Import:
     def replace_whole(self, key: Key, tensor: Tensor) -> Edit:
         is_private = key.adapter is not None or self.config.saves(key.path)
         name = key.path if is_private else self.base.unaliased(key.path)
+        is_mlx = self.base.stored.metadata.get("format") == "mlx"
+        if is_mlx and self.base.facts.mlx_adds_one and "norm" in name:
+            raise UnsupportedError(
+                f"{self.origin}: it replaces {name!r}, but {self.base.model.path} is mlx-lm's, "
+                "whose norms have 1 added: use the model that it was trained on"
+            )
         edit = self.plan.set_values(name, tensor, is_private)
         old, new = (edit.before or edit.start).shape, edit.start.shape
         may_grow = is_private or self.follows_vocabulary(key.path)

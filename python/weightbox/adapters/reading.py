@@ -27,6 +27,11 @@ def is_factor(name: str) -> bool:
     return is_pefts or name.endswith(".lora_a") or diffusion.marks(name)
 
 
+def is_adapter(model: Model) -> bool:
+    """Whether what was opened as a model holds an adapter's factors."""
+    return model.metadata.get("general.type") == "adapter" or any(map(is_factor, model))
+
+
 def is_adapter_path(path: Path) -> bool:
     """Whether the names of its files show that it is or holds an adapter."""
     names = (CONFIG_FILE, *_FILES)

@@ -8,6 +8,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..adapters import diffusion
+from ..adapters.adapter import Adapter
+from ..adapters.peft_config import CONFIG_FILE
+from ..adapters.peft_source import WEIGHTS_FILE
+from ..adapters.reading import is_adapter, is_adapter_path
 from ..adapters.weights import left_out
 from ..display.figures import counted
 from ..display.text import human_bytes
@@ -16,18 +21,26 @@ from ..lineage import Lineage
 from ..model import open
 from ..record import Record
 from . import files
-from .command import Arguments, Command, Outcome, Parser, UsageError, add_history, add_threads, ref
+from .command import (
+    Arguments,
+    Command,
+    Outcome,
+    Parser,
+    UsageError,
+    add_component,
+    add_history,
+    add_threads,
+    ref,
+)
 from .history import generation_name, record_data
 
 _KINDS = ("lora_adapter", "delta_patch", "new_layer", "code_eval", "kv_cache_sink", "topology_head")
-_PEFT_CONFIG = "adapter_config.json"
-_PEFT_FILES = (_PEFT_CONFIG, "adapter_model.safetensors", "adapter_model.bin")
 _FIRST_FACTOR = re.compile(r"(?:^|\.)lora_(?:embedding_)?A(?:\.|$)")
 
 # What a source can be, and the options that apply only to it.
 _ADAPTER, _WEIGHTS, _BYTES = "an adapter", "a model's weights", "opaque bytes"
 _OWN_OPTIONS = {
-    _ADAPTER: ("alpha", "config", "transpose"),
+    _ADAPTER: ("alpha", "component", "config", "transpose"),
     _WEIGHTS: ("no_compress",),
     _BYTES: ("target",),
 }
@@ -46,7 +59,7 @@ def _metric(word: str) -> tuple[str, float]:
 def _configure(parser: Parser) -> None:
     add_history(parser)
     add = parser.add_argument
-    help = "a PEFT folder, a llama.cpp adapter, or a fine-tuned model in any format"
+    help = "an adapter's file or folder, or a fine-tuned model in any format"
     add("source", metavar="SOURCE", help=help)
     help = "the generation that it applies on (default: base for an adapter, head for a model)"
     add("--on", type=ref, metavar="REF", help=help)
@@ -62,25 +75,26 @@ def _configure(parser: Parser) -> None:
     add("--record", choices=_KINDS, metavar="KIND", help=help)
 
     add = parser.add_mutually_exclusive_group().add_argument
-    help = f"for an adapter without an {_PEFT_CONFIG}: its scale is ALPHA over its rank"
+    help = f"for an adapter without an {CONFIG_FILE}: its scale is ALPHA over its rank"
     add("--alpha", type=float, help=help)
-    add("--config", metavar="PATH", help=f"an adapter's {_PEFT_CONFIG}, if it is elsewhere")
+    add("--config", metavar="PATH", help=f"an adapter's {CONFIG_FILE}, if it is elsewhere")
 
     add = parser.add_argument
     help = "whether an adapter's targets are stored [in, out], where the model does not tell"
     add("--transpose", action=argparse.BooleanOptionalAction, help=help)
+    add_component(parser)
     help = "store a model's changed tensors as they are, which needs no libzstd"
     add("--no-compress", action="store_true", default=None, help=help)
     add("--target", metavar="TEXT", help="what an opaque record is about")
     add_threads(parser)
 
 
-def _is_peft_path(path: Path) -> bool:
-    if not path.is_dir():
-        return path.name in _PEFT_FILES
+def holds_adapter(source: str) -> bool:
+    path = Path(source)
     has_model = any(path.glob("model*.safetensors*")) or any(path.glob("pytorch_model*.bin"))
-    if not any((path / name).exists() for name in _PEFT_FILES):
-        return not has_model and any(path.glob(f"*/{_PEFT_CONFIG}"))
+    if not is_adapter_path(path):
+        is_named = not has_model and any(path.glob(f"*/{CONFIG_FILE}"))
+        return is_named or is_adapter(open(source))
     if has_model:
         raise Error(
             f"{path}: it holds both an adapter and a model: name the adapter's own file, or pass "
@@ -94,11 +108,7 @@ def _source_kind(arguments: Arguments) -> str:
         return _BYTES
     if arguments.delta or arguments.partial:
         return _WEIGHTS
-    if _is_peft_path(Path(arguments.source)):
-        return _ADAPTER
-    model = open(arguments.source)
-    is_adapter = model.metadata.get("general.type") == "adapter"
-    return _ADAPTER if is_adapter or any(map(_FIRST_FACTOR.search, model)) else _WEIGHTS
+    return _ADAPTER if holds_adapter(arguments.source) else _WEIGHTS
 
 
 def _refuse_other_options(arguments: Arguments, kind: str) -> None:
@@ -118,8 +128,9 @@ def _config_from_alpha(source: Path, alpha: float) -> dict[str, Any]:
     if not math.isfinite(alpha):
         raise UsageError(f"--alpha must be finite, not {alpha}")
     beside = source if source.is_dir() else source.parent
-    weights = source / _PEFT_FILES[1] if source.is_dir() else source
-    if (beside / _PEFT_CONFIG).exists() or (model := open(weights)).format == "gguf":
+    weights = source / WEIGHTS_FILE if source.is_dir() else source
+    model = None if (beside / CONFIG_FILE).exists() else open(weights)
+    if model is None or model.format == "gguf" or any(map(diffusion.marks, model)):
         raise UsageError(f"{source} has its own alpha: leave --alpha out")
     ranks = {t.shape[0] for name, t in model.items() if t.ndim and _FIRST_FACTOR.search(name)}
     if len(ranks) != 1 or any("lora_magnitude_vector" in name for name in model):
@@ -131,8 +142,11 @@ def _append_adapter(lineage: Lineage, arguments: Arguments, common: dict[str, An
     config = arguments.config
     if arguments.alpha is not None:
         config = _config_from_alpha(Path(arguments.source), arguments.alpha)
+    source = arguments.source
+    if arguments.component is not None:
+        source, config = Adapter(source, component=arguments.component, config=config), None
     return lineage.append_lora(
-        arguments.source, config=config, on=arguments.on, transpose=arguments.transpose, **common
+        source, config=config, on=arguments.on, transpose=arguments.transpose, **common
     )
 
 
@@ -198,8 +212,8 @@ COMMANDS = (
         "FILE SOURCE",
         "add an adapter or a fine-tune to a history",
         "Adds one generation to an HK file's history, durably or not at all, and makes it head. An "
-        "adapter is known by PEFT's files or tensor names, or by llama.cpp's metadata. Anything "
-        "else is the whole model, and is stored as an exact, compressed delta.",
+        "adapter of PEFT, llama.cpp, kohya, diffusers, ComfyUI or mlx-lm is known by its files or "
+        "keys. Anything else is the whole model, and is stored as an exact, compressed delta.",
         (
             "model.hk checkpoint-500/ --name step-500 --metric loss=1.92",
             "model.hk second-stage/ --on head",

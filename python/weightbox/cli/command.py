@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
+from ..adapters.diffusion import COMPONENTS
 from ..model import Model, open
 from .screen import Block
 
@@ -126,13 +127,18 @@ def add_threads(parser: Parser) -> None:
     parser.add_argument("--threads", type=positive, metavar="N", help="use at most N threads")
 
 
+def add_component(parser: Parser) -> None:
+    help = "of an adapter for several networks, take only this one's keys"
+    parser.add_argument("--component", choices=tuple(COMPONENTS), help=help)
+
+
 def add_open_options(parser: Parser) -> None:
     parser.flag("--no-verify", "open a file whose checksums fail, to salvage what is sound")
     parser.flag("--no-mmap", "read the file into memory instead of mapping it")
     parser.flag("--unpack", "take each packed weight, such as FP8 or GPTQ, as one tensor")
 
 
-def open_model(arguments: Arguments, path: str, at: int | str | None) -> Model:
+def open_model(arguments: Arguments, path: str, at: int | str | None, adapters: Any = ()) -> Model:
     """Opens a model as `add_open_options` allows."""
     return open(
         path,
@@ -140,4 +146,5 @@ def open_model(arguments: Arguments, path: str, at: int | str | None) -> Model:
         False if arguments.no_verify else None,
         not arguments.no_mmap,
         unpack=arguments.unpack,
+        adapters=adapters,
     )

@@ -17,7 +17,7 @@ from ..operations import LowRank, Operation
 from ..record import Record
 from ..tensor import Tensor
 from . import files, values
-from .command import REF_HELP, Arguments, Command, Outcome, Parser, add_at, add_history, ref
+from .command import REF_HELP, Arguments, Command, Outcome, Parser, add_history, ref
 from .screen import Block, Fields, Table
 
 _HEAD_MARK = " <- head"
@@ -59,7 +59,7 @@ def _add_ref(parser: Parser) -> None:
     parser.add_argument("ref", metavar="REF", type=ref, help=REF_HELP)
 
 
-def _record(lineage: Lineage, which: int | str) -> Record:
+def find_record(lineage: Lineage, which: int | str) -> Record:
     record = lineage.find(which)
     if record is None:
         what = "head is the base, which" if which == "head" else "the base"
@@ -157,7 +157,7 @@ def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Bloc
 
 
 def _show(arguments: Arguments) -> Outcome:
-    record = _record(Lineage(arguments.file), arguments.ref)
+    record = find_record(Lineage(arguments.file), arguments.ref)
     if arguments.output is not None:
         files.write_output(arguments, record.data())
         line = f"wrote {arguments.output}: {human_bytes(record.nbytes)}"
@@ -168,22 +168,6 @@ def _show(arguments: Arguments) -> Outcome:
 
 
 # ---- Edits --------------------------------------------------------------------------------------
-
-
-def _configure_export(parser: Parser) -> None:
-    add_history(parser)
-    help = "a folder for PEFT, or a .gguf file for llama.cpp"
-    parser.add_argument("dst", metavar="DST", help=help)
-    add_at(parser, "head")
-    parser.flag("--overwrite", "write into a folder that is not empty")
-
-
-def _export(arguments: Arguments) -> Outcome:
-    lineage = Lineage(arguments.file)
-    record = _record(lineage, arguments.at)
-    lineage.export_adapter(arguments.dst, record, overwrite=arguments.overwrite)
-    data = {"path": arguments.dst, "generation": record.generation}
-    return Outcome(data, [f"exported {generation_name(record)} to {arguments.dst}"])
 
 
 def _configure_rollback(parser: Parser) -> None:
@@ -214,7 +198,7 @@ def _configure_drop(parser: Parser) -> None:
 
 def _drop(arguments: Arguments) -> Outcome:
     lineage = Lineage(arguments.file)
-    records = list(dict.fromkeys(_record(lineage, which) for which in arguments.refs))
+    records = list(dict.fromkeys(find_record(lineage, which) for which in arguments.refs))
     lineage.drop(*records)
     lines = [f"dropped {generation_name(r)}: {human_bytes(r.nbytes)}" for r in records]
     return Outcome({"dropped": [record.generation for record in records]}, lines)
@@ -248,15 +232,6 @@ COMMANDS = (
         ("model.hk head", "model.hk 3 --output payload.safetensors"),
         _configure_show,
         _show,
-    ),
-    Command(
-        "export",
-        "FILE DST",
-        "write a generation as an adapter",
-        "Writes a LoRA generation as an adapter for its parent.",
-        ("model.hk adapter/", "model.hk adapter.gguf --at step-500"),
-        _configure_export,
-        _export,
     ),
     Command(
         "rollback",

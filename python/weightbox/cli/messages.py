@@ -12,6 +12,7 @@ _COMMANDS = {
     "append_delta": "--delta",
     "append_lora": "append, without --delta",
     "append_record": "--record",
+    "Adapter.save": "export and its --base",
     "Record.data()": "show --output",
     "verify": "convert --no-verify",
 }

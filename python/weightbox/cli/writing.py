@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import math
+import os
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from .._options import WRITE, Option
+from ..adapters.adapter import Adapter
 from ..display.figures import counted
 from ..display.text import human_bytes
 from ..errors import DataError
@@ -22,6 +25,7 @@ from .command import (
     Parser,
     UsageError,
     add_at,
+    add_component,
     add_history,
     add_open_options,
     add_threads,
@@ -63,6 +67,9 @@ def _add_write_options(parser: Parser, at: str | None) -> None:
     )
     add("--encoding", action="append", default=[], metavar="[GLOB=]E", help=help)
     add_at(parser, at)
+    help = "an adapter to apply on the way, at a strength of 1 unless told. May be repeated"
+    add("--adapter", action="append", default=[], metavar="A[=STRENGTH]", help=help)
+    add_component(parser)
     single = parser.add_argument_group("options of single formats")
     for option in WRITE.values():
         _add_option(single if option.formats else parser, option)
@@ -90,6 +97,20 @@ def _encoding_rule(words: list[str]) -> EncodingRule:
             raise UsageError(f"--encoding is given twice for {repr(glob) if glob else 'the model'}")
         rules[glob or None] = None if name.lower() == "keep" else name
     return rules if rules.keys() - {None} else rules.get(None)
+
+
+def _adapter(word: str, component: str | None) -> tuple[Adapter, float]:
+    """A path may have an equals sign of its own, as in "lr=1e-4"."""
+    path, has_strength, number = word.rpartition("=")
+    if not has_strength or os.path.exists(word):
+        path, number = word, "1"
+    try:
+        strength = float(number)
+    except ValueError:
+        strength = math.nan
+    if not path or not math.isfinite(strength):
+        raise UsageError(f"--adapter takes a path that exists, or PATH=STRENGTH, not '{word}'")
+    return Adapter(path, component=component), strength
 
 
 def _change(row: TensorReport) -> str:
@@ -141,7 +162,11 @@ def _write(arguments: Arguments) -> Outcome:
     given = vars(arguments)
     options: Any = {name: given[name] for name in [*WRITE, "threads"]}
     encoding = _encoding_rule(arguments.encoding)
-    write = partial(convert, open_model(arguments, arguments.file, arguments.at), arguments.dst)
+    if arguments.component and not arguments.adapter:
+        raise UsageError("--component goes with --adapter")
+    adapters = [_adapter(word, arguments.component) for word in arguments.adapter]
+    model = open_model(arguments, arguments.file, arguments.at, adapters)
+    write = partial(convert, model, arguments.dst)
     try:
         report = write(encoding, **options)
     except DataError:
@@ -173,6 +198,7 @@ COMMANDS = (
         (
             "my-model/ model.hk",
             "my-model/ model.gguf --mix q4_k_m",
+            "my-model/ tuned.gguf --adapter my-adapter/ --mix q8_0",
             "a.gguf b.gguf --encoding q4_k --encoding 'output.*=q8_0'",
             "model.gguf model.p64 --dry-run",
         ),
