@@ -80,6 +80,10 @@ int wbpy_as_model(PyObject *handle, void *model); /* borrowed */
 bool wbpy_read_options(wb_option_table table, PyObject *dict, void *options);
 int wbpy_as_open_options(PyObject *dict, void *options);
 
+/* ---- remote.c ---- */
+
+int wbpy_as_tree(PyObject *handle, void *tree); /* borrowed */
+
 /* ---- value.c ---- */
 
 /* A number, bool or str; for the other types, a tuple of the wb_value's fields. */

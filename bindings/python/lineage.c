@@ -142,6 +142,20 @@ static PyObject *lineage_log(PyObject *module, PyObject *args) {
     return records_and_report(log, report);
 }
 
+/* (tree, path, run) */
+static PyObject *lineage_log_in(PyObject *module, PyObject *args) {
+    (void)module;
+    const wb_tree *tree;
+    const char *path;
+    wbpy_call call;
+    wb_log *log;
+    wb_report *report;
+    if (!PyArg_ParseTuple(args, "O&yO&", wbpy_as_tree, &tree, &path, wbpy_as_call, &call) ||
+        !WBPY_RUN(&call, wb_lineage_log_in(tree, path, &call.run, &log, &report, &call.err)))
+        return NULL;
+    return records_and_report(log, report);
+}
+
 /* (path, metric, mode, run[, run's name]) */
 static PyObject *lineage_best(PyObject *module, PyObject *args) {
     (void)module;
@@ -355,6 +369,7 @@ static PyObject *lineage_repair(PyObject *module, PyObject *args) {
 
 PyMethodDef wbpy_lineage_functions[] = {
     {"lineage_log", lineage_log, METH_VARARGS, NULL},
+    {"lineage_log_in", lineage_log_in, METH_VARARGS, NULL},
     {"lineage_best", lineage_best, METH_VARARGS, NULL},
     {"lineage_operations", lineage_operations, METH_VARARGS, NULL},
     {"lineage_payload", lineage_payload, METH_VARARGS, NULL},

@@ -25,8 +25,11 @@ bool wbpy_read_options(wb_option_table table, PyObject *dict, void *options) {
 }
 
 int wbpy_as_open_options(PyObject *dict, void *options) {
-    *(wb_open_options *)options = (wb_open_options){0};
-    return wbpy_read_options(WB_OPEN_OPTIONS, dict, options);
+    wb_open_options *open = options;
+    *open = (wb_open_options){0};
+    PyObject *tree = PyDict_GetItemString(dict, "tree");
+    return (!tree || wbpy_as_tree(tree, (void *)&open->tree)) &&
+           wbpy_read_options(WB_OPEN_OPTIONS, dict, options);
 }
 
 static PyObject *list_options(wb_option_table table) {

@@ -11,10 +11,11 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._hub_address import is_on_hub
 from ._running import quiet
-from ._text import path_bytes, to_bytes
+from ._text import to_bytes
 from .errors import Error
-from .hub import local_path
+from .hub import Place, locate
 from .record import Record, ref_fields
 from .tensor import Tensor
 
@@ -33,6 +34,8 @@ class Arguments:
 
 class Origin:
     """An opened model, shared by the Model and by each of its Tensors."""
+
+    place: Place | None = None
 
     def __init__(self, handle: _core.ModelHandle, arguments: Arguments) -> None:
         self.handle = handle
@@ -76,19 +79,22 @@ class Origin:
             )
 
 
-def open_origin(path: PathLike, at: Any, options: dict[str, Any]) -> Origin:
+def open_origin(path: PathLike, at: Any, options: dict[str, Any], download: bool = True) -> Origin:
     """`options` are as the core takes them."""
-    path = local_path(path)
+    place = locate(path, download)
+    given = options if place.tree is None else options | {"tree": place.tree}
     if at is None:
-        handle = _core.model_open(path_bytes(path), options, quiet())
+        handle = _core.model_open(place.path, given, quiet())
     else:
-        handle, found = _core.lineage_checkout(path_bytes(path), ref_fields(at), options, quiet())
+        handle, found = _core.lineage_checkout(place.path, ref_fields(at), given, quiet())
         # Names and numbers can come to mean another record, and head moves.
-        at = Record._from_core(os.fsdecode(path), found[0]) if found else "base"
-    return Origin(
-        handle,
-        Arguments(os.fsdecode(_core.model_info(handle)[1] or b""), tuple(options.items()), at),
-    )
+        at = Record._from_core(os.fsdecode(place.path), found[0]) if found else "base"
+    opened = os.fsdecode(_core.model_info(handle)[1] or b"")
+    origin = Origin(handle, Arguments(opened, tuple(options.items()), at))
+    origin.place = place
+    if place.reader is not None:
+        place.reader.reads_ahead = True
+    return origin
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -117,12 +123,14 @@ def _stamp(path: str) -> tuple[tuple[int, ...], ...]:
 
 
 def _reopen(arguments: Arguments, identity: str) -> Origin:
-    return _open_once(arguments, identity, _stamp(arguments.path))
+    stamp = () if is_on_hub(arguments.path) else _stamp(arguments.path)
+    return _open_once(arguments, identity, stamp)
 
 
 # A worker gets its tensors one task at a time, and nothing else keeps the model between tasks.
 @lru_cache(maxsize=4)
 def _open_once(arguments: Arguments, identity: str, stamp: object) -> Origin:
-    origin = open_origin(arguments.path, arguments.at, dict(arguments.options))
+    # A model that was downloaded has its path in the cache.
+    origin = open_origin(arguments.path, arguments.at, dict(arguments.options), download=False)
     origin.require(identity)
     return origin

@@ -1,4 +1,4 @@
-"""hf:// paths: fetching one model's files into the Hugging Face cache."""
+"""Models on the Hub: fetched into the Hugging Face cache, or read where they are."""
 
 from __future__ import annotations
 
@@ -8,53 +8,78 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from . import _core
+from ._hub_address import NAME, Address, is_on_hub, parse
+from ._hub_ranges import LOGIN_ADVICE, Commit, refusal, status_of
 from ._optional import need
+from ._ranges import RangeReader
 from ._running import someone_is_watching
-from ._text import to_bytes
+from ._text import path_bytes, to_bytes
 
 if TYPE_CHECKING:
     from ._text import PathLike
 
 __all__: list[str] = []
 
-_SCHEME = r"hf://?"  # pathlib drops the second slash
-_NAME = r"[\w.-]+/[\w.-]+"
 _EXTENSION = r"\.[A-Za-z][A-Za-z0-9]*$"  # a model's name has dots too, as in "Qwen2.5-0.5B"
-_URL = rf"{_SCHEME}({_NAME})(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*?))?/?"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path on the disk, or inside a tree that is read by ranges."""
+
+    path: bytes
+    tree: _core.TreeHandle | None = None
+    reader: RangeReader | None = None
+
+
+def _library(address: Address) -> Any:
+    return need("huggingface_hub", f"{address.url}: opening a model on the Hub")
+
+
+def _raise_if_refused(address: Address, error: Exception) -> None:
+    """Any other failure to list a repository means that the Hub is away."""
+    if (status := status_of(error)) in (401, 403, 404):
+        raise FileNotFoundError(
+            f"{address.url}: the Hub has no such model or revision that you may read ({status}): "
+            f"check the name, and {LOGIN_ADVICE}"
+        ) from error
 
 
 class _Repository:
-    """One revision of a model's repository, or what the cache has of it if the Hub is away."""
+    """One revision of a repository, or with `outage` what the cache has of it."""
 
-    def __init__(self, url: str, name: str, revision: str | None) -> None:
-        self.hub = need("huggingface_hub", f"{url}: opening a model on the Hub")
-        self._name, self._revision = name, revision
+    def __init__(self, address: Address, outage: Exception | None = None) -> None:
+        self.hub = _library(address)
+        self._address, self._outage = address, outage
+        self._which = {"revision": address.revision, "repo_type": address.kind}
         self._offline_snapshot: str | None = None
-        try:
-            self.files = sorted(self.hub.list_repo_files(name, revision=revision))
-        except Exception as error:  # what a failed connection raises varies with the HTTP library
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            if status in (401, 403, 404):
-                raise FileNotFoundError(
-                    f"{url}: the Hub has no such model or revision that you may read ({status}): "
-                    "check the name, and for a private or gated model run `hf auth login`"
-                ) from error
-            self.files = self._cached_files(url, error)
+        if outage is None:
+            try:
+                self.files = sorted(self.hub.list_repo_files(address.name, **self._which))
+                return
+            except Exception as error:  # its class varies with the HTTP library
+                _raise_if_refused(address, error)
+                self._outage = error
+        self.files = self._cached_files()
 
-    def _cached_files(self, url: str, cause: Exception) -> list[str]:
+    def _not_cached(self) -> ConnectionError:
+        return ConnectionError(
+            f"{self._address.url}: it is not in the cache, and the Hub cannot be reached: "
+            f"{self._outage}"
+        )
+
+    def _cached_files(self) -> list[str]:
         try:
             root: str = self.hub.snapshot_download(
-                self._name, revision=self._revision, local_files_only=True, allow_patterns=[]
+                self._address.name, local_files_only=True, allow_patterns=[], **self._which
             )
         except OSError:
-            raise ConnectionError(
-                f"{url}: it is not in the cache, and the Hub cannot be reached: {cause}"
-            ) from cause
+            raise self._not_cached() from self._outage
         self._offline_snapshot = root
         return sorted(
             os.path.relpath(os.path.join(folder, name), root)
@@ -62,24 +87,39 @@ class _Repository:
             for name in names
         )
 
-    def download(self, names: list[str]) -> str:
+    def _download(self, names: list[str]) -> str:
         """The cache's folder for the revision, with these files in it, all from one commit."""
         if self._offline_snapshot is not None:
             return self._offline_snapshot
         patterns = [glob.escape(name) for name in names]
-        root: str = self.hub.snapshot_download(
-            self._name, revision=self._revision, allow_patterns=patterns
-        )
+        try:
+            root: str = self.hub.snapshot_download(
+                self._address.name, allow_patterns=patterns, **self._which
+            )
+        except Exception as error:  # a gated repository lists its files for anyone
+            if (status := status_of(error)) in (401, 403):
+                raise PermissionError(f"{self._address.url}: {refusal(status)}") from error
+            raise
         return root
 
-    def needed_files(self, url: str, inside: str) -> list[str]:
+    def _needed_files(self) -> list[str]:
         def fetch(index: int) -> bytes:
             name = self.files[index]
-            return os.fsencode(os.path.join(self.download([name]), name))
+            return os.fsencode(os.path.join(self._download([name]), name))
 
-        paths = tuple(map(to_bytes, self.files))
-        needed = _core.needed_files(to_bytes(url), paths, to_bytes(inside), fetch)
+        url, inside = to_bytes(self._address.url), to_bytes(self._address.inside)
+        try:
+            needed = _core.needed_files(url, tuple(map(to_bytes, self.files)), inside, fetch)
+        except FileNotFoundError:
+            if self._outage is None:
+                raise
+            raise self._not_cached() from self._outage
         return list(compress(self.files, needed))
+
+    def local_path(self) -> str:
+        with _no_bars_in_a_pipe(self.hub.utils):
+            root = self._download(self._needed_files())
+        return os.path.join(root, self._address.inside) if self._address.inside else root
 
 
 @contextmanager
@@ -100,7 +140,7 @@ def _no_bars_in_a_pipe(utils: Any) -> Iterator[None]:
 
 def _refuse_bare_name(path: str) -> None:
     """Other libraries fetch "org/name". Here a mistyped path must never start a download."""
-    if not re.fullmatch(_NAME, path) or os.path.lexists(os.path.dirname(path)):
+    if not re.fullmatch(NAME, path) or os.path.lexists(os.path.dirname(path)):
         return
     if not re.search(_EXTENSION, path):
         advice = f"{path}: {os.strerror(errno.ENOENT)}: for a model on the Hub, say hf://{path}"
@@ -108,16 +148,27 @@ def _refuse_bare_name(path: str) -> None:
 
 
 def local_path(path: PathLike) -> PathLike:
-    """The path itself, or for hf://org/name[@revision][/file] its place in the cache."""
+    """The path itself, or for a model on the Hub its place in the cache."""
     url = os.fsdecode(path)
-    if not re.match(_SCHEME, url):
+    if not is_on_hub(url):
         _refuse_bare_name(url)
         return path
-    match = re.fullmatch(_URL, url)
-    if not match:
-        raise ValueError(f"{url}: a model on the Hub is hf://org/name[@revision][/file]")
-    repository = _Repository(url, match[1], match[2] and unquote(match[2]))
-    inside = match[3] or ""
-    with _no_bars_in_a_pipe(repository.hub.utils):
-        root = repository.download(repository.needed_files(url, inside))
-    return os.path.join(root, inside) if inside else root
+    return _Repository(parse(url)).local_path()
+
+
+def locate(path: PathLike, download: bool) -> Place:
+    """Without `download`, a model on the Hub stays there, for as long as the Hub answers."""
+    if download or not is_on_hub(os.fsdecode(path)):
+        return Place(path_bytes(local_path(path)))
+    address = parse(os.fsdecode(path))
+    hub = _library(address)
+    try:
+        commit = Commit(hub, address)
+    except Exception as error:
+        _raise_if_refused(address, error)
+        return Place(path_bytes(_Repository(address, error).local_path()))
+    reader = RangeReader(commit.sizes, commit.fetch)
+    top, model_name = address.pinned_to(commit.id), address.name.partition("/")[2]
+    paths = tuple(map(to_bytes, commit.paths))
+    tree = _core.tree_new(to_bytes(top), to_bytes(model_name), paths, tuple(commit.sizes), reader)
+    return Place(to_bytes(address.inside), tree, reader)

@@ -52,6 +52,16 @@ def _announce(report: _core.Report, kinds: Iterable[str] = ("problem", "fallback
             warn(text, LineageWarning)
 
 
+def _log_of(model: Model) -> list[Record]:
+    """The records of the file that a model was opened from, by ranges if the model is read so."""
+    place = model._origin.place if model._origin else None
+    if place is None or place.tree is None:
+        return Lineage(model.path).log()
+    records, report = _core.lineage_log_in(place.tree, place.path, quiet())
+    _announce(report)
+    return [Record._from_core(model.path, fields) for fields in records]
+
+
 class Lineage(Shown):
     """The history of an HK file, or of a set of HK shards.
 

@@ -254,16 +254,28 @@ class Table(Shown, Mapping[str, Any]):
             raise KeyError(key)
         return value
 
+    def _fetch(self, key: str) -> None:
+        """A model that was not downloaded reads a side file when it is first wanted."""
+        if self._table == FILES and isinstance(key, str):
+            _core.model_fetch_file(self._model, to_bytes(key))
+
     def _fields(self, key: str) -> Fields:
+        self._fetch(key)
         fields: Fields = self._lookup(key, True)
         return fields
 
+    def _size(self, key: str) -> int:
+        """Of a value of type "bytes", without fetching it."""
+        _, _, unfetched, _, data, _ = self._lookup(key, True)
+        return int(unfetched) or len(data)
+
     def type(self, key: str) -> str:
         """How a value is stored, such as "u32", "json" or "array[string]"."""
-        kind, item_type, *_ = self._fields(key)
+        kind, item_type, *_ = self._lookup(key, True)
         return f"array[{_TYPE_NAMES[item_type]}]" if kind == _TYPE["array"] else _TYPE_NAMES[kind]
 
     def __getitem__(self, key: str) -> Any:
+        self._fetch(key)
         return decode(self._lookup(key, False))
 
     def __contains__(self, key: object) -> bool:

@@ -43,7 +43,7 @@ class Model(Shown, Mapping[str, Tensor]):
         self.format = format or ""
         """"hk", "p64", "gguf", "safetensors" or "pytorch"."""
         self.path = os.fsdecode(path or b"")
-        """The absolute path that was opened."""
+        """The absolute path that was opened, or an hf:// path with its commit."""
 
     @property
     def _handle(self) -> _core.ModelHandle:
@@ -285,10 +285,12 @@ def open(
     unpack: bool = False,
     architecture: PathLike | None = None,
     adapters: Any = (),
+    download: bool = True,
 ) -> Model:
     """Opens a file, any shard of a set, an index or a Hugging Face folder, by what it holds.
 
-    A path of the form hf://org/name[@revision][/file] is fetched into the Hugging Face cache.
+    A path of the form hf://org/name[@revision][/file], or the address of a page on the Hub, is
+    fetched into the Hugging Face cache. With `download=False`, only what is read is fetched.
 
     `at` names a generation of an HK file's history; without it the model is the base. `verify=True`
     checks an HK tensor's checksum when it is first read, and `verify=False` skips P64's. With
@@ -308,7 +310,7 @@ def open(
     }
     if adapters:
         options |= {"unpack": True, "names": None}
-    origin = open_origin(path, at, _options.for_core(_options.OPEN, options))
+    origin = open_origin(path, at, _options.for_core(_options.OPEN, options), download)
     if adapters:
         from ._adapted import with_adapters  # adapters are planned on Models
 

@@ -27,13 +27,15 @@ class FakeHub:
     def _listing(self, root):
         return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
 
-    def list_repo_files(self, repository, revision):
+    def list_repo_files(self, repository, revision, repo_type):
         assert repository == "org/name"
         if self.failure:
             raise self.failure
         return self._listing(self.remote)
 
-    def snapshot_download(self, repository, revision, allow_patterns, local_files_only=False):
+    def snapshot_download(
+        self, repository, revision, repo_type, allow_patterns, local_files_only=False
+    ):
         if not local_files_only:
             self.revisions.append(revision)
         for name in self._listing(self.remote):

@@ -70,6 +70,11 @@ static wb_status prepare(wb_source *source, const wb_pass *pass, wb_error *err) 
         WB_SHOW(damaged->name), (unsigned)damaged->offset);
 }
 
+static wb_status read_bytes(const wb_source *source, uint64_t offset, size_t size, void *out,
+                            wb_error *err) {
+    return wb_source_read(source->parent, offset, size, out, err);
+}
+
 static void destroy(wb_source *source) {
     wb_arena_free(&((gate *)source)->arena);
 }
@@ -92,13 +97,14 @@ static bool list_blobs(gate *self, const wb_p64_file *file) {
 }
 
 wb_source *wb_p64_gate(const wb_source *bytes, const wb_p64_file *file) {
-    static const wb_source_ops ops = {.prepare = prepare, .destroy = destroy};
+    static const wb_source_ops ops = {.prepare = prepare, .read = read_bytes, .destroy = destroy};
     gate *self = wb_source_new(sizeof *self, &ops, bytes->size);
     if (!self)
         return NULL;
     self->source.parent = wb_source_retain(bytes);
     self->source.data = bytes->data;
     self->source.mapping = bytes->mapping;
+    self->source.grain = bytes->grain;
     self->source.file = bytes->file;
     self->source.file_offset = bytes->file_offset;
     if (list_blobs(self, file))

@@ -120,6 +120,7 @@ static wb_status note_losses(const wb_model *origin, wb_role_finder *find_role, 
 const wb_format wb_format_pytorch = {
     .name = "pytorch",
     .is_bare = true,
+    .needs_all_bytes = true,
     .recognises = recognises,
     .read = read_file,
     .verify = verify,

@@ -1,0 +1,224 @@
+"""Between the core's many small reads and a slow source's few large ones: joining, reading ahead
+and caching, in bounded memory. It knows nothing of HTTP."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from bisect import bisect_right, insort
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeAlias
+from weakref import WeakSet
+
+# Gives exactly the bytes from a start to an end of the file with that index, or raises.
+Fetch: TypeAlias = Callable[[int, int, int], bytes | bytearray]
+
+_BLOCK = 16 << 10  # requests start and end on its multiples
+_HEAD = 64 << 10  # the first request of a file, which covers most headers
+_NEAR = 64 << 10  # reads with no more than this between them count as one run
+_LEAST_AHEAD, _MOST_AHEAD = 256 << 10, 32 << 20
+_LARGEST_REQUEST = 8 << 20
+_CAPACITY = 96 << 20
+_CONNECTIONS = 8
+
+_by_start = attrgetter("start")
+
+
+@dataclass(eq=False, slots=True)
+class _Span:
+    """One request. It is pending until it has its data or its error."""
+
+    index: int
+    start: int
+    end: int
+    data: memoryview | None = None
+    error: Exception | None = None
+
+
+@dataclass(slots=True)
+class _File:
+    size: int
+    spans: list[_Span] = field(default_factory=list)  # in order, and never overlapping
+    last_end: int = 0
+    # What may be fetched unasked. A byte that is read earns two and one that is fetched costs one,
+    # so a stream builds it up and scattered rows never do.
+    credit: int = 0
+
+    def span_at(self, offset: int) -> _Span | None:
+        after = bisect_right(self.spans, offset, key=_by_start)
+        return self.spans[after - 1] if after and offset < self.spans[after - 1].end else None
+
+    def gap_end(self, offset: int) -> int:
+        after = bisect_right(self.spans, offset, key=_by_start)
+        return self.spans[after].start if after < len(self.spans) else self.size
+
+
+def _whole_blocks(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+class _Cache:
+    """Threads that end when they are idle make the requests, so a reader only waits, and Ctrl-C
+    reaches it. `_changed` guards everything."""
+
+    def __init__(self, sizes: Sequence[int], fetch: Fetch) -> None:
+        self._fetch = fetch
+        self._files = [_File(size) for size in sizes]
+        self._changed = threading.Condition()
+        self._queue: deque[_Span] = deque()
+        self._by_use: OrderedDict[_Span, None] = OrderedDict()  # those that have their data
+        self._held = self._threads = 0
+        self._is_abandoned = False
+
+    def read(self, index: int, start: int, end: int, ahead: bool) -> list[memoryview]:
+        with self._changed:
+            if ahead:
+                self._earn(self._files[index], start, end)
+            spans = self._cover(index, start, end)
+            if ahead:
+                self._read_ahead(index, start, spans[-1])
+            pieces = [(span.start, self._wait_for(span)) for span in spans]
+        return [data[max(start - first, 0) : end - first] for first, data in pieces]
+
+    def expect(self, index: int) -> None:
+        with self._changed:
+            file = self._files[index]
+            if file.size and not file.spans and self._held + _HEAD * len(self._queue) < _MOST_AHEAD:
+                self._request(index, 0, _HEAD, is_urgent=False)
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._is_abandoned = True
+            self._queue.clear()
+            self._changed.notify_all()
+
+    # ---- What to request ----
+
+    @staticmethod
+    def _earn(file: _File, start: int, end: int) -> None:
+        skipped = start - file.last_end
+        used = end - start + (skipped if 0 < skipped <= _NEAR else 0)
+        file.credit = min(file.credit + 2 * used, _MOST_AHEAD)
+        file.last_end = end
+
+    def _cover(self, index: int, start: int, end: int) -> list[_Span]:
+        spans = []
+        at, last = start - start % _BLOCK, max(_whole_blocks(end), _HEAD)
+        while at < end:
+            span = self._files[index].span_at(at) or self._request(index, at, last, is_urgent=True)
+            spans.append(span)
+            at = span.end
+        return spans
+
+    def _read_ahead(self, index: int, start: int, last: _Span) -> None:
+        file = self._files[index]
+        continues = any(file.span_at(start - back) for back in range(_BLOCK, 2 * _NEAR, _BLOCK))
+        if file.credit < _LEAST_AHEAD or not continues:
+            return
+        reach, frontier = min(start + file.credit, file.size), last.end
+        while frontier < reach and (span := file.span_at(frontier)):
+            frontier = span.end
+        if frontier < reach:
+            self._request(index, frontier, frontier + _whole_blocks(file.credit), is_urgent=False)
+
+    def _request(self, index: int, start: int, end: int, is_urgent: bool) -> _Span:
+        file = self._files[index]
+        span = _Span(index, start, min(end, start + _LARGEST_REQUEST, file.gap_end(start)))
+        insort(file.spans, span, key=_by_start)
+        file.credit = max(file.credit - (span.end - start), 0)
+        self._queue.insert(0 if is_urgent else len(self._queue), span)
+        if self._threads < _CONNECTIONS:
+            threading.Thread(target=self._work, name="weightbox-ranges", daemon=True).start()
+            self._threads += 1
+        return span
+
+    def _wait_for(self, span: _Span) -> memoryview:
+        while span.data is None:
+            if span.error is not None:
+                raise span.error
+            if self._is_abandoned:
+                raise InterruptedError(errno.EINTR, "the reading was interrupted")
+            self._changed.wait()
+        if span in self._by_use:
+            self._by_use.move_to_end(span)
+        return span.data
+
+    # ---- The threads ----
+
+    def _work(self) -> None:
+        while span := self._take():
+            try:
+                self._keep(span, memoryview(self._fetch(span.index, span.start, span.end)))
+            except Exception as error:  # those who wait for the span raise it
+                self._fail(span, error)
+
+    def _take(self) -> _Span | None:
+        with self._changed:
+            if self._queue:
+                return self._queue.popleft()
+            self._threads -= 1
+            return None
+
+    def _keep(self, span: _Span, data: memoryview) -> None:
+        with self._changed:
+            span.data = data
+            self._by_use[span] = None
+            self._held += len(data)
+            while self._held > _CAPACITY:
+                oldest, _ = self._by_use.popitem(last=False)
+                self._files[oldest.index].spans.remove(oldest)
+                self._held -= oldest.end - oldest.start
+            self._changed.notify_all()
+
+    def _fail(self, span: _Span, error: Exception) -> None:
+        with self._changed:
+            span.error = error
+            file = self._files[span.index]
+            file.spans.remove(span)  # the next read asks again
+            file.credit = 0
+            self._changed.notify_all()
+
+
+class RangeReader:
+    """What `_core.tree_new` takes. Any thread may call it."""
+
+    def __init__(self, sizes: Sequence[int], fetch: Fetch) -> None:
+        self.reads_ahead = False
+        """Set it once the headers are read: what follows a header is seldom wanted."""
+        self._sizes, self._fetch = sizes, fetch
+        self.start_afresh()
+        _readers.add(self)
+
+    def start_afresh(self) -> None:
+        self._cache = _Cache(self._sizes, self._fetch)
+
+    def read(self, index: int, offset: int, size: int) -> bytes | memoryview:
+        cache = self._cache
+        try:
+            pieces = cache.read(index, offset, offset + size, self.reads_ahead)
+        except BaseException as error:
+            if not isinstance(error, OSError):
+                # Ctrl-C may have come in the midst of a change, and the core's other threads must
+                # stop waiting before the call can end.
+                self.start_afresh()
+                cache.abandon()
+            raise
+        return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
+    def expect(self, index: int) -> None:
+        self._cache.expect(index)
+
+
+_readers: WeakSet[RangeReader] = WeakSet()
+
+
+def _forget_the_parents_threads() -> None:
+    for reader in _readers:
+        reader.start_afresh()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_threads)
