@@ -11,9 +11,9 @@ from ._configs import parse_object
 from ._encodings import ENCODINGS
 from ._optional import need
 from ._running import quiet
-from .adapters.gguf_view import has_gguf_names
 from .adapters.heads import is_shared
 from .adapters.targets import Base, config_of
+from .adapters.view import has_gguf_names
 from .errors import FormatError, UnsupportedError, warn_loss
 from .model import Model
 
