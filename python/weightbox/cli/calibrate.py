@@ -9,8 +9,9 @@ from typing import Any
 from .._optional import need
 from ..calibration import calibrate
 from ..display.text import human_bytes
-from ..errors import DataError
+from ..errors import DataError, Error
 from ..hub import local_path
+from ..model import open as open_model
 from . import files
 from .command import Arguments, Command, Outcome, Parser, UsageError, positive
 
@@ -56,7 +57,8 @@ def _load(folder: str, arguments: Arguments) -> Any:
     torch, transformers = (need(name, "calibrate") for name in ("torch", "transformers"))
     try:
         device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:  # the second is for a build without the device
         raise UsageError(f"--device: {error}") from None
     dtype = arguments.dtype or ("float32" if device.type == "cpu" else "auto")
     transformers.logging.disable_progress_bar()
@@ -68,11 +70,29 @@ def _load(folder: str, arguments: Arguments) -> Any:
     return model
 
 
-def _calibrate(arguments: Arguments) -> Outcome:
-    folder = os.fspath(local_path(arguments.model))
+def _check_paths(folder: str, arguments: Arguments) -> None:
+    """Before the run, which may take hours."""
+    if os.path.isfile(folder):
+        raise UsageError(f"{folder} is a file: weightbox convert makes a folder of it")
     for path in (folder, os.path.dirname(arguments.out) or "."):
         if not os.path.isdir(path):
             raise NotADirectoryError(errno.ENOTDIR, "there is no such folder", path)
+    if os.path.exists(arguments.out) and not _is_calibration(arguments.out):
+        reason = "it exists, and is no calibration: remove it, or name another"
+        raise FileExistsError(errno.EEXIST, reason, arguments.out)
+
+
+def _is_calibration(path: str) -> bool:
+    try:
+        with open_model(path) as model:
+            return bool(model.metadata.get("general.type") == "imatrix")
+    except Error:
+        return False
+
+
+def _calibrate(arguments: Arguments) -> Outcome:
+    folder = os.fspath(local_path(arguments.model))
+    _check_paths(folder, arguments)
     text = _read_text(arguments.text)
     tokenizers = need("transformers", "calibrate").AutoTokenizer
     tokenizer = tokenizers.from_pretrained(folder, trust_remote_code=False)
