@@ -107,7 +107,9 @@ packaging: $(VENV)/.has-packaging built ## Install the wheel, the rock and the C
 	@$(NEED) 'luarocks --version && pkg-config --version' luarocks pkg-config
 	$(BIN)/pytest -q -rP tests/packaging
 
+TEXTS = fortunes jargon-text perl-doc python3
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
+	$(if $(filter quality,$(TOPICS)),@$(NEED) 'dpkg -s $(TEXTS)' $(TEXTS))
 	$(BIN)/python benchmarks/run.py $(TOPICS)
 
 # One file a process, or the analyzer misreads va_start. A tenth of its usual search is enough for

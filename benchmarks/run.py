@@ -1,4 +1,7 @@
-"""Runs every benchmark here, or those named: python benchmarks/run.py [decode files ...]"""
+"""Runs the benchmarks that are named, or else all but quality, which takes longer than the rest.
+
+python benchmarks/run.py [decode files ...]
+"""
 
 import importlib
 import os
@@ -17,9 +20,8 @@ def processor() -> str:
 
 def main() -> None:
     scripts = sorted(Path(__file__).parent.glob("*.py"))
-    topics = [
-        path.stem for path in scripts if path.stem != "run" and "\ndef main(" in path.read_text()
-    ]
+    topics = [path.stem for path in scripts if "\ndef main(" in path.read_text()]
+    topics = [topic for topic in topics if topic not in ("run", "quality")]
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores, {wb.isa()} kernels")
     for topic in sys.argv[1:] or topics:
         importlib.import_module(topic).main()
