@@ -6,6 +6,7 @@ from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
 from ._families import ARCHITECTURES
 from .adapters.adapter import Adapter, Target
+from .adapters.extracting import extract_lora
 from .calibration import Calibration, calibrate
 from .checking import diff, verify
 from .errors import (
@@ -78,6 +79,7 @@ __all__ = [
     "concat",
     "convert",
     "diff",
+    "extract_lora",
     "isa",
     "open",
     "operations",

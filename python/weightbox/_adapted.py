@@ -39,6 +39,9 @@ class Adapted(Origin):
     def _digest(self) -> str:
         return hashlib.sha256(pickle.dumps(self._made_from[1:])).hexdigest()
 
+    def describe(self) -> str:
+        return f"{self._made_from[0].describe()} with an adapter"
+
     def token(self) -> tuple[Any, ...]:
         return (self._made_from[0].token(), self._digest)
 

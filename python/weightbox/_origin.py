@@ -53,6 +53,12 @@ class Origin:
         options = dict(self.arguments.options) | {"unpack": True}
         return Origin(handle, replace(self.arguments, options=tuple(options.items())))
 
+    def describe(self) -> str:
+        path, at = self.arguments.path, self.arguments.at
+        if isinstance(at, Record):
+            return f"{path} at generation {at.generation}" + (f" ({at.name})" if at.name else "")
+        return path if at is None else f"{path} at its base"
+
     def token(self) -> tuple[Any, ...]:
         """Equal, in any process, for models that hold the same values and check them alike."""
         at = self.arguments.at

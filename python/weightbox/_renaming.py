@@ -40,6 +40,9 @@ class Renamed(Origin):
         """An empty renaming only unpacks."""
         return Renamed(handle, self, tuple(_core.model_names(self.handle)), ())
 
+    def describe(self) -> str:
+        return self._made_from[0].describe()
+
     def token(self) -> tuple[Any, ...]:
         parent, names, pairs = self._made_from
         return (parent.token(), names, pairs)

@@ -80,22 +80,22 @@ def _is_tensor(side: Any) -> bool:
     return hasattr(side, "__array__") and not isinstance(side, Mapping)
 
 
-def _opened(side: Any) -> Any:
+def opened(side: Any) -> Any:
+    """The Model of a path or a Record, and anything else as it is."""
     if isinstance(side, Record):
         return open(side.path, at=side)
     return open(side) if isinstance(side, str | os.PathLike) else side
 
 
-def values_of(model: PathLike | Record | Mapping[str, Any], caller: str) -> Mapping[str, Any]:
+def _tensors(model: object) -> Mapping[str, Any]:
     """Its tensors, unpacked. A Model is a twin, which outlives the closing of the caller's."""
-    model = _opened(model)
     if isinstance(model, Model):
         model = Model(model._handle, model._origin)
         with suppress(UnsupportedError):  # an unknown scheme can still be compared as it is stored
             return model.unpack()
     if not isinstance(model, Mapping):
         raise TypeError(
-            f"{caller} takes paths, Models, Records or mappings, not {type(model).__name__}"
+            f"diff takes paths, Models, Records or mappings, not {type(model).__name__}"
         )
     return model
 
@@ -103,12 +103,7 @@ def values_of(model: PathLike | Record | Mapping[str, Any], caller: str) -> Mapp
 def label(side: Any, default: str) -> str:
     """Where a Model or a Tensor came from, in words."""
     origin = side._origin if isinstance(side, Model | Tensor) else None
-    if origin is None:
-        return default
-    path, at = origin.arguments.path, origin.arguments.at
-    if isinstance(at, Record):
-        return f"{path} at generation {at.generation}" + (f" ({at.name})" if at.name else "")
-    return path if at is None else f"{path} at its base"
+    return default if origin is None else origin.describe()
 
 
 class _Pair:
@@ -169,14 +164,14 @@ def diff(
     is lined up with its Hugging Face original, under the names that `a` has. `executor` shares out
     the tensors, as in `Model.stats`.
     """
-    first, second = _opened(a), _opened(b)
+    first, second = opened(a), opened(b)
     sides = (label(first, "a"), label(second, "b"))
     if _is_tensor(first) != _is_tensor(second):
         raise TypeError("diff takes two models or two tensors, not one of each")
     if _is_tensor(first):
         name = (first.name if isinstance(first, Tensor) else "") or "tensor"
         first, second = {name: first}, {name: second}
-    first, second = values_of(first, "diff"), values_of(second, "diff")
+    first, second = _tensors(first), _tensors(second)
     pair = _Pair(first, second)
     names = list(dict.fromkeys([*pair.first, *pair.second]))
     items = [(name, pair if executor is None else pair.part(name)) for name in names]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from . import _core, _indexing, _views
+from . import _core, _indexing, _spectrum, _views
 from ._encodings import BY_DTYPE, ENCODINGS, float_target, numpy_dtype
 from ._optional import need
 from ._running import quiet
@@ -192,6 +192,14 @@ class Tensor(_core.Tensor, Shown):
     def outliers(self, k: int = 20, threads: int | None = None) -> Outliers:
         """The k values that are furthest from the mean. Any NaN and infinities come first."""
         return find_outliers(self, k, quiet(threads))
+
+    def spectrum(self, k: int | None = None, threads: int | None = None) -> NDArray[np.float64]:
+        """The k largest singular values, or all, largest first.
+
+        A convolution counts as [shape[0], the rest], and a stack of experts gives a row for each.
+        `threads` is for decoding: NumPy's linear algebra has its own.
+        """
+        return _spectrum.spectrum(self, k, quiet(threads))
 
     def plot(self, bins: int = 128) -> Figure:
         """A histogram and a heat map of all the values, made in bounded memory."""

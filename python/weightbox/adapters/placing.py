@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..errors import DataError, MissingNameError
-from ..operations import Add, Change, Copy, LowRank, Operation, Replace, Rescale
+from ..operations import Add, Change, Copy, Entry, LowRank, Operation, Replace, Rescale
 from .heads import is_embedding
 from .source import Listed
 from .targets import Base
@@ -97,12 +97,15 @@ class Computed(Listed):
     """Operations that were made for some base, and so have its names and orientations."""
 
     def change(self, parent: Model, transpose: bool | None) -> Change:
+        steps = [step for step in self.operations if not isinstance(step, Entry)]
+        entries = [step for step in self.operations if isinstance(step, Entry)]
+        made = {step.target for step in steps if isinstance(step, Copy) and step.source in parent}
         strangers = {
             step.target: step.values if isinstance(step, Replace) else tensor_of([0.0])
-            for step in self.operations
-            if step.target not in parent
+            for step in steps
+            if step.target not in parent and step.target not in made
         }
-        if all(isinstance(step, Replace) for step in self.operations if step.target in strangers):
+        if all(isinstance(step, Replace) for step in steps if step.target in strangers):
             return Change(self.operations)
         if has_gguf_names(model_of(strangers)):
             raise MissingNameError(
@@ -110,4 +113,5 @@ class Computed(Listed):
                 "save the adapter, and use that file"
             )
         base = Base(parent, strangers)
-        return placed(self.origin, base, found_in(self.origin, base, self.operations))
+        change = placed(self.origin, base, found_in(self.origin, base, steps))
+        return Change([*change.operations, *entries])
