@@ -225,7 +225,7 @@ class Lineage(Shown):
         change = adapters.to_change(adapter, parent, alpha, config, transpose)
         given = change.tokenizer if tokenizer is None else tokenizer
         with as_folder(given, change.generation_config) as folder:
-            options = {"details": change.details, "tokenizer": folder, "run": run}
+            options: dict[str, Any] = {"details": change.details, "tokenizer": folder, "run": run}
             return self.append(change.operations, "lora_adapter", on, name, metrics, **options)
 
     def append_delta(
