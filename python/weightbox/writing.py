@@ -201,6 +201,7 @@ def convert(
     dry_run: bool = False,
     *,
     pre_tokenizer: str | None = None,
+    download: bool = True,
     **options: Any,
 ) -> Report:
     """Streams a model into the format of `dst`'s extension, or else a Hugging Face folder.
@@ -218,10 +219,11 @@ def convert(
     otherwise "keep". A glob may match a tensor's old name or its new one; a function sees the new.
     `pre_tokenizer` is llama.cpp's name for a tokenizer's way of splitting text, if it is unknown.
     `architecture` is the path of the description of a family that is not in `ARCHITECTURES`.
+    With `download=False`, a model on the Hub streams through without a local copy.
     """
     if isinstance(src, Model) and at is not None:
         raise ValueError("at applies to a path: check the generation out, and pass that model")
-    model = src if isinstance(src, Model) else open(src, at=at)
+    model = src if isinstance(src, Model) else open(src, at=at, download=download)
     naming = {"names": names or "auto", "pre_tokenizer": pre_tokenizer}
     report = _write(model, dst, encoding, dry_run, options | naming)
     if (options.get("format") or os.fsdecode(dst).rpartition(".")[2].lower()) == "gguf":

@@ -132,7 +132,16 @@ def add_component(parser: Parser) -> None:
     parser.add_argument("--component", choices=tuple(COMPONENTS), help=help)
 
 
-def add_open_options(parser: Parser) -> None:
+def add_download(parser: Parser, by_default: bool) -> None:
+    if by_default:
+        help = "read a model on the Hub by ranges, without a local copy"
+        parser.add_argument("--no-download", dest="download", action="store_false", help=help)
+    else:
+        parser.flag("--download", "fetch all of a model on the Hub, not only its headers")
+
+
+def add_open_options(parser: Parser, download: bool = True) -> None:
+    add_download(parser, download)
     parser.flag("--no-verify", "open a file whose checksums fail, to salvage what is sound")
     parser.flag("--no-mmap", "read the file into memory instead of mapping it")
     parser.flag("--unpack", "take each packed weight, such as FP8 or GPTQ, as one tensor")
@@ -146,5 +155,6 @@ def open_model(arguments: Arguments, path: str, at: int | str | None, adapters: 
         False if arguments.no_verify else None,
         not arguments.no_mmap,
         unpack=arguments.unpack,
+        download=arguments.download,
         adapters=adapters,
     )

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._hub_address import is_on_hub
 from .._text import to_bytes
 from ..errors import Error, MissingNameError
 from ..model import Model, open
 from ..writing import set_metadata
 from . import files, values
-from .command import Arguments, Command, Outcome, Parser, UsageError, add_at, add_model
+from .command import (
+    Arguments,
+    Command,
+    Outcome,
+    Parser,
+    UsageError,
+    add_at,
+    add_download,
+    add_model,
+)
 from .screen import Table
 from .writing import remarks_of
 
@@ -28,6 +38,7 @@ def _configure(parser: Parser) -> None:
     parser.add_argument("--input", metavar="PATH", help=help)
     files.add_output(parser, "the exact value")
     add_at(parser)
+    add_download(parser, by_default=False)
 
 
 def _check_usage(arguments: Arguments) -> None:
@@ -44,6 +55,8 @@ def _check_usage(arguments: Arguments) -> None:
         raise UsageError(f"{asked[0]} needs a KEY")
     if arguments.at is not None and asked not in ([], ["--output"]):
         raise UsageError("--at is for reading: an edit changes the base's metadata")
+    if asked not in ([], ["--output"]) and is_on_hub(arguments.file):
+        raise UsageError("a model on the Hub cannot be edited: convert it to a file of your own")
     if arguments.type is not None and asked not in (["VALUE"], ["--input"]):
         raise UsageError("--type needs a value to set")
     if arguments.type not in (None, *values.TYPES):
@@ -120,7 +133,7 @@ def _delete(model: Model, arguments: Arguments) -> Outcome:
 
 def _meta(arguments: Arguments) -> Outcome:
     _check_usage(arguments)
-    model = open(arguments.file, arguments.at)
+    model = open(arguments.file, arguments.at, download=arguments.download)
     if arguments.key is None:
         return _list(model)
     if arguments.delete:

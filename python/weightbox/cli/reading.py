@@ -12,7 +12,7 @@ from ..display.figures import bits, counted
 from ..display.page import percent
 from ..display.text import human_bytes, human_count
 from ..errors import Error, warn
-from ..lineage import Lineage
+from ..lineage import Lineage, _log_of
 from ..model import Model
 from ..results import Stats, TensorDiff
 from ..tensor import Tensor
@@ -83,14 +83,14 @@ def _configure_inspect(parser: Parser) -> None:
     add_at(parser)
     parser.flag("--summary", "leave out the table of tensors")
     parser.flag("--fingerprint", "also show the fingerprint, which may read every tensor")
-    add_open_options(parser)
+    add_open_options(parser, download=False)
 
 
 def _history(model: Model) -> dict[str, int] | None:
     if model.format != "hk":
         return None
     try:
-        records = Lineage(model.path).log()
+        records = _log_of(model)
     except Error as error:  # the base is still worth listing
         warn(describe(error), UserWarning)
         return None
