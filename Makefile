@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 WERROR ?= OFF
-JOBS ?= $(shell nproc)
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 WEIGHTBOX_LLAMA_CPP ?= $(CURDIR)/build/llama.cpp
 
 BIN := $(abspath $(VENV))/bin
@@ -49,6 +49,30 @@ BOCHS = bochs bochs-term bochsbios vgabios syslinux mtools cpio
 test-avx512: $(VENV)/.has-build ## The kernel tests on an emulated processor with AVX-512
 	@$(NEED) 'dpkg -s $(BOCHS) && apt-cache show linux-image-cloud-amd64' $(BOCHS)
 	$(call emulate,bochs,bochs,$(TIER_TESTS))
+
+# Nothing here is optimised, which would take several times as long.
+.PHONY: portable macos test-musl
+UNOPTIMISED = -DCMAKE_BUILD_TYPE=None
+portable: macos test-musl ## Compile and link for macOS, and run the C tests against musl
+
+macos: export ZIG_GLOBAL_CACHE_DIR = $(CURDIR)/build/zig
+macos: export ZIG_LOCAL_CACHE_DIR = $(CURDIR)/build/zig
+macos: $(VENV)/.has-portable lua-headers
+	@set -e; for processor in aarch64 x86_64; do \
+		$(CONFIGURE) -B build/macos-$$processor $(UNOPTIMISED) --toolchain tests/portable/macos.cmake \
+			-DCMAKE_SYSTEM_PROCESSOR=$$processor -DZIG=$$(echo $(BIN)/../lib/*/site-packages/ziglang/zig); \
+		$(BUILD) build/macos-$$processor -j $(JOBS); \
+	done
+
+# These fail or cut off each call in turn, which takes minutes. SKIPPED_ON_MUSL= runs them too.
+SKIPPED_ON_MUSL ?= test_api test_crash test_crash_writes
+MUSL_TESTS = $(filter-out $(SKIPPED_ON_MUSL),$(basename $(notdir $(wildcard tests/c/test_*.c))))
+test-musl: $(VENV)/.has-build
+	@$(NEED) 'musl-gcc --version && ls /usr/lib/*/libzstd.so.1' musl-tools libzstd1
+	@$(CONFIGURE) -B build/musl $(UNOPTIMISED) --toolchain tests/portable/musl.cmake \
+		-DWB_TESTS=ON -DWB_LUA=OFF
+	$(BUILD) build/musl -j $(JOBS) --target $(MUSL_TESTS)
+	$(CTEST) build/musl -R "^($$(echo $(MUSL_TESTS) | tr ' ' '|'))$$"
 
 .PHONY: sanitize fuzz fuzz-corpus fuzzers coverage clang
 CLANG = -DCMAKE_C_COMPILER=clang-14
@@ -142,7 +166,7 @@ configure: $(VENV)/.has-build lua-headers
 built: configure
 	$(BUILD) build/dev -j $(JOBS)
 
-environment: peers $(VENV)/.has-lint $(VENV)/.has-packaging
+environment: peers $(VENV)/.has-lint $(VENV)/.has-packaging $(VENV)/.has-portable
 
 extension: $(VENV)/.has-build
 	@$(DEV) -DWB_LUA=OFF

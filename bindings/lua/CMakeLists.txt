@@ -3,7 +3,11 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(lua_core MODULE ${sources})
 target_include_directories(lua_core SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
 target_link_libraries(lua_core PRIVATE weightbox_static)
-target_link_options(lua_core PRIVATE -Wl,--exclude-libs,ALL)
+if(APPLE)
+  target_link_options(lua_core PRIVATE -Wl,-undefined,dynamic_lookup)
+else()
+  target_link_options(lua_core PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 set_target_properties(lua_core PROPERTIES PREFIX "" OUTPUT_NAME core
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lua/weightbox)
 

@@ -10,10 +10,11 @@
 #include "base/bytes.h"
 #include "base/cpu.h"
 
-#define NARROW static inline WB_TARGET_AVX2
-#define WIDE                                                                           \
-    static inline __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt,sse4.2,pclmul," \
-                                        "vpclmulqdq")))
+/* clang does not always take sse4.2 to imply crc32. */
+#define FEATURES "avx2,fma,f16c,bmi,bmi2,popcnt,sse4.2,pclmul,crc32"
+#define TARGET __attribute__((target(FEATURES)))
+#define NARROW static inline TARGET
+#define WIDE static inline __attribute__((target(FEATURES ",vpclmulqdq")))
 
 /* To fold over n bits: x^(n + 31) for the first eight bytes, x^(n - 33) for the second. */
 typedef struct fold_keys {
@@ -92,7 +93,7 @@ NARROW uint32_t by_folding(const fold_keys *keys, wb_crc_kernel *plain, uint32_t
     return plain(plain(0, (const uint8_t *)&last, sizeof last), data + folded, size - folded);
 }
 
-WB_TARGET_AVX2 uint32_t wb_crc32_x86(uint32_t remainder, const uint8_t *data, size_t size) {
+TARGET uint32_t wb_crc32_x86(uint32_t remainder, const uint8_t *data, size_t size) {
     return by_folding(&zlib_keys, wb_crc32_portable, remainder, data, size);
 }
 
@@ -160,7 +161,7 @@ WIDE uint32_t wide_stripe(uint32_t remainder, const uint8_t *data, const uint8_t
     return chains_join(one_chain(0, (const uint8_t *)&last, sizeof last), chains);
 }
 
-WB_TARGET_AVX2 uint32_t wb_crc32c_x86(uint32_t remainder, const uint8_t *data, size_t size) {
+TARGET uint32_t wb_crc32c_x86(uint32_t remainder, const uint8_t *data, size_t size) {
     bool wide = wb_cpu_has(WB_CPU_VPCLMUL);
     size_t stripe = wide ? WIDE_STRIPE : NARROW_STRIPE;
     for (; size >= stripe; data += stripe, size -= stripe) {

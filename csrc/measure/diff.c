@@ -10,7 +10,7 @@
 /* Over the pairs in which both values are finite. */
 typedef struct comparison {
     wb_wide errors, aa, bb, ab, worst; /* as in wb_pair_sums */
-    bool incomparable;                 /* a NaN or an infinity faces something else */
+    bool incomparable;                 /* a difference has no figure, as that from a NaN */
 } comparison;
 
 typedef struct pairing {
@@ -64,11 +64,20 @@ static comparison compare_floats(workspace *space) {
     return (comparison){sums.errors, sums.aa, sums.bb, sums.ab, sums.worst, false};
 }
 
+/* Tells apart what a wb_wide cannot, where that is only a double. */
+static bool differ_exactly(wb_tile a, wb_tile b, size_t index) {
+    if (a.type != b.type || (a.type != WB_INT64 && a.type != WB_UINT64))
+        return wb_tile_value(a, index) != wb_tile_value(b, index);
+    return memcmp((const char *)a.values + 8 * index, (const char *)b.values + 8 * index, 8) != 0;
+}
+
 static comparison compare_wide(wb_tile a_tile, wb_tile b_tile) {
     comparison tile = {0};
     for (size_t i = 0; i < a_tile.count; i++) {
         wb_wide a = wb_tile_value(a_tile, i), b = wb_tile_value(b_tile, i);
         wb_wide squared_error = (a - b) * (a - b);
+        if (squared_error == 0)
+            tile.incomparable |= differ_exactly(a_tile, b_tile, i);
         if (isfinite(a) && isfinite(b))
             merge(&tile, (comparison){squared_error, a * a, b * b, a * b, squared_error, false});
         else

@@ -8,7 +8,7 @@
 
 enum { WB_TILE = 1 << 12, WB_TILE_SPAN = 1 << 16, WB_TILE_PART = 1 << 20 };
 
-/* Holds every 64-bit integer, and the square of every f64, on x86-64 and on aarch64 Linux. */
+/* Holds every 64-bit integer, and the square of every f64, except on an Arm Mac. */
 typedef long double wb_wide;
 
 /* `type` is WB_F32, and the values are aligned, unless f32 would round the tensor's own type. */
