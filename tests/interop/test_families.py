@@ -67,6 +67,12 @@ def test_the_gguf_gives_the_folder_back(made):
     assert_runs_alike(made, made.folder / "back")
 
 
+def test_the_gguf_runs_in_transformers(made):
+    network = wb.open(made.folder / "m.gguf").to_transformers()
+    expected = torch_logits(made.model, made.tokens)
+    assert relative_error(torch_logits(network, made.tokens), expected) < 2e-5
+
+
 def test_a_gguf_from_elsewhere_gives_a_folder_that_runs_alike(made):
     with wb.open(made.folder / "m.gguf") as gguf:
         ours = [key for key in gguf.metadata if key.startswith("hf.")]
