@@ -32,6 +32,10 @@ def index(position: Sequence[int]) -> str:
     return f"[{', '.join(map(str, position))}]"
 
 
+def sigmas(count: float) -> str:
+    return f"{count:.{0 if count >= 10 else 1}f} \N{GREEK SMALL LETTER SIGMA}"
+
+
 def bits(nbytes: int, size: int) -> str:
     return f"{8 * nbytes / size:.2f}".rstrip("0").rstrip(".") if size else ""
 
@@ -52,3 +56,10 @@ def short_path(path: str) -> str:
     """A file's own name, or its name on the Hub if it is in the Hugging Face cache."""
     cached = re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+(.*)", path)
     return f"{cached[1]}/{cached[2]}{cached[3]}" if cached else os.path.basename(path.rstrip("/"))
+
+
+def short_sides(sides: Sequence[str]) -> Sequence[str]:
+    """A diff's sides with short paths, unless only the long ones tell them apart."""
+    parts = [re.split(r"(?= at generation \d| at its base$)", side, maxsplit=1) for side in sides]
+    short = [short_path(path) + "".join(rest) for path, *rest in parts]
+    return short if len(set(short)) == len(set(sides)) else sides

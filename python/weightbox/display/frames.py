@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from ..model import Model
     from ..record import Record
-    from ..results import Diff, ModelStats, Report
+    from ..results import Diff, ModelStats, Outliers, Profile, Report
 
 
 def _frame(index: Sequence[Any], label: str, rows: Iterable[Any], fields: str) -> DataFrame:
@@ -39,12 +39,21 @@ def of_model(model: Model) -> DataFrame:
 
 
 def of_stats(stats: ModelStats) -> DataFrame:
-    fields = "count min max mean std zeros zero_count nan_count inf_count"
+    fields = "count min max mean std zeros zero_count nan_count inf_count kurtosis"
     return _by_tensor(list(stats), stats.values(), fields)
 
 
 def of_diff(diff: Diff) -> DataFrame:
-    return _by_tensor(list(diff), diff.values(), "status max_error rmse cosine")
+    return _by_tensor(list(diff), diff.values(), "status max_error rmse cosine relative_error")
+
+
+def of_outliers(outliers: Outliers) -> DataFrame:
+    return _by_tensor([outlier.name for outlier in outliers], outliers, "index value sigmas")
+
+
+def of_profile(profile: Profile) -> DataFrame:
+    columns = {"rms": profile.rms, "peak": profile.peak, "mean": profile.mean}
+    return need("pandas", "to_pandas()").DataFrame(columns).rename_axis("index")
 
 
 def of_report(report: Report) -> DataFrame:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from string import digits
@@ -77,8 +76,9 @@ def without_shared_ends(names: Sequence[str]) -> list[str]:
     parts = [name.split(".") for name in names]
     if all(len(each) > 1 and each[-1] == "weight" for each in parts):
         parts = [each[:-1] for each in parts]
-    shared = len(os.path.commonprefix([each[:-1] for each in parts]))  # type: ignore[arg-type]
-    return [".".join(each[shared:]) for each in parts]
+    while len({each[0] for each in parts}) == 1 and min(map(len, parts)) > 1:
+        parts = [each[1:] for each in parts]
+    return [".".join(each) for each in parts]
 
 
 def ranges(numbers: Iterable[int]) -> str:

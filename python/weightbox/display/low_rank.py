@@ -1,13 +1,16 @@
-"""The ranks and norms of an adapter's updates, for its own page and for a record's."""
+"""An adapter's page, whose ranks and norms a record's page has too."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import figures, layers
 from .figures import number
-from .page import Block, Cell, Fold, Notes, Row, Table, percent
+from .page import Block, Cell, Fold, Notes, Page, Row, Table, percent
+
+if TYPE_CHECKING:
+    from ..adapters.adapter import Adapter
 
 
 class Update(NamedTuple):
@@ -65,3 +68,16 @@ def blocks(updates: Sequence[Update], others: Mapping[str, str]) -> list[Block]:
         found.append(Fold("Each target", figures.counted(len(updates), "tensor"), each))
     lines = [f"'{name}': {others[name]}" for name in layers.in_order(others)]
     return [*found, Notes("Also" if updates else "Changes", lines)]
+
+
+def adapter_page(adapter: Adapter) -> Page:
+    updates = [
+        Update(name, target.rank, target.scale, target.norm, target.kept)
+        for name, target in adapter.targets.items()
+    ]
+    own = [("kind", adapter.kind or "computed")]
+    if adapter.base is not None and adapter.base.path:
+        own.append(("base", figures.short_path(adapter.base.path)))
+    title = adapter.path.removesuffix("/adapter_model.safetensors")
+    title = figures.short_path(title) if adapter.kind else title
+    return Page("Adapter", title, own + facts(updates), blocks(updates, adapter.others))

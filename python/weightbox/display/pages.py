@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._spectrum_result import Spectrum
+from ..adapters.adapter import Adapter
 from ..lineage import Lineage
 from ..metadata import Table
 from ..model import Model
 from ..record import Record
-from ..results import Diff, ModelStats, Report, Stats, Verification
+from ..results import Diff, ModelStats, Outliers, Profile, Report, Stats, Verification
 from ..tensor import Tensor
-from . import lineage_pages, model_pages, result_pages
+from . import lineage_pages, low_rank, measure_pages, model_pages, result_pages
 from .page import Page
 
 _PAGES: dict[type, Callable[[Any], Page]] = {
@@ -21,6 +23,10 @@ _PAGES: dict[type, Callable[[Any], Page]] = {
     Stats: result_pages.stats_page,
     ModelStats: result_pages.model_stats_page,
     Diff: result_pages.diff_page,
+    Outliers: measure_pages.outliers_page,
+    Profile: measure_pages.profile_page,
+    Spectrum: measure_pages.spectrum_page,
+    Adapter: low_rank.adapter_page,
     Report: result_pages.report_page,
     Verification: result_pages.verification_page,
     Lineage: lineage_pages.lineage_page,

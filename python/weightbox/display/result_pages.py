@@ -15,6 +15,7 @@ from .text import human_bytes, human_count
 if TYPE_CHECKING:
     from ..results import Diff, ModelStats, Report, Stats, TensorDiff, TensorReport, Verification
 
+_MOMENTS = ("min", "max", "mean", "std", "kurtosis", "zeros")
 _STATUS_TONES: dict[str, Tone] = {
     "equal": "",
     "changed": "",
@@ -30,11 +31,12 @@ def _flaws(stats: Sequence[Stats]) -> list[tuple[str, Cell | str]]:
 
 
 def _moments(stats: Stats) -> list[str]:
-    return [*map(number, (stats.min, stats.max, stats.mean, stats.std)), percent(stats.zeros)]
+    moments = (stats.min, stats.max, stats.mean, stats.std, stats.kurtosis)
+    return [*map(number, moments), percent(stats.zeros)]
 
 
 def stats_page(stats: Stats) -> Page:
-    moments = zip(("min", "max", "mean", "std", "zeros"), _moments(stats), strict=True)
+    moments = zip(_MOMENTS, _moments(stats), strict=True)
     facts = [*((label, value) for label, value in moments if value), *_flaws([stats])]
     histogram = Histogram(stats.histogram.tolist(), number(stats.min), number(stats.max))
     blocks = [histogram] if stats.histogram.any() else []
@@ -59,7 +61,7 @@ def model_stats_page(stats: ModelStats) -> Page:
         ("zeros", percent(sum(each.zero_count for each in every) / max(count, 1))),
         *_flaws(every),
     ]
-    columns = ("Tensor", ">Min", ">Max", ">Mean", ">Std", ">Zeros", "Histogram")
+    columns = ("Tensor", *(f">{moment.title()}" for moment in _MOMENTS), "Histogram")
     blocks: list[Block] = [
         Notes("Not finite", list(flawed.values()), "bad"),
         Notes("Skipped", list(stats.skipped.values()), "warning"),
@@ -71,20 +73,23 @@ def model_stats_page(stats: ModelStats) -> Page:
 def _diff_row(row: TensorDiff) -> Row:
     cosine = "" if math.isnan(row.cosine) else f"{row.cosine:.6f}"
     status = Cell(row.status, _STATUS_TONES[row.status])
-    return Row((row.name, status, number(row.max_error), number(row.rmse), cosine))
+    errors = (row.relative_error, row.max_error, row.rmse)
+    return Row((row.name, status, *map(number, errors), cosine))
 
 
 def diff_page(diff: Diff) -> Page:
     counts = Counter(row.status for row in diff.values())
-    facts = [
+    facts: list[tuple[str, Cell | str]] = [
+        *zip(("from", "to"), figures.short_sides(diff.sides), strict=True)
+    ]
+    facts += [
         (status, Cell(f"{counts[status]:,}", tone))
         for status, tone in _STATUS_TONES.items()
         if counts[status]
     ]
-    # Worst first, and what cannot be compared before that.
-    rows = [row for row in diff.values() if row.status != "equal"]
-    rows.sort(key=lambda row: -math.inf if math.isnan(row.rmse) else -row.rmse)
-    table = Table(("Tensor", "Status", ">Max error", ">RMSE", ">Cosine"), rows, _diff_row)
+    rows = [row for row in diff.worst_first() if row.status != "equal"]
+    columns = ("Tensor", "Status", ">Relative error", ">Max error", ">RMSE", ">Cosine")
+    table = Table(columns, rows, _diff_row)
     title = f"in {len(rows):,} of {figures.counted(len(diff), 'tensor')}"
     return Page("Diff", title if rows else "with no differences", facts, [table])
 
