@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._shown import Shown
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
@@ -20,21 +18,22 @@ class Spectrum(np.ndarray[Any, np.dtype[np.float64]]):
     """
 
     name = ""
-    _squared_norms: NDArray[np.float64] | None = None
+    _energy: NDArray[np.float64] | None = None
 
     @classmethod
     def _of(cls, values: NDArray[np.float64], name: str, squared_norms: Any) -> Spectrum:
+        held, whole = np.cumsum(np.square(values), -1), np.asarray(squared_norms)[..., None]
         spectrum = values.view(cls)
-        spectrum.name, spectrum._squared_norms = name, np.asarray(squared_norms)
+        spectrum.name = name
+        spectrum._energy = np.divide(held, whole, out=np.ones_like(held), where=whole > held)
         return spectrum
 
     @property
     def energy(self) -> NDArray[np.float64]:
         """For each rank from 1, the share of the matrix's squared norm that it holds."""
-        if self._squared_norms is None:
-            raise ValueError("this array is only made from a spectrum: take the spectrum again")
-        held, whole = np.cumsum(np.square(self), -1), self._squared_norms[..., None]
-        return np.minimum(np.divide(held, whole, out=np.ones_like(held), where=whole > 0), 1)
+        if self._energy is None:
+            raise AttributeError("a copy or a view of a spectrum has no energy: use the original")
+        return self._energy
 
     def plot(self) -> Figure:
         """The values, and the energy up to each rank."""
@@ -49,12 +48,15 @@ class Spectrum(np.ndarray[Any, np.dtype[np.float64]]):
         return np.asarray(array)[()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._squared_norms is None:
-            return (np.asarray, (np.asarray(self),))
-        return (self._of, (np.asarray(self), self.name, self._squared_norms))
+        return (np.ndarray.view, (np.asarray(self), Spectrum), vars(self))
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
     def _repr_html_(self) -> str | None:
-        return None if self._squared_norms is None else Shown._repr_html_(self)  # type: ignore[arg-type]
+        from .display import html, pages
+
+        return None if self._energy is None else html.render(pages.describe(self))

@@ -1,5 +1,6 @@
 """How objects show, as HTML and as plain text."""
 
+import pickle
 import sys
 from html.parser import HTMLParser
 
@@ -147,6 +148,7 @@ def test_hostile_names_are_shown_as_text(tmp_path):
     model, lineage = wb.open(path), wb.Lineage(path)
     record = lineage.append_delta({HOSTILE: weights(2, 2)}, name=HOSTILE, metrics={HOSTILE: 1})
     things = [model, model[HOSTILE], model.stats(), report, lineage, record, lineage.checkout()]
+    things += [model.metadata, model.outliers(), model[HOSTILE].profile(0)]
     things += [wb.diff(model, {}), wb.Verification([HOSTILE], [HOSTILE])]
     for thing in things:
         for text in (Document(thing).text, str(thing)):
@@ -204,11 +206,12 @@ def test_a_history_that_is_torn_or_gone_says_so(lineage, tmp_path):
 
 def test_a_diff_lists_the_worst_first():
     ones = np.ones(4, np.float32)
-    diff = wb.diff(dict.fromkeys("abcd", ones), {"a": ones, "b": ones + 1, "c": ones + 2})
-    assert [row[:3] for row in Document(diff).rows[1:]] == [
-        ["d", "removed", ""],
-        ["c", "changed", "2"],
-        ["b", "changed", "1"],
+    before = {"a": ones, "b": 100 * ones, "c": ones, "d": ones}
+    diff = wb.diff(before, {"a": ones, "b": 110 * ones, "c": ones + 2})
+    assert [row[:4] for row in Document(diff).rows[1:]] == [
+        ["d", "removed", "", ""],
+        ["c", "changed", "2", "2"],
+        ["b", "changed", "0.1", "10"],
     ]
     assert diff._ipython_key_completions_() == list("abcd")
 
@@ -242,16 +245,119 @@ def test_stats_skip_what_cannot_be_decoded_and_say_so(tmp_path):
         stats["z"]
 
 
-@pytest.mark.parametrize("shape", [(700, 1000), (3, 5000), (5000,), (300, 4, 32), (9, 9)])
-def test_a_heat_map_counts_every_value(monkeypatch, shape):
+@pytest.mark.parametrize("shape", [(700, 1000), (3, 5000), (300, 4, 5), (2000, 2, 32)])
+def test_a_heat_map_keeps_the_largest_of_each_block(monkeypatch, shape):
     monkeypatch.setattr(heat, "_AT_ONCE", 3001)
     values = weights(*shape)
-    expected = np.abs(values.reshape(-1, shape[-1])).astype(np.float64)
-    for _ in range(2):
-        step = -(-len(expected) // heat.SIDE)
-        parts = [expected[at : at + step].mean(0) for at in range(0, len(expected), step)]
+    tensor = wb.quantize(values, "f32")
+    layout = heat.Layout.of(tensor)
+    expected = np.abs(values.reshape(layout.height, layout.width))
+    for step in layout.block:
+        parts = [expected[at : at + step].max(0) for at in range(0, len(expected), step)]
         expected = np.array(parts).T
-    np.testing.assert_allclose(heat.mean_magnitudes(wb.quantize(values, "f32")), expected)
+    assert max(expected.shape) <= heat.SIDE
+    np.testing.assert_array_equal(heat.image(tensor, layout), expected)
+
+
+def test_tensors_are_listed_as_a_token_meets_them(tmp_path):
+    modules = ["input_layernorm", "self_attn.q_proj", "self_attn.o_proj", "mlp.up_proj"]
+    inner = [f"model.layers.{layer}.{module}" for layer in (2, 10) for module in modules]
+    names = [f"{name}.weight" for name in ("model.embed_tokens", *inner, "model.norm", "lm_head")]
+    model = saved(tmp_path / "m.hk", {name: weights(2) for name in sorted(names)})
+    for thing in (model, model.stats()):
+        assert [row[0] for row in Document(thing).rows if row[0] in names] == names
+
+
+def test_a_name_on_a_card_selects_the_tensors_of_its_row(tmp_path):
+    wide = {0, 1, 2, 5, 8, 11, 14, 17, 20, 21}
+    tensors = {f"blk.{n}.v": weights(2).astype("f4" if n in wide else "f2") for n in range(30)}
+    model = saved(tmp_path / "m.gguf", tensors)
+    rows = {row[3]: row[0] for row in Document(model).rows}
+    assert rows["f32"] == "blk.{0-2,5,8,11,14,17,20-21}.v"
+    assert set(model.select(rows["f32"])) == {f"blk.{n}.v" for n in wide}
+    assert list(model.select(rows["f16"], rows["f32"], "blk.0.v")) == list(model)
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [
+        ("*{1-2}.w", ["a.1.w", "a.02.w"]),
+        ("a.{3,10-12}*", ["a.12.w"]),
+        ("a.{1}.w", ["a.1.w", "a.{1}.w"]),
+        ("{7}", ["7"]),
+        *((glob, []) for glob in ("a.{2-1}.w", "a.{1-}.w", "a.{1,}.w", "a.{1.w", "a.1{2}.w", "{")),
+    ],
+)
+def test_braces_match_whole_numbers(glob, expected):
+    names = ["a.1.w", "a.02.w", "a.12.w", "a.{1}.w", "7", f"a.{2**64 + 1}.w"]
+    assert list(wb.writing.assemble(dict.fromkeys(names, weights(1))).select(glob)) == expected
+
+
+def test_metadata_is_a_table(tmp_path):
+    model = saved(tmp_path / "m.gguf", {}, {"name": "toy", "size": np.uint32(7)})
+    assert Document(model.metadata).rows[-2:] == [["name", "string", "toy"], ["size", "u32", "7"]]
+    assert str(model.header).startswith("Header with")
+
+
+def test_a_base_says_that_it_has_a_history(lineage):
+    assert "History" not in str(wb.open(lineage.path))
+    lineage.append_lora(lora())
+    assert 'wb.open(path, at="head")' in str(wb.open(lineage.path))
+    for model in (lineage.checkout(), lineage.checkout().rename({"embed.weight": "e"})):
+        assert "History" not in str(model)
+
+
+def test_a_bfloat16_tensor_warns_of_numpys_sums():
+    tensor = wb.quantize(weights(1000, 1000), "bf16")
+    assert abs(np.std(tensor) - 1) > 0.5
+    assert ".stats(), or .dequantize()" in str(tensor)
+    assert [tensor.stats().std, np.std(tensor.dequantize())] == pytest.approx([1, 1], abs=0.01)
+    assert "NumPy" not in str(wb.quantize(weights(2), "f16"))
+
+
+def test_a_record_shows_ranks_and_norms(tmp_path):
+    wb.save(tmp_path / "m.hk", {f"blk.{n}.w": weights(6, 8) for n in range(3)})
+    lineage = wb.Lineage(tmp_path / "m.hk")
+    a, b = weights(2, 8), weights(6, 2)
+    updates = [wb.LowRank(f"blk.{n}.w", a, b, scale=n + 1) for n in range(2)]
+    record = lineage.append([*updates, wb.Remove("blk.2.w")], run="warm")
+    norm, page = np.linalg.norm(b @ a), Document(record)
+    assert page.rows[1][:4] == ["blk.{0-1}.w", "2", "1 to 2", f"{norm:.3g} to {2 * norm:.3g}"]
+    assert "'blk.2.w': removed" in page.text
+    assert "run: warm" in str(record)
+    assert "warm" in Document(lineage).rows[2]
+    lineage.rollback("base", discard=True)
+    assert "Unreadable:" in str(record)
+
+
+def test_an_adapter_shows_ranks_and_norms(tmp_path):
+    a, b = np.diag(np.float32([4, 3])), np.eye(2, dtype="f4")
+    pair = {"base_model.model.up.lora_A.weight": a, "base_model.model.up.lora_B.weight": b}
+    wb.save(tmp_path / "a.safetensors", pair)
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 4}
+    adapter = wb.Adapter(tmp_path / "a.safetensors", config=config)
+    assert Document(adapter).rows[1] == ["up.weight", "2", "2", "10"]
+    assert Document(adapter.resize(1)).rows[1] == ["up.weight", "1", "2", "8", "64%"]
+
+
+def test_what_stands_out_has_cards():
+    values = np.ones((50, 8), np.float32)
+    values[7, 3] = -31
+    tensor = wb.quantize(values, "f32")
+    assert Document(tensor.outliers(1)).rows[1][1:] == ["[7, 3]", "-31", "20.0"]
+    assert Document(tensor.profile(0)).rows[1] == ["7", "11", "11", "31", "-3"]
+    assert "kurtosis: 395" in str(tensor.stats())
+
+
+def test_a_spectrum_is_an_array_with_a_card():
+    tensor = wb.quantize(np.diag(np.float32([4, 2, 2, 1])), "f32")
+    spectrum = tensor.spectrum(2)
+    assert spectrum.energy == pytest.approx([16 / 25, 20 / 25])
+    assert "rank for 50% 1rank for 90% over 2" in Document(spectrum).text
+    assert pickle.loads(pickle.dumps(spectrum))._repr_html_() == spectrum._repr_html_()
+    assert {type(spectrum[:1]), type(spectrum / 2), type(np.cumsum(spectrum))} == {np.ndarray}
+    assert type(spectrum.sum()) is np.float64
+    assert spectrum.copy()._repr_html_() is None
 
 
 def test_a_missing_package_is_named(lineage, monkeypatch):
