@@ -17,10 +17,9 @@ import numpy as np
 from . import _core
 from ._linalg import Cut, Floats, Svd
 from .errors import DataError
+from .results import Spectrum
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from .tensor import Tensor
 
 _FLOAT32 = np.dtype(np.float32)
@@ -202,7 +201,7 @@ def matrices(tensor: Tensor, run: _core.Run) -> Iterator[Matrix]:
         yield Matrix(tensor.take([expert]).reshape(tensor.shape[1:]), run)
 
 
-def spectrum(tensor: Tensor, k: int | None, run: _core.Run) -> NDArray[np.float64]:
+def spectrum(tensor: Tensor, k: int | None, run: _core.Run) -> Spectrum:
     if tensor.ndim < 2:
         raise ValueError(
             f"tensor {tensor.name!r} has the shape {list(tensor.shape)}, and only a matrix has "
@@ -211,11 +210,13 @@ def spectrum(tensor: Tensor, k: int | None, run: _core.Run) -> NDArray[np.float6
     if k is not None and operator.index(k) < 0:
         raise ValueError(f"k cannot be negative, as {k} is")
 
-    def values(matrix: Matrix) -> Floats:
-        return _matrix_values(matrix, matrix.side if k is None else min(k, matrix.side))
-
-    found = np.array(list(map(values, matrices(tensor, run))), np.float64)
-    return found if is_stack(tensor) else found.reshape(-1)
+    rows, squared_norms = [], []
+    for matrix in matrices(tensor, run):
+        rows.append(_matrix_values(matrix, matrix.side if k is None else min(k, matrix.side)))
+        squared_norms.append(matrix.squared_norm)
+    if is_stack(tensor):
+        return Spectrum._of(np.array(rows, np.float64), tensor.name, squared_norms)
+    return Spectrum._of(np.array(rows[0], np.float64), tensor.name, squared_norms[0])
 
 
 def _leading(matrix: Matrix, k: int, energy: float | None) -> Leading:

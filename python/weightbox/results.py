@@ -142,7 +142,7 @@ class Stats(Shown):
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Shown):
     """The result of `Tensor.profile`: three figures for each index along an axis."""
 
     name: str
@@ -151,6 +151,18 @@ class Profile:
     peak: NDArray[np.float64]
     """The largest magnitude."""
     mean: NDArray[np.float64]
+
+    def plot(self) -> Figure:
+        """The three as lines, with the largest of each marked."""
+        from .display import plots
+
+        return plots.of_profile(self)
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each index."""
+        from .display import frames
+
+        return frames.of_profile(self)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Profile):
@@ -171,8 +183,71 @@ class Outlier:
     """Its distance from its tensor's mean, in standard deviations. Infinite if it is not finite."""
 
 
-class Outliers(list[Outlier]):
+class Outliers(Shown, list[Outlier]):
     """The result of `outliers`: a list, with the most extreme first."""
+
+    def plot(self) -> Figure:
+        """A bar for each, in its module's colour."""
+        from .display import plots
+
+        return plots.of_outliers(self)
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each: its layer, and the fields of Outlier."""
+        from .display import frames
+
+        return frames.of_outliers(self)
+
+
+class Spectrum(np.ndarray[Any, np.dtype[np.float64]]):
+    """The result of `Tensor.spectrum`: an array of singular values, with a row for each expert.
+
+    Slices of it, and whatever is computed from it, are plain arrays.
+    """
+
+    name = ""
+    _energy: NDArray[np.float64] | None = None
+
+    @classmethod
+    def _of(cls, values: NDArray[np.float64], name: str, squared_norms: Any) -> Spectrum:
+        held, whole = np.cumsum(np.square(values), -1), np.asarray(squared_norms)[..., None]
+        spectrum = values.view(cls)
+        spectrum.name = name
+        spectrum._energy = np.divide(held, whole, out=np.ones_like(held), where=whole > held)
+        return spectrum
+
+    @property
+    def energy(self) -> NDArray[np.float64]:
+        """For each rank from 1, the share of the matrix's squared norm that it holds."""
+        if self._energy is None:
+            raise AttributeError("a copy or a view of a spectrum has no energy: use the original")
+        return self._energy
+
+    def plot(self) -> Figure:
+        """The values, and the energy up to each rank."""
+        from .display import plots
+
+        return plots.of_spectrum(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (np.ndarray.view, (np.asarray(self), Spectrum), vars(self))
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def _repr_html_(self) -> str | None:
+        from .display import html, pages
+
+        return None if self._energy is None else html.render(pages.describe(self))
 
 
 class _ByName(Shown, Mapping[str, _Row]):
@@ -208,6 +283,15 @@ class ModelStats(_ByName[Stats]):
         if name in self.skipped:
             raise MissingNameError(self.skipped[name])
         return self._rows[name]
+
+    def plot(self, *figures: str, lines: bool = False) -> Figure:
+        """A map of layers by modules for each figure, or with `lines` a line for each module.
+
+        The figures are "std" and "kurtosis", which are the defaults, "min", "max", "mean", "zeros".
+        """
+        from .display import plots
+
+        return plots.of_stats(self, figures, lines)
 
     def to_pandas(self) -> DataFrame:
         """A row for each tensor: its layer, and the numbers of Stats."""
@@ -279,11 +363,14 @@ class Diff(_ByName[TensorDiff]):
         """Whether both models have the same tensors with the same values."""
         return all(row.status == "equal" for row in self._rows.values())
 
-    def plot(self) -> Figure:
-        """The root-mean-square error by layer, with a line for each kind of tensor."""
+    def plot(self, *figures: str, lines: bool = False) -> Figure:
+        """A map of layers by modules for each figure, or with `lines` a line for each module.
+
+        The figures are "relative_error", which is the default, "rmse" and "max_error".
+        """
         from .display import plots
 
-        return plots.of_diff(self)
+        return plots.of_diff(self, figures, lines)
 
     def to_pandas(self) -> DataFrame:
         """A row for each tensor: its layer, and the fields of TensorDiff."""

@@ -17,7 +17,7 @@ from ._running import quiet
 from ._shown import Shown
 from ._text import to_bytes
 from .errors import UnsupportedError
-from .results import Outlier, Outliers, Profile, Stats
+from .results import Outlier, Outliers, Profile, Spectrum, Stats
 from .roles import Role, role
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Tensor(_core.Tensor, Shown):
         """The k values that are furthest from the mean. Any NaN and infinities come first."""
         return find_outliers(self, k, quiet(threads))
 
-    def spectrum(self, k: int | None = None, threads: int | None = None) -> NDArray[np.float64]:
+    def spectrum(self, k: int | None = None, threads: int | None = None) -> Spectrum:
         """The k largest singular values, or all, largest first.
 
         A convolution counts as [shape[0], the rest], and a stack of experts gives a row for each.
@@ -202,7 +202,7 @@ class Tensor(_core.Tensor, Shown):
         return _spectrum.spectrum(self, k, quiet(threads))
 
     def plot(self, bins: int = 128) -> Figure:
-        """A histogram and a heat map of all the values, made in bounded memory."""
+        """A histogram and a picture of all the values, with the most extreme one labelled."""
         from .display import plots
 
         return plots.of_tensor(self, bins)

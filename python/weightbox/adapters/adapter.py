@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _linalg
+from .._shown import Shown
 from ..errors import Hint, advise
 from ..model import Model, open
 from ..operations import Change, LowRank, Operation
@@ -41,7 +42,7 @@ def _unpacked(base: PathLike | Model) -> Model:
     return (base if isinstance(base, Model) else open(base)).unpack()
 
 
-class Adapter:
+class Adapter(Shown):
     """A LoRA of PEFT, llama.cpp, kohya, diffusers, ComfyUI or mlx-lm, from its file or folder.
 
     `base` is the model that it was trained on, as a path or a Model. With it, every key is checked

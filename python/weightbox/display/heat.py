@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._running import quiet
+from .._spectrum import is_stack
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -66,9 +67,8 @@ class Layout:
     @classmethod
     def of(cls, tensor: Tensor) -> Layout:
         shape = tensor.shape
-        is_experts = "expert" in tensor.name or "_exps" in tensor.name
         widest = _WIDEST_KERNEL if len(shape) > 3 else _WIDEST_KERNEL // 2
-        if len(shape) > 2 and max(shape[2:]) <= widest and not is_experts:
+        if len(shape) > 2 and max(shape[2:]) <= widest and not is_stack(tensor):
             height, width = math.prod(shape[2:-1]), shape[-1]
             if max(shape[0] * height, shape[1] * width) <= SIDE and height * width > 1:
                 return cls("kernels", *shape[:2], shape[0] * shape[1], height, width)

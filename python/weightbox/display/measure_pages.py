@@ -14,8 +14,7 @@ from .page import Block, Cell, Histogram, Notes, Page, Row, Table, percent
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .._spectrum_result import Spectrum
-    from ..results import Outlier, Outliers, Profile
+    from ..results import Outlier, Outliers, Profile, Spectrum
 
 SHARES = (0.5, 0.9, 0.99)
 _LARGEST = 5

@@ -116,13 +116,13 @@ def _tensor_blocks(tensors: Sequence[Tensor]) -> list[Block]:
 
 def _values_table(values: metadata.Table, rest: str) -> Table:
     def row(key: str) -> Row:
+        if values.type(key) == "bytes":  # its value may have to be fetched
+            return Row((key, Cell("bytes", "muted"), human_bytes(values._size(key))))
         try:
             value = values[key]
         except FormatError as error:
             return Row((key, Cell(values.type(key), "muted"), Cell(str(error), "bad")))
-        if isinstance(value, bytes):
-            value = human_bytes(len(value))
-        elif values.type(key) == "f32":
+        if values.type(key) == "f32":
             value = f"{value:.7g}"
         elif not isinstance(value, str):
             value = _brief.repr(list(value) if isinstance(value, list) else value)

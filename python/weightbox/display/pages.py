@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._spectrum_result import Spectrum
 from ..adapters.adapter import Adapter
 from ..lineage import Lineage
 from ..metadata import Table
 from ..model import Model
 from ..record import Record
-from ..results import Diff, ModelStats, Outliers, Profile, Report, Stats, Verification
+from ..results import Diff, ModelStats, Outliers, Profile, Report, Spectrum, Stats, Verification
 from ..tensor import Tensor
 from . import lineage_pages, low_rank, measure_pages, model_pages, result_pages
 from .page import Page

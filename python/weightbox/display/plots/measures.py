@@ -15,8 +15,7 @@ from . import canvas
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ..._spectrum_result import Spectrum
-    from ...results import Outliers, Profile
+    from ...results import Outliers, Profile, Spectrum
 
 _MOST_BARS, _ROW = 40, 0.22
 _FLOOR = 1e-6  # of the largest singular value: below it there is only float32's rounding

@@ -170,7 +170,9 @@ def _draw(tables: Mapping[str, Mapping[str, float]], lines: bool) -> Figure:
         if any(rest.values()):
             bars = {name: rest[name] for name in _largest(rest, _MOST_BARS)}
             title = f"{label} outside the layers" if modules else label
-            parts.append((_ROW * len(bars) + 0.1, _bars, bars, title + _cut(len(bars), len(rest)), ""))
+            parts.append(
+                (_ROW * len(bars) + 0.1, _bars, bars, title + _cut(len(bars), len(rest)), "")
+            )
     if not parts:
         return canvas.message("every value is zero" if any(tables.values()) else "nothing to plot")
     figure, panels = canvas.panels([part[0] for part in parts])
