@@ -88,7 +88,7 @@ class Lineage(Shown):
         return self._records(_core.lineage_log(self._path, quiet()))
 
     def plot(self, *metrics: str) -> Figure:
-        """These metrics, or all of them, with a line for each run: over its steps, if it has any."""
+        """These metrics, or all of them, with a line for each run, over steps or generations."""
         from .display import plots
 
         return plots.of_records(self.path, self.log(), metrics)

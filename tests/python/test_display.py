@@ -12,6 +12,7 @@ from models import small_model, weights
 from p64_builder import P64
 from weightbox.display import heat
 from weightbox.display.text import human_bytes, printable
+from weightbox.operations import LowRank, Remove
 
 HOSTILE = '<img src=x onerror="alert(1)">\x1b[2J\x9b\u202e[bold]$x$&amp;\n'
 AS_TEXT = r'<img src=x onerror="alert(1)">\x1b[2J\x9b\u202e[bold]$x$&amp;\n'
@@ -319,8 +320,8 @@ def test_a_record_shows_ranks_and_norms(tmp_path):
     wb.save(tmp_path / "m.hk", {f"blk.{n}.w": weights(6, 8) for n in range(3)})
     lineage = wb.Lineage(tmp_path / "m.hk")
     a, b = weights(2, 8), weights(6, 2)
-    updates = [wb.LowRank(f"blk.{n}.w", a, b, scale=n + 1) for n in range(2)]
-    record = lineage.append([*updates, wb.Remove("blk.2.w")], run="warm")
+    updates = [LowRank(f"blk.{n}.w", a, b, scale=n + 1) for n in range(2)]
+    record = lineage.append([*updates, Remove("blk.2.w")], run="warm")
     norm, page = np.linalg.norm(b @ a), Document(record)
     assert page.rows[1][:4] == ["blk.{0-1}.w", "2", "1 to 2", f"{norm:.3g} to {2 * norm:.3g}"]
     assert "'blk.2.w': removed" in page.text

@@ -71,7 +71,7 @@ class Layout:
         if len(shape) > 2 and max(shape[2:]) <= widest and not is_stack(tensor):
             height, width = math.prod(shape[2:-1]), shape[-1]
             if max(shape[0] * height, shape[1] * width) <= SIDE and height * width > 1:
-                return cls("kernels", *shape[:2], shape[0] * shape[1], height, width)
+                return cls("kernels", shape[0], shape[1], shape[0] * shape[1], height, width)
             return cls("convolution", 1, 1, 1, shape[0], tensor.size // shape[0])
         count = math.prod(shape[:-2])
         if not 1 < count <= _MOST_TILES:

@@ -34,7 +34,8 @@ def outliers_page(outliers: Outliers) -> Page:
 
 def largest(values: NDArray[np.float64], count: int) -> list[int]:
     """The indices of the largest, after any of NaN."""
-    return np.argsort(-np.nan_to_num(values, nan=np.inf), kind="stable")[:count].tolist()
+    order = np.argsort(-np.where(np.isnan(values), np.inf, values), kind="stable")
+    return list(map(int, order[:count]))
 
 
 def profile_page(profile: Profile) -> Page:

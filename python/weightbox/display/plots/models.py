@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib import colors, ticker
@@ -85,7 +86,7 @@ def _scale(values: Sequence[float]) -> tuple[Any, Any]:
     elif low > 0 and high > _WIDE_RANGE * low:
         norm = colors.LogNorm(low, high)
     elif abs(finite).max() > _WIDE_RANGE * usual:
-        norm = colors.AsinhNorm(usual, low, high)
+        norm = colors.AsinhNorm(float(usual), low, high)
     else:
         norm = colors.Normalize(low, high)
     return norm, canvas.colour_map("YlOrRd_r" if high < 0 else "YlOrRd")
@@ -116,7 +117,7 @@ def _map(axes: Any, modules: Mapping[str, _Module], label: str) -> None:
     axes.set_autoscale_on(False)
     row, column = np.unravel_index(np.vectorize(_rank)(grid).argmax(), grid.shape)
     if grid[row, column]:
-        text = f"layer {depths[column]}: {figures.exact(grid[row, column])}"
+        text = f"layer {depths[column]}: {figures.exact(float(grid[row, column]))}"
         canvas.point_out(axes, (float(column), float(row)), text)
 
 
@@ -137,14 +138,13 @@ def _lines(axes: Any, modules: Mapping[str, _Module], label: str) -> None:
     canvas.whole_ticks(axes.xaxis)
 
 
-def _bars(axes: Any, values: Mapping[str, float], label: str) -> None:
+def _bars(axes: Any, values: Mapping[str, float]) -> None:
     lengths = [value if math.isfinite(value) else 0 for value in values.values()]
     bars = axes.barh(range(len(values)), lengths, 0.7, color=list(map(canvas.colour_of, values)))
     axes.bar_label(bars, list(map(figures.exact, values.values())), padding=3, fontsize="small")
     names = layers.without_shared_ends(list(values))
     axes.set_yticks(range(len(names)), [canvas.literal(n, 44) for n in names], fontsize="small")
     axes.set(xticks=[], ylim=(len(values) - 0.5, -0.5))
-    axes.set_title(label, loc="left", fontsize="small")
     axes.margins(x=0.12)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -154,33 +154,42 @@ def _cut(shown: int, count: int) -> str:
     return f" (the largest {shown} of {count:,})" if shown < count else ""
 
 
+class _Panel(NamedTuple):
+    height: float
+    title: str
+    draw: Callable[[Any], None]
+
+
+def _panels(label: str, values: Mapping[str, float], lines: bool) -> Iterator[_Panel]:
+    """One for the layers, and one for the tensors outside them."""
+    modules = _modules(values)
+    worst = {key: module.worst for key, module in modules.items() if module.worst or not lines}
+    if shown := {
+        key: modules[key] for key in _largest(worst, _MOST_LINES if lines else _MOST_ROWS)
+    }:
+        cut = _cut(len(shown), len(worst))
+        yield _Panel(
+            canvas.HEIGHT if lines else _ROW * max(len(shown), 4) + _MARGIN,
+            cut and f"modules{cut}",
+            partial(_lines if lines else _map, modules=shown, label=label),
+        )
+    rest = {name: value for name, value in values.items() if not layers.layer_of(name)}
+    if any(rest.values()):
+        bars = {name: rest[name] for name in _largest(rest, _MOST_BARS)}
+        title = label + " outside the layers" * bool(modules) + _cut(len(bars), len(rest))
+        yield _Panel(_ROW * len(bars) + 0.1, title, partial(_bars, values=bars))
+
+
 def _draw(tables: Mapping[str, Mapping[str, float]], lines: bool) -> Figure:
     """For each label, a figure's value by tensor."""
-    parts: list[tuple[float, Any, Mapping[str, Any], str, str]] = []
-    for label, table in tables.items():
-        values = {name: table[name] for name in layers.in_order(table)}
-        modules = _modules(values)
-        worst = {key: module.worst for key, module in modules.items() if module.worst or not lines}
-        shown = {k: modules[k] for k in _largest(worst, _MOST_LINES if lines else _MOST_ROWS)}
-        if shown:
-            height = canvas.HEIGHT if lines else _ROW * max(len(shown), 4) + _MARGIN
-            cut = _cut(len(shown), len(worst))
-            parts.append((height, _lines if lines else _map, shown, label, cut))
-        rest = {name: value for name, value in values.items() if not layers.layer_of(name)}
-        if any(rest.values()):
-            bars = {name: rest[name] for name in _largest(rest, _MOST_BARS)}
-            title = f"{label} outside the layers" if modules else label
-            parts.append(
-                (_ROW * len(bars) + 0.1, _bars, bars, title + _cut(len(bars), len(rest)), "")
-            )
-    if not parts:
+    panels = [panel for label, values in tables.items() for panel in _panels(label, values, lines)]
+    if not panels:
         return canvas.message("every value is zero" if any(tables.values()) else "nothing to plot")
-    figure, panels = canvas.panels([part[0] for part in parts])
-    figure.set_figheight(figure.get_figheight() + 0.3 * len(parts))
-    for axes, (_, draw, content, label, cut) in zip(panels, parts, strict=True):
-        draw(axes, content, label)
-        if cut:
-            axes.set_title(f"modules{cut}", loc="left", fontsize="small")
+    figure, grid = canvas.panels([panel.height for panel in panels])
+    figure.set_figheight(figure.get_figheight() + 0.4 * len(panels))
+    for axes, panel in zip(grid, panels, strict=True):
+        panel.draw(axes)
+        axes.set_title(panel.title, loc="left", fontsize="small")
     return figure
 
 
@@ -190,7 +199,8 @@ def _tables(
     for figure in wanted:
         if figure not in labels:
             raise ValueError(f"cannot plot {figure!r}: the figures are {', '.join(labels)}")
-    return {labels[f]: {name: getattr(row, f) for name, row in rows.items()} for f in wanted}
+    names = layers.in_order(rows)
+    return {labels[each]: {name: getattr(rows[name], each) for name in names} for each in wanted}
 
 
 def of_diff(diff: Diff, wanted: Sequence[str], lines: bool) -> Figure:
