@@ -26,27 +26,21 @@ SHAPES = {
 MIB = 1 << 20
 
 
-def write_inputs(folder: Path, layers: int) -> None:
-    """The base as a Hugging Face folder and as HK, and an adapter on every linear layer."""
-    random = np.random.default_rng(0)
+def normal(random: np.random.Generator, *shape: int) -> np.ndarray:
+    return 0.02 * random.standard_normal(shape, np.float32)
 
-    def normal(*shape: int) -> np.ndarray:
-        return 0.02 * random.standard_normal(shape, np.float32)
 
-    def stored(*shape: int) -> np.ndarray:
-        return normal(*shape).astype(ml_dtypes.bfloat16)
-
+def write_base(path: Path, layers: int, random: np.random.Generator) -> None:
+    """A Hugging Face folder."""
+    shapes = {f"{name}.weight": (VOCABULARY, WIDTH) for name in ("model.embed_tokens", "lm_head")}
+    shapes["model.norm.weight"] = (WIDTH,)
+    norms = dict.fromkeys(("input_layernorm", "post_attention_layernorm"), (WIDTH,))
+    for layer in range(layers):
+        for module, shape in (norms | SHAPES).items():
+            shapes[f"model.layers.{layer}.{module}.weight"] = shape
     base = {
-        f"{name}.weight": stored(VOCABULARY, WIDTH) for name in ("model.embed_tokens", "lm_head")
+        name: normal(random, *shape).astype(ml_dtypes.bfloat16) for name, shape in shapes.items()
     }
-    base["model.norm.weight"], factors = stored(WIDTH), {}
-    for prefix in (f"model.layers.{layer}" for layer in range(layers)):
-        for norm in ("input_layernorm", "post_attention_layernorm"):
-            base[f"{prefix}.{norm}.weight"] = stored(WIDTH)
-        for module, (outputs, inputs) in SHAPES.items():
-            base[f"{prefix}.{module}.weight"] = stored(outputs, inputs)
-            factors[f"base_model.model.{prefix}.{module}.lora_A.weight"] = normal(RANK, inputs)
-            factors[f"base_model.model.{prefix}.{module}.lora_B.weight"] = normal(outputs, RANK)
     config = {
         "model_type": "llama",
         "architectures": ["LlamaForCausalLM"],
@@ -57,8 +51,18 @@ def write_inputs(folder: Path, layers: int) -> None:
         "vocab_size": VOCABULARY,
         "tie_word_embeddings": False,
     }
+    wb.save(path, base, files={"config.json": json.dumps(config).encode()})
+
+
+def write_inputs(folder: Path, layers: int) -> None:
+    """The base as a Hugging Face folder and as HK, and an adapter on every linear layer."""
+    random, factors = np.random.default_rng(0), {}
+    write_base(folder / "base", layers, random)
+    for prefix in (f"base_model.model.model.layers.{layer}" for layer in range(layers)):
+        for module, (outputs, inputs) in SHAPES.items():
+            factors[f"{prefix}.{module}.lora_A.weight"] = normal(random, RANK, inputs)
+            factors[f"{prefix}.{module}.lora_B.weight"] = normal(random, outputs, RANK)
     lora = {"peft_type": "LORA", "r": RANK, "lora_alpha": 32, "target_modules": list(SHAPES)}
-    wb.save(folder / "base", base, files={"config.json": json.dumps(config).encode()})
     wb.save(folder / "adapter", factors, files={"adapter_config.json": json.dumps(lora).encode()})
     wb.convert(folder / "base", folder / "model.hk")
     wb.Lineage(folder / "model.hk").append_lora(folder / "adapter")

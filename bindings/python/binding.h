@@ -16,7 +16,7 @@ typedef struct wbpy_state {
 extern PyMethodDef wbpy_tensor_functions[], wbpy_model_functions[], wbpy_value_functions[],
     wbpy_write_functions[], wbpy_lineage_functions[];
 extern PyMethodDef wbpy_remote_functions[], wbpy_option_functions[], wbpy_name_functions[],
-    wbpy_view_functions[], wbpy_measure_functions[];
+    wbpy_view_functions[], wbpy_measure_functions[], wbpy_combine_functions[];
 extern PyType_Spec wbpy_tensor_spec;
 
 /* ---- call.c: errors, the GIL, and common arguments ---- */
@@ -92,6 +92,11 @@ PyObject *wbpy_value_fields(const wb_value *value);
 int wbpy_as_value(PyObject *fields, void *value); /* borrowed */
 /* The same, but None leaves a type that no value has. */
 int wbpy_as_new_value(PyObject *fields, void *value);
+
+/* ---- lineage.c ---- */
+
+int wbpy_as_ref(PyObject *fields, void *ref); /* borrowed */
+PyObject *wbpy_op_fields(PyObject *module, const wb_op *op);
 
 /* ---- write.c ---- */
 

@@ -4,7 +4,7 @@
 /* ---- Arguments ------------------------------------------------------------------------------ */
 
 /* (kind, generation, text) */
-static int as_ref(PyObject *fields, void *out) {
+int wbpy_as_ref(PyObject *fields, void *out) {
     wb_ref *ref = out;
     int kind;
     long long generation;
@@ -26,7 +26,7 @@ static bool read_options(PyObject *fields, const wbpy_call *call, wb_append_opti
     PyObject *metrics;
     int uncompressed;
     const char *tokenizer;
-    if (!PyArg_Parse(fields, "(sO&O&O&O!O&pyO&)", &out->kind, as_ref, &out->on, wbpy_as_str,
+    if (!PyArg_Parse(fields, "(sO&O&O&O!O&pyO&)", &out->kind, wbpy_as_ref, &out->on, wbpy_as_str,
                      &out->name, wbpy_as_str, &out->target, &PyTuple_Type, &metrics, wbpy_as_str,
                      &out->details, &uncompressed, &tokenizer, wbpy_as_str, &out->run_name))
         return false;
@@ -117,7 +117,7 @@ static PyObject *operand(PyObject *module, const wb_tensor *tensor) {
     return tensor ? wbpy_tensor_new(module, wb_tensor_retain(tensor)) : Py_NewRef(Py_None);
 }
 
-static PyObject *op_fields(PyObject *module, const wb_op *op) {
+PyObject *wbpy_op_fields(PyObject *module, const wb_op *op) {
     return Py_BuildValue("iNNNdNNN", (int)op->kind, wbpy_str(op->target), operand(module, op->a),
                          operand(module, op->b), op->scale, PyBool_FromLong(op->transposed),
                          wbpy_str(op->source),
@@ -134,7 +134,7 @@ static PyObject *lineage_log(PyObject *module, PyObject *args) {
     wb_ref ref;
     wb_log *log;
     wb_report *report;
-    if (!PyArg_ParseTuple(args, "yO&|O&", &path, wbpy_as_call, &call, as_ref, &ref))
+    if (!PyArg_ParseTuple(args, "yO&|O&", &path, wbpy_as_call, &call, wbpy_as_ref, &ref))
         return NULL;
     const wb_ref *only = PyTuple_Size(args) > 2 ? &ref : NULL;
     if (!WBPY_RUN(&call, wb_lineage_log(path, only, &call.run, &log, &report, &call.err)))
@@ -181,13 +181,13 @@ static PyObject *lineage_operations(PyObject *module, PyObject *args) {
     wb_ref ref;
     wbpy_call call;
     wb_log *log;
-    if (!PyArg_ParseTuple(args, "yO&O&", &path, as_ref, &ref, wbpy_as_call, &call) ||
+    if (!PyArg_ParseTuple(args, "yO&O&", &path, wbpy_as_ref, &ref, wbpy_as_call, &call) ||
         !WBPY_RUN(&call, wb_lineage_operations(path, ref, &call.run, &log, &call.err)))
         return NULL;
     const wb_record *record = wb_log_record(log, 0);
     PyObject *ops = PyList_New(0);
     for (size_t i = 0; ops && record && i < record->op_count; i++)
-        wbpy_append(&ops, op_fields(module, &record->ops[i]));
+        wbpy_append(&ops, wbpy_op_fields(module, &record->ops[i]));
     wb_log_free(log);
     return ops;
 }
@@ -199,7 +199,7 @@ static PyObject *lineage_payload(PyObject *module, PyObject *args) {
     wb_ref ref;
     Py_ssize_t size;
     wbpy_call call;
-    if (!PyArg_ParseTuple(args, "yO&nO&", &path, as_ref, &ref, &size, wbpy_as_call, &call))
+    if (!PyArg_ParseTuple(args, "yO&nO&", &path, wbpy_as_ref, &ref, &size, wbpy_as_call, &call))
         return NULL;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
     char *out = bytes ? PyBytes_AsString(bytes) : NULL;
@@ -227,7 +227,7 @@ static PyObject *lineage_checkout(PyObject *module, PyObject *args) {
     wbpy_call call;
     wb_model *model;
     wb_log *which;
-    if (!PyArg_ParseTuple(args, "yO&O&O&", &path, as_ref, &ref, as_checkout_options, &options,
+    if (!PyArg_ParseTuple(args, "yO&O&O&", &path, wbpy_as_ref, &ref, as_checkout_options, &options,
                           wbpy_as_call, &call))
         return NULL;
     options.run = call.run;
@@ -334,7 +334,8 @@ static PyObject *lineage_rollback(PyObject *module, PyObject *args) {
     int discard;
     wbpy_call call;
     wb_report *report;
-    if (!PyArg_ParseTuple(args, "yO&pO&", &path, as_ref, &ref, &discard, wbpy_as_call, &call) ||
+    if (!PyArg_ParseTuple(args, "yO&pO&", &path, wbpy_as_ref, &ref, &discard, wbpy_as_call,
+                          &call) ||
         !WBPY_RUN(&call, wb_lineage_rollback(path, ref, discard, &call.run, &report, &call.err)))
         return NULL;
     return wbpy_report(report);
@@ -349,7 +350,7 @@ static PyObject *lineage_drop(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "yO!O&", &path, &PyTuple_Type, &fields, wbpy_as_call, &call))
         return NULL;
     size_t count = (size_t)PyTuple_Size(fields);
-    wb_ref *refs = wbpy_convert_each(fields, sizeof *refs, as_ref);
+    wb_ref *refs = wbpy_convert_each(fields, sizeof *refs, wbpy_as_ref);
     bool done =
         refs && WBPY_RUN(&call, wb_lineage_drop(path, refs, count, &call.run, &report, &call.err));
     PyMem_Free(refs);

@@ -58,9 +58,9 @@ static PyMethodDef library_functions[] = {
 
 static int start(PyObject *module) {
     PyMethodDef *const parts[] = {
-        wbpy_tensor_functions,  wbpy_model_functions,  wbpy_value_functions,  wbpy_write_functions,
-        wbpy_lineage_functions, wbpy_option_functions, wbpy_remote_functions, wbpy_name_functions,
-        wbpy_view_functions,    wbpy_measure_functions};
+        wbpy_tensor_functions,  wbpy_model_functions,   wbpy_value_functions,  wbpy_write_functions,
+        wbpy_lineage_functions, wbpy_option_functions,  wbpy_remote_functions, wbpy_name_functions,
+        wbpy_view_functions,    wbpy_measure_functions, wbpy_combine_functions};
     wbpy_state *state = PyModule_GetState(module);
     wb_error err;
     if (wb_isa_check(&err)) {

@@ -2,6 +2,7 @@
 local core = require "weightbox.core"
 local arguments = require "weightbox.arguments"
 local checking = require "weightbox.checking"
+local combining = require "weightbox.combining"
 local json = require "weightbox.json"
 local model = require "weightbox.model"
 local operations = require "weightbox.operations"
@@ -19,6 +20,7 @@ Record.__index = Record
 local append_options = arguments.options "kind compress details on name run metrics tokenizer"
 local lora_options = arguments.options "alpha transpose on name run metrics tokenizer"
 local delta_options = arguments.options "compress on name run metrics tokenizer"
+local combine_options = arguments.options(combining.OPTIONS .. " name")
 local record_options = arguments.options "name target metrics"
 local checkout_options = arguments.options("encoding " .. core.OPEN_OPTIONS)
 local merge_options = arguments.options(writing.OPTIONS .. " ref")
@@ -180,6 +182,19 @@ function Lineage:append_record(kind, data, options)
   assert(type(kind) == "string" and type(data) == "string", "a record's kind and data are strings")
   options.kind = kind
   return append(self, data, options)
+end
+
+--- Appends a combination of a list of generations. A sum of LoRAs on one parent is one exact LoRA.
+-- Options: name, and those of `combine`, where `base` is a ref.
+function Lineage:combine(refs, options)
+  options = combine_options(options)
+  assert(type(refs) == "table" and json.is_list(refs), "combine takes a list of refs")
+  local stored = {}
+  for i, ref in ipairs(refs) do
+    stored[i] = model.ref(ref)
+  end
+  options.metrics, options.on = {}, model.ref(options.base)
+  return first(as_records(self, core.lineage_combine(self.path, stored, options)))
 end
 
 --- A lazy Model of a generation, head by default. Options: encoding, and those of `open` but `at`.

@@ -9,6 +9,7 @@ from .adapters.adapter import Adapter, Target
 from .adapters.extracting import extract_lora
 from .calibration import Calibration, calibrate
 from .checking import diff, verify
+from .combining import combine
 from .errors import (
     ChecksumError,
     DataError,
@@ -78,6 +79,7 @@ __all__ = [
     "Verification",
     "Writer",
     "calibrate",
+    "combine",
     "concat",
     "convert",
     "diff",

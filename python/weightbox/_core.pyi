@@ -18,6 +18,9 @@ Run: TypeAlias = tuple[int, Callable[[int, int], object] | None]
 Shape: TypeAlias = tuple[int, ...]
 Fields: TypeAlias = tuple[int, int, int, int, bytes, bool]
 OptionFields: TypeAlias = tuple[str, str, str | None, str | None, str]
+CombineOptions: TypeAlias = tuple[
+    str, tuple[Any, ...] | None, float, float | None, bool | None, int
+]
 Report: TypeAlias = tuple[
     int, list[tuple[str, str]], list[tuple[str, str, str, int, int, float, float]]
 ]
@@ -186,6 +189,13 @@ def lineage_append(
     run: Run,
     /,
 ) -> tuple[list[RecordFields], Report]: ...
+def lineage_combination(
+    path: bytes, refs: tuple[RefFields, ...], base: RefFields, options: CombineOptions, run: Run, /
+) -> tuple[str, str, str, ModelHandle | list[StoredOpFields], Report]: ...
+def combine(
+    models: tuple[ModelHandle, ...], base: ModelHandle | None, options: CombineOptions, run: Run, /
+) -> ModelHandle: ...
+def combine_methods() -> list[str]: ...
 def lineage_rollback(path: bytes, ref: RefFields, discard: bool, run: Run, /) -> Report: ...
 def lineage_drop(path: bytes, refs: tuple[RefFields, ...], run: Run, /) -> Report: ...
 def lineage_repair(path: bytes, run: Run, /) -> Report: ...

@@ -7,14 +7,16 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
-from . import _core, _op_fields, adapters
+from . import _core, _linalg, _op_fields, adapters
 from ._origin import open_origin
 from ._running import quiet, watched
 from ._shown import Shown
 from ._text import path_bytes, to_bytes
+from .adapters.cutting import to_rank
 from .adapters.tokenizer import as_folder
 from .adapters.weights import refuse_adapter, to_deltas
 from .checking import verify
+from .combining import for_core, listed
 from .errors import Hint, LineageError, LineageWarning, UnsupportedError, advise, warn, warn_loss
 from .hub import local_path
 from .model import Model, open
@@ -292,6 +294,61 @@ class Lineage(Shown):
         view = memoryview(data)
         view = view if view.c_contiguous else memoryview(view.tobytes())
         return self._append(view, kind, name=name, target=target, metrics=metrics)
+
+    def combine(
+        self,
+        refs: Iterable[Ref],
+        method: str = "linear",
+        weights: Iterable[SupportsFloat] | None = None,
+        *,
+        rank: int | None = None,
+        name: str | None = None,
+        base: Ref | None = None,
+        density: float = 1.0,
+        t: float | None = None,
+        normalize: bool | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Record:
+        """Appends what `weightbox.combine` makes of these generations, and makes it head.
+
+        It goes on `base`, which is by default the newest generation that they all descend from, and
+        does not need its sources afterwards. Its `details` name them.
+
+        Adapters must have one parent. "linear" and "task_arithmetic" make one exact LoRA of them,
+        whose rank is the sum of theirs. `rank` cuts the result of any method to the nearest LoRA.
+        """
+        how = for_core(method, weights, density, t, normalize, seed)
+        sources = tuple(map(ref_fields, listed(refs, "refs")))
+        rank = None if rank is None else _linalg.checked_rank(rank)
+        with watched("combine", threads, progress) as run:
+            plan = _core.lineage_combination(self._path, sources, ref_fields(base), how, run)
+            kind, parent, notes, made, report = plan
+            details = json.loads(notes)
+            if isinstance(made, list):
+                steps = list(map(_op_fields.from_core, made))
+                if rank is not None:
+                    steps, kept = to_rank(steps, rank, run)
+                    details["combination"] |= {"rank": rank, "least_kept": kept}
+                    kind = "lora_adapter"
+            elif rank is not None:
+                raise ValueError(
+                    f"{self.path}: rank is for adapters on one parent: combine these generations "
+                    "without it, and give the result and its parent to extract_lora"
+                )
+        record = self._append(
+            tuple(map(_op_fields.to_core, steps)) if isinstance(made, list) else made,
+            kind,
+            on=parent or "base",
+            name=name,
+            metrics=None,
+            details=details,
+            threads=threads,
+            progress=progress,
+        )
+        _announce(report)
+        return record
 
     def checkout(self, ref: Ref = "head", encoding: str | None = None) -> Model:
         """A lazy model of that generation: a read computes only what it needs.

@@ -139,4 +139,20 @@ function tests.a_refused_adapter_changes_nothing(folder)
   fails("HK", wb.lineage(folder .. "/m.gguf"))
 end
 
+function tests.loras_on_one_parent_combine_into_one(folder)
+  local lin = fresh(folder)
+  local first = assert(lin:append_lora(adapter(1)))
+  assert(lin:append_lora(adapter(1), { alpha = 6, name = "second" }))
+  local record = assert(lin:combine({ first, "second" }, { weights = { 3, 1 }, name = "mean" }))
+  equal({ record.kind, record.parent, record.name }, { "lora_adapter", 0, "mean" })
+  equal(record.details.combination.sources[2].name, "second")
+  equal(values(lin:checkout()), adapted(1, 1.5))
+  assert(lin:combine({ 1, 2 }, { method = "ties", base = "base" }))
+  equal(values(lin:checkout()), adapted(1, 2))
+  assert(lin:append_lora(adapter(2), { on = 1 }))
+  local before = support.read(lin.path)
+  fails("only those on one parent", lin:combine { 1, "head" })
+  assert(support.read(lin.path) == before)
+end
+
 support.run(tests)

@@ -67,17 +67,31 @@ static bool is_generation_file(wb_str name) {
     return wb_str_is(name, WB_GENERATION_FILE);
 }
 
+static bool is_config_file(wb_str name) {
+    return wb_str_is(name, WB_CONFIG_FILE);
+}
+
+/* Likewise a state dict has no config. */
+static void borrow_config(wb_group *group, wb_model *result) {
+    if (wb_has_gguf_names(group->lead->model))
+        return;
+    for (size_t i = 0; i < group->count && !wb_has_file(result, WB_CONFIG_FILE); i++)
+        wb_copy_entries(&group->converter.reading, result, group->members[i].arranged, WB_FILES,
+                        is_config_file);
+}
+
 static wb_model *start_result(wb_group *group, const wb_member *owner) {
     wb_converter *converter = &group->converter;
     wb_reading *reading = &converter->reading;
-    const wb_model *lead = group->lead->arranged;
-    wb_model *laid = NULL;
+    wb_model *start = wb_converter_model(converter, group->lead->arranged), *laid = NULL;
+    if (start)
+        borrow_config(group, start);
     if (owner == group->lead)
-        return wb_converter_model(converter, lead);
-    WB_THEN(reading, wb_model_with_tokenizer(lead, owner->model, 0, NULL, &laid, reading->err));
+        return start;
+    WB_THEN(reading, wb_model_with_tokenizer(start, owner->model, 0, NULL, &laid, reading->err));
     laid = wb_converter_keep(converter, laid);
     if (laid)
-        wb_copy_entries(reading, laid, lead, WB_FILES, is_generation_file);
+        wb_copy_entries(reading, laid, start, WB_FILES, is_generation_file);
     return laid;
 }
 
@@ -112,9 +126,10 @@ static void compare_document(comparison *self, const char *file, bool missing_di
     const wb_json *kept = wb_stored_file(self->reading, self->kept.model, file).json;
     const wb_json *other = wb_stored_file(self->reading, self->other.model, file).json;
     const wb_json *before = wb_stored_file(self->reading, self->before.model, file).json;
-    if (other && !kept && !(before && wb_json_equal(before, other)))
+    bool has_none = !kept || !kept->count;
+    if (other && other->count && has_none && !(before && wb_json_equal(before, other)))
         add_difference(self, "", wb_cstr(file));
-    for (const wb_json *next = other && kept ? other->first : NULL; next; next = next->next) {
+    for (const wb_json *next = other && !has_none ? other->first : NULL; next; next = next->next) {
         const wb_json *ours = wb_json_find(kept, next->key), *old = wb_json_find(before, next->key);
         bool differs = ours ? !wb_json_equal(ours, next) : missing_differs;
         if (differs && !is_housekeeping(next->key) && !(old && wb_json_equal(old, next)))
@@ -145,8 +160,7 @@ static bool is_model_key(wb_str key) {
 }
 
 static bool is_other_file(wb_str name) {
-    return !wb_is_tokenizer_file(name) && !wb_str_is(name, WB_CONFIG_FILE) &&
-           !is_generation_file(name);
+    return !wb_is_tokenizer_file(name) && !is_config_file(name) && !is_generation_file(name);
 }
 
 static void note_differences(wb_group *group, const wb_member *member, comparison *self) {

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import __version__, isa
 from ..errors import Error
-from . import append, calibrate, export, extract, history, meta, reading, writing
+from . import append, calibrate, combine, export, extract, history, meta, reading, writing
 from .command import Command, Outcome, Parser, UsageError
 from .messages import describe, in_shell_terms
 from .screen import Screen
@@ -19,7 +19,7 @@ from .strict_json import dumps
 
 COMMANDS: dict[str, Command] = {
     command.name: command
-    for module in (reading, meta, writing, calibrate, extract, append, export, history)
+    for module in (reading, meta, writing, calibrate, combine, extract, append, export, history)
     for command in module.COMMANDS
 }
 

@@ -15,7 +15,6 @@ from ..adapters.peft_source import WEIGHTS_FILE
 from ..adapters.reading import is_adapter, is_adapter_path
 from ..adapters.weights import left_out
 from ..display.figures import counted
-from ..display.text import human_bytes
 from ..errors import Error, warn
 from ..lineage import Lineage
 from ..model import open
@@ -32,7 +31,7 @@ from .command import (
     add_threads,
     ref,
 )
-from .history import generation_name, record_data
+from .history import appended
 
 _KINDS = ("lora_adapter", "delta_patch", "new_layer", "code_eval", "kv_cache_sink", "topology_head")
 _FIRST_FACTOR = re.compile(r"(?:^|\.)lora_(?:embedding_)?A(?:\.|$)")
@@ -201,9 +200,7 @@ def _append(arguments: Arguments) -> Outcome:
     else:
         append = _append_adapter if kind == _ADAPTER else _append_weights
         record = append(lineage, arguments, common | {"run": arguments.run})
-    on = "" if record.parent is None else f" on {generation_name(record.parent)}"
-    line = f"appended {generation_name(record)}: {record.kind}{on}, {human_bytes(record.nbytes)}"
-    return Outcome(record_data(record), [line])
+    return appended(record)
 
 
 COMMANDS = (

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
 from ..adapters.diffusion import COMPONENTS
+from ..errors import DataError
 from ..model import Model, open
 from .screen import Block
 
@@ -21,6 +23,17 @@ _HELP_WIDTH = 79
 
 class UsageError(Exception):
     """The command line is wrong, whatever the files hold."""
+
+
+@contextmanager
+def wrong_values_as_usage() -> Iterator[None]:
+    """What is wrong with a file has another type than a plain ValueError."""
+    try:
+        yield
+    except DataError:
+        raise
+    except ValueError as error:
+        raise UsageError(*error.args) from None
 
 
 @dataclass

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from ..display.combinations import sources_of
 from ..display.figures import counted
 from ..display.lineage_pages import tree
 from ..display.text import human_bytes
@@ -41,6 +42,12 @@ def generation_name(which: Record | int | None) -> str:
     if isinstance(which, Record):
         return f"generation {which.generation}" + (f" ({which.name})" if which.name else "")
     return f"generation {which}" if which else "the base"
+
+
+def appended(record: Record) -> Outcome:
+    on = "" if record.parent is None else f" on {generation_name(record.parent)}"
+    line = f"appended {generation_name(record)}: {record.kind}{on}, {human_bytes(record.nbytes)}"
+    return Outcome(record_data(record), [line])
 
 
 def _metrics(record: Record) -> str:
@@ -79,6 +86,7 @@ def _tree_rows(records: list[Record]) -> Iterator[tuple[str, str, str, str]]:
         name = f"{record.run}/{record.name}" if record.run else record.name
         label = f"{record.generation} {name}".rstrip() + _HEAD_MARK * record.head
         kind = record.kind + " (opaque)" * record.foreign
+        kind += f" ({sources})" if (sources := sources_of(record)) else ""
         yield (
             lines.translate(branches) + label,
             kind,
@@ -145,6 +153,7 @@ def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Bloc
         "id": record.id,
         "kind": record.kind + (", opaque bytes" if record.foreign else ""),
         "on": "" if record.parent is None else generation_name(record.parent),
+        "from": sources_of(record, in_full=True),
         "target": record.target,
         "time": _when(record.timestamp),
         "size": human_bytes(record.nbytes),

@@ -7,14 +7,13 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from .._options import WRITE, Option
 from ..adapters.adapter import Adapter
 from ..display.figures import counted
 from ..display.text import human_bytes
-from ..errors import DataError
+from ..model import Model
 from ..results import Report, TensorReport
 from ..writing import EncodingRule, convert, seal
 from .command import (
@@ -31,6 +30,7 @@ from .command import (
     add_threads,
     open_model,
     positive,
+    wrong_values_as_usage,
 )
 from .messages import flag_of
 from .screen import Block, Table
@@ -56,7 +56,7 @@ def _add_option(group: argparse._ActionsContainer, option: Option) -> None:
         group.add_argument(flag, type=kind, metavar=_PLACEHOLDERS[option.type], help=help)
 
 
-def _add_write_options(parser: Parser, at: str | None) -> None:
+def add_write_options(parser: Parser) -> None:
     add = parser.add_argument
     help = "a .hk, .p64, .gguf or .safetensors file, or without an extension a Hugging Face folder"
     add("dst", metavar="DST", help=help)
@@ -66,10 +66,6 @@ def _add_write_options(parser: Parser, at: str | None) -> None:
         "matches decides, and a plain E is for the rest (default: keep the stored bytes)"
     )
     add("--encoding", action="append", default=[], metavar="[GLOB=]E", help=help)
-    add_at(parser, at)
-    help = "an adapter to apply on the way, at a strength of 1 unless told. May be repeated"
-    add("--adapter", action="append", default=[], metavar="A[=STRENGTH]", help=help)
-    add_component(parser)
     single = parser.add_argument_group("options of single formats")
     for option in WRITE.values():
         _add_option(single if option.formats else parser, option)
@@ -77,14 +73,23 @@ def _add_write_options(parser: Parser, at: str | None) -> None:
     add_open_options(parser)
 
 
+def _add_source_options(parser: Parser, at: str | None) -> None:
+    add_at(parser, at)
+    help = "an adapter to apply on the way, at a strength of 1 unless told. May be repeated"
+    parser.add_argument("--adapter", action="append", default=[], metavar="A[=STRENGTH]", help=help)
+    add_component(parser)
+
+
 def _configure_convert(parser: Parser) -> None:
     parser.add_argument("file", metavar="SRC", help=MODEL_HELP)
-    _add_write_options(parser, None)
+    _add_source_options(parser, None)
+    add_write_options(parser)
 
 
 def _configure_merge(parser: Parser) -> None:
     add_history(parser)
-    _add_write_options(parser, "head")
+    _add_source_options(parser, "head")
+    add_write_options(parser)
 
 
 def _encoding_rule(words: list[str]) -> EncodingRule:
@@ -158,21 +163,12 @@ def _report_blocks(report: Report, dst: str) -> Iterator[Block]:
     yield f"{verb} {dst}: {counted(len(rows), 'tensor')}, {human_bytes(report.nbytes)}{files}"
 
 
-def _write(arguments: Arguments) -> Outcome:
+def write_model(arguments: Arguments, model: Model) -> Outcome:
+    """Writes it as `add_write_options` allows."""
     given = vars(arguments)
     options: Any = {name: given[name] for name in [*WRITE, "threads"]}
-    encoding = _encoding_rule(arguments.encoding)
-    if arguments.component and not arguments.adapter:
-        raise UsageError("--component goes with --adapter")
-    adapters = [_adapter(word, arguments.component) for word in arguments.adapter]
-    model = open_model(arguments, arguments.file, arguments.at, adapters)
-    write = partial(convert, model, arguments.dst)
-    try:
-        report = write(encoding, **options)
-    except DataError:
-        raise
-    except ValueError as error:  # what is wrong with a file has another type
-        raise UsageError(*error.args) from None
+    with wrong_values_as_usage():
+        report = convert(model, arguments.dst, _encoding_rule(arguments.encoding), **options)
     data = {
         "dry_run": report.dry_run,
         "paths": report.paths,
@@ -181,6 +177,13 @@ def _write(arguments: Arguments) -> Outcome:
     }
     blocks = _report_blocks(report, arguments.dst)
     return Outcome(data, blocks, 0, remarks_of(report), remarks_are_output=report.dry_run)
+
+
+def _write(arguments: Arguments) -> Outcome:
+    if arguments.component and not arguments.adapter:
+        raise UsageError("--component goes with --adapter")
+    adapters = [_adapter(word, arguments.component) for word in arguments.adapter]
+    return write_model(arguments, open_model(arguments, arguments.file, arguments.at, adapters))
 
 
 def _seal(arguments: Arguments) -> Outcome:
