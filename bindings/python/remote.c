@@ -129,10 +129,11 @@ static int read_range(void *reader, size_t index, uint64_t offset, size_t size, 
 }
 
 /* An exception stays set, and cancels the read that follows. */
-static void expect(void *reader, size_t index) {
+static void expect(void *reader, size_t index, uint64_t offset, uint64_t size) {
     PyGILState_STATE gil = PyGILState_Ensure();
     if (!PyErr_Occurred())
-        Py_XDECREF(PyObject_CallMethod(reader, "expect", "n", (Py_ssize_t)index));
+        Py_XDECREF(PyObject_CallMethod(reader, "expect", "nKK", (Py_ssize_t)index,
+                                       (unsigned long long)offset, (unsigned long long)size));
     PyGILState_Release(gil);
 }
 

@@ -321,8 +321,9 @@ typedef struct wb_tree_reader {
      * and nothing joins or caches their ranges. The files must never change. */
     int (*read)(void *user, size_t index, uint64_t offset, size_t size, void *out,
                 char reason[WB_REASON_SIZE]);
-    /* Optional: this file's header is about to be read, along with those of other shards. */
-    void (*expect)(void *user, size_t index);
+    /* Optional, for reading ahead: some or all of this tensor's range is about to be read, after
+     * those announced before it. A size of 0 announces the header of one of several shards. */
+    void (*expect)(void *user, size_t index, uint64_t offset, uint64_t size);
     /* Optional: runs once, on any thread, when nothing can read any more. */
     void (*release)(void *user);
     void *user;

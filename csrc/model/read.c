@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "codec/decode.h"
 #include "model/packed.h"
+#include "model/remote.h"
 #include "model/stream.h"
 #include "os/parallel.h"
 #include "os/scan.h"
@@ -25,9 +26,11 @@ static wb_status verify_crc(const wb_tensor *tensor, const wb_run *run, wb_error
 }
 
 wb_status wb_tensor_prepare_streams(const wb_tensor *tensor, const wb_pass *pass, wb_error *err) {
-    for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
+    for (int stream = 0; stream < WB_STREAM_COUNT; stream++) {
         if (tensor->streams[stream] && wb_source_prepare(tensor->streams[stream], pass, err))
             return wb_tensor_blame(tensor, err);
+        wb_source_announce(tensor->streams[stream]);
+    }
     return WB_OK;
 }
 

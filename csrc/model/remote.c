@@ -38,6 +38,11 @@ wb_status wb_source_of_remote(wb_file *file, uint64_t size, wb_source **out, wb_
     return WB_OK;
 }
 
+void wb_source_announce(const wb_source *source) {
+    if (source && source->size && wb_source_is_remote(source))
+        source->file->remote.expect(source->file->remote.state, source->file_offset, source->size);
+}
+
 wb_status wb_source_hold(const wb_source *file, uint64_t offset, uint64_t size, wb_str *out,
                          wb_error *err) {
     offset = wb_min(offset, file->size);

@@ -188,6 +188,13 @@ static wb_status read_member(void *state, uint64_t offset, void *out, size_t siz
     return err->status;
 }
 
+static void expect_range(void *state, uint64_t offset, uint64_t size) {
+    const member *self = state;
+    const wb_tree_reader *reader = &self->tree->reader;
+    if (reader->expect)
+        reader->expect(reader->user, self->position, offset, size);
+}
+
 static void close_member(void *state) {
     wb_tree_release(((member *)state)->tree);
     free(state);
@@ -204,7 +211,8 @@ wb_status wb_tree_open(const wb_tree *tree, const char *path, wb_file **out, wb_
         return wb_fail_memory(err);
     *self = (member){(wb_tree *)tree, position};
     atomic_fetch_add(&self->tree->references, 1);
-    wb_remote_file remote = {read_member, close_member, self, tree->reader.sizes[position]};
+    wb_remote_file remote = {read_member, expect_range, close_member, self,
+                             tree->reader.sizes[position]};
     return wb_file_adopt_remote(remote, path, out, err);
 }
 
@@ -216,5 +224,5 @@ wb_status wb_tree_source(wb_file *file, uint64_t size, bool map, wb_source **out
 void wb_tree_expect(const wb_tree *tree, const char *path) {
     size_t position = tree && path && tree->reader.expect ? find(tree, path) : WB_ABSENT;
     if (position != WB_ABSENT)
-        tree->reader.expect(tree->reader.user, position);
+        tree->reader.expect(tree->reader.user, position, 0, 0);
 }

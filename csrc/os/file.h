@@ -11,6 +11,7 @@
  * can only be measured and read. */
 typedef struct wb_remote_file {
     wb_status (*read)(void *state, uint64_t offset, void *out, size_t size, wb_error *err);
+    void (*expect)(void *state, uint64_t offset, uint64_t size); /* see wb_tree_reader */
     void (*close)(void *state);
     void *state;
     uint64_t size;

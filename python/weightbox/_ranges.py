@@ -6,7 +6,7 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +47,27 @@ class _File:
     # What may be fetched unasked. A byte that is read earns two and one that is fetched costs one,
     # so a stream builds it up and scattered rows never do.
     credit: int = 0
+    announced: tuple[int, int] = (0, 0)
+    # Where reading ahead ends: after each tensor that the next in the file is not known to follow.
+    stops: list[int] = field(default_factory=list)
+
+    def announce(self, start: int, end: int) -> None:
+        if (start, end) == self.announced:
+            return
+        previous, self.announced = self.announced[1], (start, end)
+        if previous and 0 <= start - previous <= _NEAR:
+            self._set_stop(previous, False)  # and the order is likely to go on past `end`
+        else:
+            self._set_stop(previous, True)
+            self._set_stop(end, True)
+
+    def _set_stop(self, offset: int, is_stop: bool) -> None:
+        same = slice(bisect_left(self.stops, offset), bisect_right(self.stops, offset))
+        self.stops[same] = [offset] * is_stop
+
+    def stop_after(self, offset: int) -> int:
+        after = bisect_right(self.stops, offset)
+        return self.stops[after] if after < len(self.stops) else self.size
 
     def span_at(self, offset: int) -> _Span | None:
         after = bisect_right(self.spans, offset, key=_by_start)
@@ -72,7 +93,7 @@ class _Cache:
         self._queue: deque[_Span] = deque()
         self._by_use: OrderedDict[_Span, None] = OrderedDict()  # those that have their data
         self._held = self._threads = 0
-        self._is_abandoned = False
+        self._failure: Exception | None = None
 
     def read(self, index: int, start: int, end: int, ahead: bool) -> list[memoryview]:
         with self._changed:
@@ -84,15 +105,18 @@ class _Cache:
             pieces = [(span.start, self._wait_for(span)) for span in spans]
         return [data[max(start - first, 0) : end - first] for first, data in pieces]
 
-    def expect(self, index: int) -> None:
+    def expect(self, index: int, offset: int, size: int) -> None:
         with self._changed:
             file = self._files[index]
-            if file.size and not file.spans and self._held + _HEAD * len(self._queue) < _MOST_AHEAD:
+            if size:
+                file.announce(offset, offset + size)
+            elif file.size and not file.spans and _HEAD * len(self._queue) < _MOST_AHEAD:
                 self._request(index, 0, _HEAD, is_urgent=False)
 
-    def abandon(self) -> None:
+    def abandon(self, cause: BaseException) -> None:
+        interrupted = InterruptedError(errno.EINTR, "the reading was interrupted")
         with self._changed:
-            self._is_abandoned = True
+            self._failure = self._failure or (cause if isinstance(cause, OSError) else interrupted)
             self._queue.clear()
             self._changed.notify_all()
 
@@ -119,11 +143,13 @@ class _Cache:
         continues = any(file.span_at(start - back) for back in range(_BLOCK, 2 * _NEAR, _BLOCK))
         if file.credit < _LEAST_AHEAD or not continues:
             return
-        reach, frontier = min(start + file.credit, file.size), last.end
+        stop = file.stop_after(start)
+        reach, frontier = min(start + file.credit, stop), last.end
         while frontier < reach and (span := file.span_at(frontier)):
             frontier = span.end
         if frontier < reach:
-            self._request(index, frontier, frontier + _whole_blocks(file.credit), is_urgent=False)
+            end = _whole_blocks(min(frontier + file.credit, stop))
+            self._request(index, frontier, end, is_urgent=False)
 
     def _request(self, index: int, start: int, end: int, is_urgent: bool) -> _Span:
         file = self._files[index]
@@ -138,10 +164,8 @@ class _Cache:
 
     def _wait_for(self, span: _Span) -> memoryview:
         while span.data is None:
-            if span.error is not None:
-                raise span.error
-            if self._is_abandoned:
-                raise InterruptedError(errno.EINTR, "the reading was interrupted")
+            if failure := span.error or self._failure:
+                raise failure
             self._changed.wait()
         if span in self._by_use:
             self._by_use.move_to_end(span)
@@ -178,7 +202,7 @@ class _Cache:
         with self._changed:
             span.error = error
             file = self._files[span.index]
-            file.spans.remove(span)  # the next read asks again
+            file.spans.remove(span)  # if nobody waits for it, a later read asks again
             file.credit = 0
             self._changed.notify_all()
 
@@ -201,16 +225,16 @@ class RangeReader:
         try:
             pieces = cache.read(index, offset, offset + size, self.reads_ahead)
         except BaseException as error:
-            if not isinstance(error, OSError):
-                # Ctrl-C may have come in the midst of a change, and the core's other threads must
-                # stop waiting before the call can end.
+            # The core's other threads must stop waiting before the call can end. Ctrl-C may have
+            # come in the midst of a change, and requests that are on their way may fail as well.
+            if self._cache is cache:
                 self.start_afresh()
-                cache.abandon()
+            cache.abandon(error)
             raise
         return pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
-    def expect(self, index: int) -> None:
-        self._cache.expect(index)
+    def expect(self, index: int, offset: int, size: int) -> None:
+        self._cache.expect(index, offset, size)
 
 
 _readers: WeakSet[RangeReader] = WeakSet()

@@ -244,6 +244,13 @@ def test_a_stream_takes_few_requests_each_byte_once_and_bounded_memory(
     assert np.array_equal(wb.open(remote.root.parent / "m.hk")["w"].numpy(), array)
 
 
+def test_nothing_is_read_ahead_past_a_tensor_when_the_order_jumps(remote):
+    wb.save(remote.root / "m.gguf", {f"w{i}": weights(MIB // 2) for i in range(9)})
+    model = by_ranges()
+    wb.save(remote.root.parent / "m.hk", {name: model[name] for name in ("w6", "w0", "w3")})
+    assert len(remote.requests) < 20 and remote.moved() < 6.2 * MIB
+
+
 def test_near_rows_share_requests(remote):
     array = weights(2048, 512)
     wb.save(remote.root / "m.gguf", {"w": array})
