@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_RANK = 16
 _NAMES_SHOWN = 3
-_NO_PRODUCT = re.compile(r"(?:norm|bias)(?:\.weight)?$")
+# Whatever their shapes. PEFT cannot wrap BART's positions, nor follow a shared embedding's aliases.
+_KEPT_WHOLE = re.compile(r"(?:norm|bias|embed_positions|\bshared)(?:\.weight)?$")
 
 
 def _some(names: list[str]) -> str:
@@ -60,12 +61,12 @@ class _Sides:
     """Each tensor before and after the tuning, under the base's names."""
 
     def __init__(self, origin: str, base: Model, tuned: Model) -> None:
-        self.origin, self.base = origin, Base(base, ())
+        self.origin, self.base = origin, Base(base, base)
         first, second = line_up(base, tuned)
         self.before = {name: tensor for name, tensor in first.items() if name in base}
         self.after = dict(second)
         self.untying: list[Operation] = []
-        self._match_heads(Base(tuned, ()))
+        self._match_heads(Base(tuned, tuned))
 
     def _match_heads(self, tuned: Base) -> None:
         """Either side may leave out a head that is its embedding."""
@@ -125,7 +126,7 @@ class _Sides:
         """Whether it is a matrix that PEFT, or for experts llama.cpp, would adapt."""
         tensor, facts = self.before[name], self.base.facts
         module = name.removesuffix(".weight").rpartition(".")[2]
-        if tensor.ndim < 2 or _NO_PRODUCT.search(name) or not _holds_weights(tensor):
+        if tensor.ndim < 2 or _KEPT_WHOLE.search(name) or not _holds_weights(tensor):
             return False
         if _spectrum.is_stack(tensor):
             return True

@@ -133,19 +133,24 @@ def _endings(text: str) -> Iterator[str]:
     return (text[start:] for start in range(len(text) + 1))
 
 
-def _with_exceptions(values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The commonest value, and patterns for the modules that have another."""
-    usual = Counter(values.values()).most_common(1)[0][0]
+def _with_exceptions(values: dict[str, Any], usual: int | None) -> tuple[Any, dict[str, Any]]:
+    """`usual` or else the commonest value, and patterns for the modules that have another."""
+    usual = usual or Counter(values.values()).most_common(1)[0][0]
     return usual, {f"^{re.escape(name)}": values[name] for name in values if values[name] != usual}
 
 
-def ranks_and_scales(ranks: dict[str, int], scales: dict[str, float]) -> dict[str, Any]:
-    """The fields that give each module its rank and its scale, without rsLoRA."""
+def ranks_and_scales(
+    ranks: dict[str, int], scales: dict[str, float], usual: int | None = None
+) -> dict[str, Any]:
+    """The fields that give each module its rank and its scale, without rsLoRA.
+
+    `usual` is what r and lora_alpha must be.
+    """
     products = {module: float(scales[module]) * rank for module, rank in ranks.items()}
     alphas = {module: int(a) if a.is_integer() else a for module, a in products.items()}
     fields = {}
-    fields["r"], fields["rank_pattern"] = _with_exceptions(ranks)
-    fields["lora_alpha"], fields["alpha_pattern"] = _with_exceptions(alphas)
+    fields["r"], fields["rank_pattern"] = _with_exceptions(ranks, usual)
+    fields["lora_alpha"], fields["alpha_pattern"] = _with_exceptions(alphas, usual)
     return fields
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from .._encodings import ENCODINGS
 from ..errors import Error, UnsupportedError
 from ..operations import Add, Copy, LowRank, Operation, Replace, ReplaceRows, Rescale
+from ..roles import role as role_of
 from .heads import is_embedding
-from .locations import Locations
+from .locations import Locations, is_of_one_expert
 from .peft_config import ranks_and_scales
 from .peft_keys import PREFIX, saved_key
 from .targets import Base
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 _WHOLE = Replace | ReplaceRows | Add
-_OTHER_EMBEDDING = re.compile(r"(?:.*\.)?(?:wpe|embed_positions|\w+_embeddings)\.weight")
+_OTHER_EMBEDDING = re.compile(r"(?:.*\.)?(?:wpe|embed_positions|\w+_embeddings?)\.weight")
 
 
 def _live_names(base: Base) -> dict[str, str]:
@@ -84,6 +85,8 @@ class _Folder:
         return view.restore(type(step), name, {(type(step), step.target): [step]}) if view else step
 
     def _module(self, name: str) -> str:
+        if self.base.facts.head and self.base.is_head(name):  # a file may have an older name
+            return self.base.facts.head
         return self._rooted.get(name, name).rpartition(".")[0]
 
     def _add_module(self, module: str, keys: dict[Any, Any], step: LowRank) -> None:
@@ -166,15 +169,51 @@ class _Folder:
             for other in own:
                 self._put(other)
 
+    def _mixture(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of all the experts that are stored apart if one has a pair; so for routers."""
+        names = [name for name, tensor in self.base.model.items() if tensor.ndim == 2]
+        experts = list(filter(is_of_one_expert, names))
+        routers = [name for name in names if experts and role_of(name).name == "ffn_gate_inp"]
+        groups = (
+            {self._module(n): self.base.model[n].shape for n in group}
+            for group in (experts, routers)
+        )
+        return {
+            m: shape for group in groups if group.keys() & self.ranks for m, shape in group.items()
+        }
+
+    def _even_out(self, shapes: dict[str, tuple[int, ...]]) -> int:
+        """Gives each of these modules a pair of one rank and a scale of 1, by adding zeros."""
+        rank = max(self.ranks.get(module, 0) for module in shapes)
+        for module, (rows, columns) in shapes.items():
+            a, b = np.zeros((rank, columns), np.float32), np.zeros((rows, rank), np.float32)
+            a_key, b_key = saved_key(module, "lora_A"), saved_key(module, "lora_B")
+            if own := self.ranks.get(module):
+                a[:own], b[:, :own] = self.tensors[a_key], self.tensors[b_key]
+                b *= self.scales[module]
+            self.tensors |= {a_key: a, b_key: b}
+            self.ranks[module], self.scales[module] = rank, 1.0
+        return rank
+
+    def _targets(self) -> dict[str, Any]:
+        """transformers fuses experts on loading. PEFT follows it only for modules that are named
+        by their last word, are all there, and have the config's own rank and alpha."""
+        mixture = self._mixture()
+        rank = self._even_out(mixture) if mixture else None
+        names = (m.rpartition(".")[2] if m in mixture else m for m in self.ranks)
+        return {"target_modules": list(dict.fromkeys(names))} | ranks_and_scales(
+            self.ranks, self.scales, rank
+        )
+
     def config(self) -> dict[str, Any]:
         if not self.ranks:
             raise UnsupportedError(f"{self.origin} has no low-rank pair, so it makes no adapter")
         if self.rescaled and (plain := self.ranks.keys() - self.rescaled):
             raise self.refuse(f" has DoRA, but not for {min(plain)!r}, which PEFT cannot say")
-        fields = {"target_modules": list(self.ranks), "fan_in_fan_out": self.has_conv1d}
+        fields = self._targets() | {"fan_in_fan_out": self.has_conv1d}
         extras = {"use_dora": bool(self.rescaled), "modules_to_save": self.saved}
         fields |= {field: value for field, value in extras.items() if value}
-        return {"peft_type": "LORA"} | fields | ranks_and_scales(self.ranks, self.scales)
+        return {"peft_type": "LORA"} | fields
 
 
 def _is_stack(step: LowRank) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
-from ..operations import Add, Change, LowRank, Operation, Rescale
+from ..operations import Add, Change, Entry, LowRank, Operation, Rescale
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -49,7 +49,7 @@ class Listed:
 
     def others(self) -> dict[str, str]:
         words: dict[type, str] = {Rescale: RESCALED, Add: ADDED}
-        steps = (step for step in self.operations if not isinstance(step, LowRank))
+        steps = (step for step in self.operations if not isinstance(step, LowRank | Entry))
         return {step.target: words.get(type(step), REPLACED) for step in steps}
 
     def with_pairs(self, pairs: list[LowRank]) -> Self:
