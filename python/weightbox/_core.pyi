@@ -51,7 +51,7 @@ def tensor_wrap(data: object, encoding: str, shape: Shape, /) -> Tensor: ...
 def tensor_read(
     tensor: Tensor,
     first: int,
-    shape: Shape,
+    shape: Shape | None,
     encoding: str,
     dtype: np.dtype[Any],
     out: NDArray[Any] | None,
