@@ -27,7 +27,9 @@ def _as_folder(model: Model) -> Model:
 
 
 def config(model: Model) -> dict[str, Any]:
-    return config_of(_as_folder(model))
+    """Only GGUF's keys can make or edit it. Renaming would fetch a remote model's tokenizer too."""
+    has_keys = has_gguf_names(model) or any("." in key for key in model.metadata)
+    return config_of(_as_folder(model) if has_keys else model)
 
 
 def _ties(model: Model) -> dict[str, str]:

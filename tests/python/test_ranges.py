@@ -175,6 +175,14 @@ def test_tied_tensors_stay_tied(remote, encoding):
     assert_converts_alike(remote, "m.hk", "m.hk", encoding=encoding)
 
 
+def test_a_combination_reads_the_side_files_that_it_compares(remote, tmp_path):
+    llama(remote.root)
+    llama(tmp_path / "near")
+    wb.convert(wb.combine([by_ranges(), tmp_path / "near"]), tmp_path / "a")
+    wb.convert(wb.combine([remote.root, tmp_path / "near"]), tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
 def test_sparse_tensors_are_told_by_their_bytes(remote):
     values = weights(16, 16) * (np.arange(16) < 4)
     packed = {"bitmask": hk_builder.pack_bitmask(values), "bsr": hk_builder.pack_bsr(values, 2, 4)}
@@ -196,6 +204,8 @@ def test_a_history_is_checked_out_listed_and_carried(remote, capsys):
     assert len(wb.Lineage(remote.root.parent / "streamed/copy.hk").log()) == 2
     assert main(["inspect", f"{URL}/m.hk"]) == 0
     assert "2 records" in capsys.readouterr().out
+    assert main(["diff", f"{URL}/m.hk", "--no-download", "--check"]) == 1
+    assert "changed" in capsys.readouterr().out
     flip(remote.root / "m.hk", (remote.root / "m.hk").stat().st_size - 20)
     with pytest.raises(wb.Error, match="seal"):
         wb.convert(f"{URL}/m.hk", remote.root.parent / "damaged.hk", download=False)

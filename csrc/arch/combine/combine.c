@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "compute/update.h"
 #include "hash/hash.h"
+#include "model/deferred.h"
 #include "model/renaming.h"
 #include "model/stream.h"
 #include "model/ties.h"
@@ -250,6 +251,10 @@ wb_status wb_combine(const wb_model *const *models, size_t count, const wb_combi
     options = options ? options : &defaults;
     WB_TRY(wb_method_find(options->method, &method, err));
     WB_TRY(check_base(method, options->base, count, err));
+    for (size_t i = 0; i < count; i++)
+        WB_TRY(wb_model_fetch_files(models[i], err));
+    if (options->base)
+        WB_TRY(wb_model_fetch_files(options->base, err));
     wb_group group = {0};
     wb_reading *reading = &group.converter.reading;
     wb_formula formula;

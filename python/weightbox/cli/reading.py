@@ -12,7 +12,7 @@ from ..display.figures import bits, counted
 from ..display.page import percent
 from ..display.text import human_bytes, human_count
 from ..errors import Error, warn
-from ..lineage import Lineage, _log_of
+from ..lineage import _log_of
 from ..model import Model
 from ..results import Stats, TensorDiff
 from ..tensor import Tensor
@@ -243,12 +243,13 @@ def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block
 
 def _diff(arguments: Arguments) -> Outcome:
     one_file = arguments.b is None
-    if one_file and not Lineage(arguments.a).log():
+    first = open_model(arguments, arguments.a, arguments.at_a)
+    if one_file and not _log_of(first):
         raise Error(f"{arguments.a}: it has no generations to compare: name a second model")
     at_b = "head" if one_file and arguments.at_b is None else arguments.at_b
     sides = line_up(  # before selecting, which would lose the metadata that pairs the names
-        open_model(arguments, arguments.a, arguments.at_a),
-        open_model(arguments, arguments.a if one_file else arguments.b, at_b),
+        first,
+        open_model(arguments, first.path if one_file else arguments.b, at_b),
     )
     models = [assemble(side) for side in sides]
     names = _selected(arguments, *models)
