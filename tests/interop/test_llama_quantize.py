@@ -1,6 +1,7 @@
 """Mixes, labels and importance matrices, against llama-quantize and llama-imatrix."""
 
 import re
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -157,14 +158,21 @@ def runnable(experts):
         tensors[name] = np.exp(random.normal(-1, 1, 256))
     tokenizer = {
         "tokenizer.ggml.model": "llama",
-        "tokenizer.ggml.tokens": ["<unk>", "<s>", "</s>", "_", *(f"<0x{i:02X}>" for i in range(256))],
+        "tokenizer.ggml.tokens": [
+            "<unk>",
+            "<s>",
+            "</s>",
+            "_",
+            *(f"<0x{i:02X}>" for i in range(256)),
+        ],
     }
     tensors = {f"{name}.weight": values.astype(np.float32) for name, values in tensors.items()}
     wb.save("source.gguf", tensors, settings("llama", 1, 256, experts, 4) | tokenizer)
 
 
 def collect(name, *options):
-    text = ("-p", MIXED_TEXT * 2, "-c", 256, "-t", 1, "--no-ppl", "-fit", "off")
+    Path("text.txt").write_text(MIXED_TEXT * 2)
+    text = ("-f", "text.txt", "-c", 256, "-t", 1, "--no-ppl", "-fit", "off")
     run("llama-imatrix", "-m", "source.gguf", "-o", name, *text, *options)
 
 
@@ -184,9 +192,11 @@ def test_llama_imatrixs_files_help_and_llama_cpp_runs_each_type(experts):
         wb.convert("source.gguf", "ours.gguf", **options)
         return error_of("ours.gguf", exact)
 
-    plain = error(mix="q3_k_s")
+    # At more bits, the gain on so small a model is no larger than its spread, in llama.cpp too.
+    run("llama-quantize", "--imatrix", "imatrix.gguf", "source.gguf", "theirs.gguf", "q2_k", 1)
+    bound = min(0.9 * error(mix="q2_k"), error_of("theirs.gguf", exact))
     for name in ("imatrix.gguf", "imatrix.dat"):
-        assert error(mix="q3_k_s", imatrix=name) < 0.9 * plain, name
+        assert error(mix="q2_k", imatrix=name) < bound, name
     # Between them, these hold every type that a mix can have but those above and the ternary ones.
     mixes = ("iq1_s", "iq1_m", "iq2_s", "iq3_xxs", "iq4_xs", "mxfp4_moe")
     errors = [error(mix=mix, imatrix="imatrix.gguf") for mix in mixes]
