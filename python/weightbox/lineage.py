@@ -325,25 +325,23 @@ class Lineage(Shown):
         with watched("combine", threads, progress) as run:
             plan = _core.lineage_combination(self._path, sources, ref_fields(base), how, run)
             kind, parent, notes, made, report = plan
-            details = json.loads(notes)
+            change = Change([], json.loads(notes))
             if isinstance(made, list):
-                steps = list(map(_op_fields.from_core, made))
+                change = Change(list(map(_op_fields.from_core, made)), change.details)
                 if rank is not None:
-                    steps, kept = to_rank(steps, rank, run)
-                    details["combination"] |= {"rank": rank, "least_kept": kept}
-                    kind = "lora_adapter"
+                    kind, change = "lora_adapter", to_rank(change, rank, run)
             elif rank is not None:
                 raise ValueError(
                     f"{self.path}: rank is for adapters on one parent: combine these generations "
                     "without it, and give the result and its parent to extract_lora"
                 )
         record = self._append(
-            tuple(map(_op_fields.to_core, steps)) if isinstance(made, list) else made,
+            tuple(map(_op_fields.to_core, change.operations)) if isinstance(made, list) else made,
             kind,
             on=parent or "base",
             name=name,
             metrics=None,
-            details=details,
+            details=change.details,
             threads=threads,
             progress=progress,
         )

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import peft_folders
 import weightbox as wb
 from histories import base_tensors, lora, new_history, pair, refused, update
 from language_models import Q, llama
@@ -115,15 +116,41 @@ def test_what_is_no_pair_is_combined_too(lineage):
     refused(lineage, wb.DataError, "'head' is only in the first", lambda: lineage.combine([1, 4]))
 
 
+@pytest.mark.parametrize("how", [("linear", [0.25, 0.75]), ("task_arithmetic", [1, 2])])
+def test_a_pair_on_new_values_stays_a_pair(lineage, how):
+    for seed in (1, 2):
+        new = Replace("wide", weights(24, 64, seed=7 + seed))
+        lineage.append([new, LowRank("wide", *pair(24, 64, seed))])
+    record = lineage.combine([1, 2], *how)
+    assert kinds(record) == [("Replace", "wide"), ("LowRank", "wide")]
+    assert_sum(lineage, record, [1, 2], how[1])
+
+
+def test_a_peft_export_has_the_first_config_with_ranks_of_its_own(tmp_path):
+    _, lineage = peft_folders.llama(tmp_path)
+    for rank, more in ((2, {"task_type": "CAUSAL_LM"}), (3, {"use_rslora": True})):
+        keys, _ = peft_folders.pair(peft_folders.Q, 8, 8, rank)
+        lineage.append_lora(peft_folders.adapter(tmp_path, keys, r=rank, **more))
+    for rank in (5, 4):
+        record = lineage.combine([1, 2], rank=rank)
+        lineage.export_adapter(tmp_path / f"{rank}")
+        config = json.loads((tmp_path / f"{rank}" / "adapter_config.json").read_text())
+        assert (config["task_type"], config["r"]) == ("CAUSAL_LM", rank)
+        assert_sum(lineage, lineage.append_lora(tmp_path / f"{rank}"), [record], [1])
+
+
 def test_stacks_of_experts_and_kernels(tmp_path):
     lineage = new_history(tmp_path / "m.hk", {"x": weights(3, 8, 6), "k": weights(4, 2, 3, 3)})
     for seed in (1, 2):
         stack = LowRank("x", weights(3, seed, 6, seed=seed), weights(3, 8, seed, seed=seed))
         lineage.append([stack, LowRank("k", weights(2, 2, 3, 3, seed=seed), weights(4, 2, 1, 1))])
     record = lineage.combine([1, 2])
-    assert [step.a.shape for step in record.operations()] == [(3, 3, 6), (4, 18)]
+    assert [step.a.shape for step in record.operations()] == [(3, 3, 6), (4, 2, 3, 3)]
     assert_sum(lineage, record, [1, 2], [0.5, 0.5])
-    assert [s.a.shape for s in lineage.combine([1, 2], rank=1).operations()] == [(3, 1, 6), (1, 18)]
+    assert [s.a.shape for s in lineage.combine([1, 2], rank=1).operations()] == [
+        (3, 1, 6),
+        (1, 2, 3, 3),
+    ]
 
 
 def test_a_copy_of_a_changed_tensor_stays_a_copy(lineage):

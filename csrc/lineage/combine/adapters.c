@@ -98,12 +98,35 @@ static const wb_tensor *common_start(const mixing *self, wb_str name, const wb_o
     return first;
 }
 
-/* ---- The forms of a change ------------------------------------------------------------------ */
-
-static int compare_rows(const void *a, const void *b) {
-    uint64_t x = wb_load_u64(a), y = wb_load_u64(b);
-    return (x > y) - (x < y);
+/* In a sum without DoRA, new values and the arithmetic on them can be added up apart. This gives
+ * the sum of the former, or NULL. */
+static const wb_tensor *summed_start(const mixing *self, const wb_tensor *result, const wb_op *op) {
+    const wb_adapter_mix *mix = self->mix;
+    const wb_tensor *base = wb_model_find(mix->parent, result->name);
+    const wb_tensor **starts =
+        (const wb_tensor **)wb_arena_alloc(&self->reading->arena, mix->count, sizeof *starts);
+    wb_tensor *sum = NULL;
+    if (!starts || !mix->weights)
+        return NULL;
+    for (size_t i = 0; i < mix->count; i++) {
+        starts[i] = start_of(self, result->name, i, op);
+        for (const wb_step_link *step = row_of(self, result->name)[i].first; step;
+             step = step->next)
+            starts[i] = step->op->kind == WB_OP_RESCALE ? NULL : starts[i];
+        if (!starts[i])
+            return NULL;
+    }
+    if (!mix->is_from_parent)
+        base = NULL;
+    else if (!base)
+        return NULL;
+    WB_THEN(self->reading,
+            wb_tensor_combine(result->name, starts, mix->count, base,
+                              &(wb_formula){.weights = mix->weights}, &sum, self->reading->err));
+    return wb_converter_hold(mix->converter, sum, NULL);
 }
+
+/* ---- The forms of a change ------------------------------------------------------------------ */
 
 /* False unless every step replaces rows. */
 static bool list_rows(const mixing *self, const wb_tensor_edit *row, wb_buffer *numbers) {
@@ -121,12 +144,16 @@ static bool list_rows(const mixing *self, const wb_tensor_edit *row, wb_buffer *
     return numbers->size && !wb_reading_check(self->reading);
 }
 
-static uint64_t sort_distinct(uint64_t *rows, size_t count) {
-    uint64_t kept = 1;
-    qsort(rows, count, sizeof *rows, compare_rows);
-    for (size_t i = 1; i < count; i++)
-        if (rows[i] != rows[kept - 1])
-            rows[kept++] = rows[i];
+/* Keeps the first of each, and gives how many that is. The rows are below `limit`. */
+static uint64_t drop_repeats(wb_arena *arena, uint64_t *rows, size_t count, uint64_t limit) {
+    bool *is_listed = wb_arena_alloc(arena, limit, sizeof *is_listed);
+    uint64_t kept = 0;
+    for (size_t i = 0; is_listed && i < count; i++) {
+        if (is_listed[rows[i]])
+            continue;
+        is_listed[rows[i]] = true;
+        rows[kept++] = rows[i];
+    }
     return kept;
 }
 
@@ -139,7 +166,9 @@ static bool add_rows(mixing *self, const wb_tensor *result) {
         wb_buffer_free(&list);
         return false;
     }
-    uint64_t *rows = (uint64_t *)list.data, count = sort_distinct(rows, list.size / sizeof *rows);
+    uint64_t *rows = (uint64_t *)list.data;
+    uint64_t limit = result->form.ndim ? result->form.shape[0] : 1;
+    uint64_t count = drop_repeats(&reading->arena, rows, list.size / sizeof *rows, limit);
     reading->status = wb_tensor_wrap((wb_memory){rows, count * sizeof *rows, free, rows},
                                      WB_ENCODING(WB_INT64), 1, &count, &numbers, reading->err);
     WB_THEN(reading, wb_tensor_take_rows(exact_of(result), rows, count, &values, reading->err));
@@ -175,15 +204,19 @@ static void add_change(mixing *self, const wb_tensor *result) {
     bool has_steps = false;
     for (size_t i = 0; i < self->mix->count; i++)
         has_steps |= row[i].first != NULL;
-    if (!start || !has_steps) {
+    bool is_common = start != NULL;
+    if (!is_common && has_steps)
+        start = summed_start(self, result, op);
+    if (!start) {
         add_op(&self->rest, (wb_op){WB_OP_REPLACE, .target = result->name, .a = exact_of(result)});
         return;
     }
-    if (op && op->kind == WB_OP_COPY)
+    if (is_common && op && op->kind == WB_OP_COPY)
         add_op(self->copies, *op);
     else if (op)
         add_op(&self->rest, (wb_op){WB_OP_REPLACE, .target = result->name, .a = start});
-    add_arithmetic(self, start, result);
+    if (has_steps)
+        add_arithmetic(self, start, result);
 }
 
 /* ---- The whole ------------------------------------------------------------------------------ */

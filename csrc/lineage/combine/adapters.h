@@ -11,6 +11,7 @@ typedef struct wb_adapter_mix {
     const wb_record *const *records; /* with their operations; NULL stands for the parent itself */
     size_t count;
     const double *weights; /* if the result adds up the adapters' changes; otherwise NULL */
+    bool is_from_parent;   /* so the weights need not add up to 1 */
 } wb_adapter_mix;
 
 /* Adds to a list of wb_op those that make the result of the parent, without rounding it. */

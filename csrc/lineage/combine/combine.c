@@ -172,6 +172,36 @@ static const wb_json *describe_source(const combination *self, size_t index) {
     return source;
 }
 
+static const wb_json *peft_notes_of(const combination *self, const wb_record *record) {
+    const wb_json *details = NULL;
+    if (record->details.size)
+        WB_THEN(self->reading, wb_json_parse(record->details, &self->reading->arena, &details,
+                                             self->reading->err));
+    return wb_json_get(details, "peft");
+}
+
+static bool same_member(const wb_json *a, const wb_json *b, const char *key) {
+    const wb_json *x = wb_json_get(a, key), *y = wb_json_get(b, key);
+    return x && y ? wb_json_equal(x, y) : x == y;
+}
+
+/* A sum of adapters that all have the same keys in PEFT has those keys too, and so can be exported
+ * as they would be. Notes that number several pairs on one tensor do not fit it. */
+static const wb_json *common_peft_notes(const combination *self) {
+    const wb_json *first = NULL;
+    for (size_t i = 0; i < self->count; i++) {
+        if (number_of(self->sources[i]) == number_of(self->parent))
+            continue;
+        const wb_json *notes = peft_notes_of(self, self->sources[i]);
+        first = first ? first : notes;
+        if (!notes || wb_json_get(notes, "operations") || !same_member(first, notes, "keys") ||
+            !same_member(wb_json_get(first, "config"), wb_json_get(notes, "config"),
+                         "trainable_token_indices"))
+            return NULL;
+    }
+    return first;
+}
+
 static void describe(combination *self) {
     wb_arena *arena = &self->reading->arena;
     wb_json *details = wb_json_new(arena, WB_JSON_OBJECT);
@@ -187,6 +217,10 @@ static void describe(combination *self) {
     if (self->method->thinning == WB_KEEP_AT_RANDOM)
         wb_json_set(arena, fields, "seed", wb_json_integer(arena, (int64_t)self->formula.seed));
     wb_json_set(arena, details, "combination", fields);
+    bool is_lora = self->plan.kind == wb_record_kinds[WB_LORA_ADAPTER];
+    const wb_json *notes = is_lora ? common_peft_notes(self) : NULL;
+    if (notes)
+        wb_json_set(arena, details, "peft", notes);
     if (!wb_reading_check(self->reading))
         wb_json_dump(&self->details, details, WB_JSON_SPACED);
     arena->failed |= self->details.failed;
@@ -238,7 +272,8 @@ static void plan_adapters(combination *self) {
                           .result = result,
                           .records = records,
                           .count = self->count,
-                          .weights = is_sum ? formula->weights : NULL};
+                          .weights = is_sum ? formula->weights : NULL,
+                          .is_from_parent = self->method->needs_base};
     wb_add_mixed_adapters(&mix, &self->ops);
     self->plan.kind = wb_record_kinds[is_sum ? WB_LORA_ADAPTER : WB_DELTA_PATCH];
     self->plan.ops = (const wb_op *)self->ops.data;
@@ -260,7 +295,6 @@ static wb_status plan(combination *self, const wb_ref *refs, wb_ref base, wb_err
         self->sources[i] = find(self, refs[i]);
     WB_TRY(wb_reading_check(reading));
     find_parent(self, base);
-    describe(self);
     WB_TRY(wb_reading_check(reading));
     if (!are_adapters_on(self, number_of(self->parent))) {
         self->plan.kind = wb_record_kinds[WB_DELTA_PATCH];
@@ -272,6 +306,7 @@ static wb_status plan(combination *self, const wb_ref *refs, wb_ref base, wb_err
                             "weights that do not add up to 1 would scale the adapters' parent too: "
                             "to add the adapters alone, pass");
     }
+    describe(self);
     return wb_reading_check(reading);
 }
 

@@ -16,18 +16,25 @@ typedef struct summing {
     wb_converter *converter;
     wb_reading *reading;
     size_t pair_count;
-    bool transposed, is_stacked, has_norms;
+    const wb_op *first_pair, *first_norms; /* the sum takes their orientations and shapes */
+    bool transposed; /* of the features, so that they are the rows of B while it is made */
+    bool is_stacked;
     uint64_t features;
 } summing;
 
 /* ---- Lazy steps, which give back their input after a failure -------------------------------- */
 
+static const wb_tensor *reshaped(const summing *self, const wb_tensor *tensor, wb_form form) {
+    wb_tensor *made = NULL;
+    WB_THEN(self->reading,
+            wb_tensor_reshape(tensor, form.ndim, form.shape, &made, self->reading->err));
+    return wb_converter_hold(self->converter, made, tensor);
+}
+
 static const wb_tensor *as_matrix(const summing *self, const wb_tensor *tensor) {
     uint64_t rows = tensor->form.ndim ? tensor->form.shape[0] : 1;
-    const uint64_t shape[] = {rows, rows ? tensor->size / rows : 0};
-    wb_tensor *made = NULL;
-    WB_THEN(self->reading, wb_tensor_reshape(tensor, 2, shape, &made, self->reading->err));
-    return wb_converter_hold(self->converter, made, tensor);
+    uint64_t columns = rows ? tensor->size / rows : 0;
+    return reshaped(self, tensor, (wb_form){.ndim = 2, .shape = {rows, columns}});
 }
 
 static const wb_tensor *transposed(const summing *self, const wb_tensor *matrix) {
@@ -140,14 +147,29 @@ static const wb_tensor *with_rows_scaled(const summing *self, const wb_tensor *b
 
 /* ---- Joining -------------------------------------------------------------------------------- */
 
-/* The same update with matrices for factors, in the orientation of the sum. */
-static wb_op aligned(const summing *self, wb_op pair) {
+/* The same update with matrices for factors, in that orientation. */
+static wb_op oriented(const summing *self, wb_op pair, bool is_transposed) {
     if (self->is_stacked)
         return pair;
     const wb_tensor *a = as_matrix(self, pair.a), *b = as_matrix(self, pair.b);
-    bool flips = pair.transposed != self->transposed;
+    bool flips = pair.transposed != is_transposed;
     pair.a = flips ? transposed(self, b) : a;
     pair.b = flips ? transposed(self, a) : b;
+    pair.transposed = is_transposed;
+    return pair;
+}
+
+/* A convolution's factors have the axes of its kernel. */
+static wb_op like_first(const summing *self, wb_op pair) {
+    if (self->is_stacked)
+        return pair;
+    pair = oriented(self, pair, self->first_pair->transposed);
+    wb_form a = self->first_pair->a->form, b = self->first_pair->b->form;
+    a.shape[0] = b.shape[1] = pair.a->form.shape[0];
+    for (int axis = 2; axis < b.ndim; axis++)
+        b.shape[axis] = 1;
+    pair.a = reshaped(self, pair.a, a);
+    pair.b = reshaped(self, pair.b, b);
     return pair;
 }
 
@@ -158,7 +180,7 @@ static wb_op join_pairs(const summing *self, const float *shares, const wb_tenso
     for (size_t i = 0; i < sum->count; i++) {
         const wb_step_link *step = sum->edits[i].first;
         for (; step && step->op->kind == WB_OP_LOW_RANK; step = step->next) {
-            wb_op pair = aligned(self, *step->op);
+            wb_op pair = oriented(self, *step->op, self->transposed);
             *a++ = times(self, pair.a, sum->weights[i] * pair.scale);
             *b++ = shares ? with_rows_scaled(self, pair.b, shares + i * self->features) : pair.b;
         }
@@ -175,18 +197,16 @@ static wb_op join_pairs(const summing *self, const float *shares, const wb_tenso
 static bool admit(summing *self, const wb_step_link *step) {
     const wb_op *op = step->op;
     if (op->kind == WB_OP_RESCALE) {
-        bool fits = !step->next && (!self->has_norms || self->transposed == op->transposed);
-        self->has_norms = true;
-        self->transposed = op->transposed;
-        return fits;
+        self->first_norms = self->first_norms ? self->first_norms : op;
+        return !step->next && op->transposed == self->first_norms->transposed;
     }
     if (op->kind != WB_OP_LOW_RANK)
         return false;
     bool is_stacked = wb_op_is_stacked(self->sum->start, op);
     if (self->pair_count++)
         return is_stacked == self->is_stacked;
+    self->first_pair = op;
     self->is_stacked = is_stacked;
-    self->transposed = self->has_norms ? self->transposed : op->transposed;
     return true;
 }
 
@@ -195,7 +215,7 @@ static bool admit_all(summing *self) {
         for (const wb_step_link *step = self->sum->edits[i].first; step; step = step->next)
             if (!admit(self, step))
                 return false;
-    return self->pair_count && self->sum->start->size && !(self->has_norms && self->is_stacked);
+    return self->pair_count && self->sum->start->size && !(self->first_norms && self->is_stacked);
 }
 
 bool wb_add_pair_sum(const wb_pair_sum *sum, wb_buffer *ops) {
@@ -203,11 +223,12 @@ bool wb_add_pair_sum(const wb_pair_sum *sum, wb_buffer *ops) {
     wb_arena *arena = &self.reading->arena;
     if (!admit_all(&self))
         return false;
+    self.transposed = self.first_norms ? self.first_norms->transposed : self.first_pair->transposed;
     const wb_tensor **factors =
         (const wb_tensor **)wb_arena_alloc(arena, 2 * self.pair_count, sizeof *factors);
     wb_op norms = {WB_OP_RESCALE, self.transposed, sum->result->name, .scale = 1};
     float *shares = NULL;
-    if (self.has_norms || (sum->with_norms && !self.is_stacked)) {
+    if (self.first_norms || (sum->with_norms && !self.is_stacked)) {
         self.features = as_matrix(&self, sum->start)->form.shape[self.transposed];
         shares = wb_arena_alloc(arena, sum->count * self.features, sizeof *shares);
         double *scratch = wb_arena_alloc(arena, 3 * self.features, sizeof *scratch);
@@ -215,7 +236,9 @@ bool wb_add_pair_sum(const wb_pair_sum *sum, wb_buffer *ops) {
     }
     if (wb_converter_failed(self.converter) || (shares && !norms.a))
         return false;
-    wb_op pair = join_pairs(&self, shares, factors);
+    wb_op pair = like_first(&self, join_pairs(&self, shares, factors));
+    if (self.first_norms)
+        norms.a = reshaped(&self, norms.a, self.first_norms->a->form);
     wb_buffer_put(ops, &pair, sizeof pair);
     if (norms.a)
         wb_buffer_put(ops, &norms, sizeof norms);

@@ -14,16 +14,17 @@ from ..operations import Add, Change, Copy, Entry, LowRank, Operation, Replace, 
 from ..tensor import Tensor, quantize
 from ..writing import save
 from . import peft_experts, peft_keys
-from .peft_config import CONFIG_FILE
+from .peft_config import CONFIG_FILE, Config
 from .peft_naming import from_operations
+from .peft_pairs import Peft
+from .peft_source import PeftAdapter
 from .targets import Base
-from .values import as_written, tensor_of, transpose
+from .values import as_written, is_stack, tensor_of, transpose
 from .view import View, model_of
 
 if TYPE_CHECKING:
     from .._text import PathLike
     from ..model import Model
-    from .peft_source import PeftAdapter
 
 _OPERANDS = {
     "a": (LowRank, "a"),
@@ -93,11 +94,28 @@ def _rebuild(recipe: dict[str, Any], generation: _Generation) -> Any:
     return transpose(tensor) if recipe.get("transposed") else tensor
 
 
-def _as_imported(origin: str, notes: Any, operations: list[Operation], parent: Model) -> _Folder:
+def _rank(recipe: dict[str, Any], generation: _Generation) -> int:
+    """Of the pair that a key holds a factor of."""
+    name = recipe["experts"][0][0] if "experts" in recipe else recipe["target"]
+    step = generation.step(LowRank, name)
+    return int(step.a.shape[is_stack(step)])
+
+
+def _as_imported(origin: str, details: Any, operations: list[Operation], parent: Model) -> _Folder:
+    """A combination has the notes of its first source, but ranks of its own."""
     try:
+        notes = details["peft"]
         generation = _Generation(operations, parent, notes)
         tensors = {key: _rebuild(recipe, generation) for key, recipe in notes["keys"].items()}
-        return dict(notes["config"]), tensors
+        if "combination" not in details:
+            return dict(notes["config"]), tensors
+        ranks = {
+            key: _rank(recipe, generation)
+            for key, recipe in notes["keys"].items()
+            if peft_keys.parse(key).role in ("lora_A", "lora_embedding_A")
+        }
+        adapter = PeftAdapter(origin, Config(notes["config"], origin), tensors)
+        return Peft(adapter).config_for(ranks), tensors
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise FormatError(
             f"{origin}: its notes on PEFT's keys do not fit its operations ({error!r}): "
@@ -133,7 +151,7 @@ def write(
     operations = [step for step in change.operations if not isinstance(step, Entry)]
     details = change.details
     if isinstance(details, dict) and "peft" in details:
-        folder = _as_imported(origin, details["peft"], operations, parent)
+        folder = _as_imported(origin, details, operations, parent)
     else:
         folder = from_operations(origin, operations, parent, tuned)
     _write(dst, folder, _tokenizer_files(entries, tuned), options)

@@ -19,7 +19,7 @@ from .locations import Locations, is_of_one_expert
 from .peft_config import ranks_and_scales
 from .peft_keys import PREFIX, saved_key
 from .targets import Base
-from .values import tensor_of, transpose
+from .values import is_stack, tensor_of, transpose
 from .view import model_of
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class _Folder:
 
     def _planned(self, step: LowRank | Rescale) -> Any:
         name, view = self._planned_name(step.target), self.base.view
-        if not name.endswith(".weight") or (isinstance(step, LowRank) and _is_stack(step)):
+        if not name.endswith(".weight") or (isinstance(step, LowRank) and is_stack(step)):
             raise self.refuse(
                 f": {step.target!r} is not the weight of a module that PEFT could name"
             )
@@ -214,11 +214,6 @@ class _Folder:
         extras = {"use_dora": bool(self.rescaled), "modules_to_save": self.saved}
         fields |= {field: value for field, value in extras.items() if value}
         return {"peft_type": "LORA"} | fields
-
-
-def _is_stack(step: LowRank) -> bool:
-    a, b = step.a.shape, step.b.shape
-    return bool(len(a) == len(b) == 3 and (b[0], b[2]) == a[:2])
 
 
 def _with_head(parent: Model, operations: list[Operation]) -> Model:

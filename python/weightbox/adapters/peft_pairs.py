@@ -98,6 +98,18 @@ class Peft:
     def pairs(self) -> list[LowRank]:
         return [self._pair(layer) for layer in self._layers()]
 
+    def config_for(self, ranks: dict[str, int]) -> dict[str, Any]:
+        """The config's fields for these ranks, by the key of each A, and scales of 1."""
+
+        def fields(by_path: dict[str, int]) -> dict[str, Any]:
+            sizes = ranks_and_scales(by_path, dict.fromkeys(by_path, 1.0))
+            return self.adapter.config.fields | sizes | {"use_rslora": False}
+
+        # A plain layer is told from a parameter by its rank, so the modules get theirs first.
+        rough = fields({peft_keys.parse(key).path: rank for key, rank in ranks.items()})
+        layers = Peft(replace(self.adapter, config=Config(rough, self.origin)))._layers()
+        return fields({layer.path: ranks[layer.keys[0]] for layer in layers})
+
     def with_pairs(self, pairs: list[LowRank]) -> Peft:
         tensors: dict[str, Any] = dict(self.adapter.tensors)
         ranks, scales = {}, {}

@@ -6,7 +6,7 @@ from .. import _core, _options
 from .._encodings import ENCODINGS
 from .._running import quiet
 from ..model import Model
-from ..operations import Operation, Replace
+from ..operations import LowRank, Operation, Replace
 from ..tensor import Tensor, as_tensor, quantize
 
 # How much more error another encoder may leave than ours, as when it follows an importance matrix.
@@ -54,3 +54,9 @@ def is_frozen_copy(step: Operation, base: Model) -> bool:
     return _error(values, stored) <= _OTHER_ENCODERS * _error(
         values, quantize(values, stored.encoding)
     )
+
+
+def is_stack(step: LowRank) -> bool:
+    """Whether it has a pair for each expert."""
+    a, b = step.a.shape, step.b.shape
+    return bool(len(a) == len(b) == 3 and (b[0], b[2]) == a[:2])
