@@ -116,18 +116,27 @@ class _Repository:
             raise self._not_cached() from self._outage
         return list(compress(self.files, needed))
 
+    def _is_cached(self, names: list[str]) -> bool:
+        if self._offline_snapshot is not None:
+            return True
+        repository = self._address.name
+        which = self._which | {"revision": self.hub.repo_info(repository, **self._which).sha}
+        return all(self.hub.try_to_load_from_cache(repository, name, **which) for name in names)
+
     def local_path(self) -> str:
-        with _no_bars_in_a_pipe(self.hub.utils):
-            root = self._download(self._needed_files())
+        # huggingface_hub leaves its bars in a notebook, even where it had nothing to fetch.
+        with _bars(self.hub.utils, False):
+            names = self._needed_files()
+            is_worth_bars = someone_is_watching() and not self._is_cached(names)
+        with _bars(self.hub.utils, is_worth_bars):
+            root = self._download(names)
         return os.path.join(root, self._address.inside) if self._address.inside else root
 
 
 @contextmanager
-def _no_bars_in_a_pipe(utils: Any) -> Iterator[None]:
+def _bars(utils: Any, wanted: bool) -> Iterator[None]:
     is_ours = not (
-        someone_is_watching()
-        or utils.are_progress_bars_disabled()
-        or "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ
+        wanted or utils.are_progress_bars_disabled() or "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ
     )
     if is_ours:
         utils.disable_progress_bars()

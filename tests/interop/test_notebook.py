@@ -90,6 +90,16 @@ with wb._running.watched("working") as (_, report):
     assert bar.data["text/plain"] == ""
 
 
+def test_a_kernel_shows_the_hubs_bars_only_while_there_is_something_to_fetch(tmp_path):
+    opening = (
+        'import weightbox as wb; model = wb.open("hf://sentence-transformers/all-MiniLM-L6-v2")'
+    )
+    cells = [f"%env HF_HUB_CACHE={tmp_path}", opening, opening]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    _, fetching, cached = executed(notebook, tmp_path)
+    assert fetching and not cached
+
+
 def test_the_hub_is_quiet_in_a_pipe_and_its_cache_works_offline(tmp_path):
     code = """
 import weightbox as wb
@@ -146,7 +156,8 @@ def test_a_large_tensor_plots_in_bounded_memory():
         ((9, 9), (0, 8), "column"),
         ((100_000,), (54_321,), "index"),
         ((1, 1, 50), (0, 0, 7), "index"),
-        ((16, 3, 7, 7), (5, 2, 0, 6), "input channel"),
+        ((16, 3, 7, 7), (5, 2, 0, 6), "3 kernels each"),
+        ((8, 8, 3), (5, 2, 0), "input channel"),
         ((256, 128, 3, 3), (200, 100, 1, 2), "input channel"),
         ((6, 200, 96), (4, 199, 0), "6 matrices of 200 \N{MULTIPLICATION SIGN} 96"),
     ],

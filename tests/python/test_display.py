@@ -246,7 +246,7 @@ def test_stats_skip_what_cannot_be_decoded_and_say_so(tmp_path):
         stats["z"]
 
 
-@pytest.mark.parametrize("shape", [(700, 1000), (3, 5000), (300, 4, 5), (2000, 2, 32)])
+@pytest.mark.parametrize("shape", [(700, 1000), (3, 5000), (300, 400, 3), (2000, 2, 32)])
 def test_a_heat_map_keeps_the_largest_of_each_block(monkeypatch, shape):
     monkeypatch.setattr(heat, "_AT_ONCE", 3001)
     values = weights(*shape)
@@ -329,6 +329,23 @@ def test_a_record_shows_ranks_and_norms(tmp_path):
     assert "warm" in Document(lineage).rows[2]
     lineage.rollback("base", discard=True)
     assert "Unreadable:" in str(record)
+
+
+def test_a_record_shows_what_it_was_combined_from(lineage):
+    lineage.append_lora(lora(1), name="math", run="warm", metrics={"step": 123456})
+    lineage.append_lora(lora(2), on="base")
+    lines = str(lineage.combine([1, 2], weights=[0.75, 0.25])).splitlines()
+    method, first, second = (line for line in lines if line.startswith("Combined: "))
+    assert "by linear" in method
+    assert first.endswith("0.75 \N{MULTIPLICATION SIGN} 1 · warm/math")
+    assert second.endswith("0.25 \N{MULTIPLICATION SIGN} 2")
+    assert "step: 123456" in str(lineage.log()[0])
+
+
+@pytest.mark.parametrize("how", [7, {"sources": [{}]}, {"method": 1, "sources": "ab"}])
+def test_a_record_with_details_of_its_own_shows(lineage, how):
+    record = lineage.append([Remove("embed.weight")], details={"combination": how})
+    assert "Combined" not in str(record)
 
 
 def test_an_adapter_shows_ranks_and_norms(tmp_path):

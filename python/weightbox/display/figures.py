@@ -53,7 +53,9 @@ def generation(record: Record) -> str:
 
 
 def short_path(path: str) -> str:
-    """A file's own name, or its name on the Hub if it is in the Hugging Face cache."""
+    """A file's own name, or its name on the Hub if it is there or in the Hub's cache."""
+    if path.startswith("hf://"):
+        return re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}", r"\1", path)
     cached = re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+(.*)", path)
     return f"{cached[1]}/{cached[2]}{cached[3]}" if cached else os.path.basename(path.rstrip("/"))
 

@@ -70,8 +70,10 @@ class Layout:
         widest = _WIDEST_KERNEL if len(shape) > 3 else _WIDEST_KERNEL // 2
         if len(shape) > 2 and max(shape[2:]) <= widest and not is_stack(tensor):
             height, width = math.prod(shape[2:-1]), shape[-1]
-            if max(shape[0] * height, shape[1] * width) <= SIDE and height * width > 1:
-                return cls("kernels", shape[0], shape[1], shape[0] * shape[1], height, width)
+            abreast = max(1, round(math.sqrt(shape[0] / shape[1])))  # output channels in a row
+            down, across = -(-shape[0] // abreast), abreast * shape[1]
+            if max(down * height, across * width) <= SIDE and height * width > 1:
+                return cls("kernels", down, across, shape[0] * shape[1], height, width)
             return cls("convolution", 1, 1, 1, shape[0], tensor.size // shape[0])
         count = math.prod(shape[:-2])
         if not 1 < count <= _MOST_TILES:

@@ -62,7 +62,7 @@ def sorted_by_name(items: Iterable[_Item], name_of: Callable[[_Item], str]) -> l
             return _place(_MODEL_ORDER, found.name), stacks.setdefault(name, len(stacks))
         stack = stacks.setdefault(found.prefix.rstrip(digits), len(stacks))
         within = (found.layer, _place(_LAYER_ORDER, found.name), found.expert or 0)
-        return _place(_MODEL_ORDER, None), stack, *within
+        return _place(_MODEL_ORDER, None), stack, *within, found.parameter == "bias"
 
     return sorted(items, key=key)
 

@@ -62,6 +62,11 @@ def _state(record: Record) -> Cell:
     return Cell(", ".join(words + ["foreign"] * record.foreign), "good" if record.head else "muted")
 
 
+def _metric(value: float) -> str:
+    """A count, such as the step, keeps all its digits."""
+    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else figures.exact(value)
+
+
 def _when(record: Record) -> str:
     try:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(record.timestamp))
@@ -81,7 +86,7 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
             )
         lines, record = item
         values = (
-            f"{record.metrics[name]:.4g}" if name in record.metrics else "" for name in metrics
+            _metric(record.metrics[name]) if name in record.metrics else "" for name in metrics
         )
         cells: tuple[Cell | str, ...] = (
             Cell(figures.generation(record), branches=lines),
@@ -166,7 +171,7 @@ def record_page(record: Record) -> Page:
         facts.append(("target", record.target))
     if _state(record).text:
         facts.append(("state", _state(record)))
-    facts += [(name, f"{value:.4g}") for name, value in record.metrics.items()]
+    facts += [(name, _metric(value)) for name, value in record.metrics.items()]
     facts += [("size", human_bytes(record.nbytes)), ("added", _when(record))]
     try:
         updates, others = _changes(record)

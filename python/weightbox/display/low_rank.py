@@ -27,7 +27,7 @@ def facts(updates: Sequence[Update]) -> list[tuple[str, str]]:
         return []
     norm = sum(update.norm**2 for update in updates) ** 0.5
     ranks = figures.span((update.rank for update in updates), str)
-    return [("targets", f"{len(updates):,}"), ("rank", ranks), ("norm", figures.exact(norm))]
+    return [("rank", ranks), ("norm", figures.exact(norm))]
 
 
 def _table(groups: Sequence[Sequence[Update]]) -> Table:

@@ -105,8 +105,11 @@ def _map(axes: Any, modules: Mapping[str, _Module], label: str) -> None:
         interpolation="nearest",
     )
     bar = axes.figure.colorbar(drawn, ax=axes, label=label, pad=0.015, aspect=1.3 * len(grid) + 4)
-    if isinstance(norm, colors.AsinhNorm):
+    if isinstance(norm, colors.AsinhNorm | colors.LogNorm):  # whose own ticks crowd, or are few
+        marks = {float(f"{mark:.1g}") for mark in norm.inverse(np.linspace(0.1, 0.9, 5))}
+        bar.set_ticks(sorted(mark for mark in marks if 0 <= norm(mark) <= 1))
         bar.formatter = ticker.FormatStrFormatter("%g")
+        bar.minorticks_off()
     names = layers.without_shared_ends(list(modules))
     axes.set_yticks(range(len(names)), [canvas.literal(n, 44) for n in names], fontsize="small")
     ticks = range(0, len(depths), -(-len(depths) // 16))
@@ -133,18 +136,22 @@ def _lines(axes: Any, modules: Mapping[str, _Module], label: str) -> None:
     ]
     names = layers.without_shared_ends(list(modules))
     canvas.legend(axes, lines, names, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.update_datalim([(0, 0)], updatex=False)
+    axes.autoscale_view()
     axes.set(xlabel="layer", ylabel=label)
     axes.grid(alpha=0.25)
     canvas.whole_ticks(axes.xaxis)
 
 
-def _bars(axes: Any, values: Mapping[str, float]) -> None:
+def _bars(axes: Any, values: Mapping[str, float], reach: float) -> None:
+    """The axis goes as far as `reach`, so that a small value has a short bar."""
     lengths = [value if math.isfinite(value) else 0 for value in values.values()]
     bars = axes.barh(range(len(values)), lengths, 0.7, color=list(map(canvas.colour_of, values)))
     axes.bar_label(bars, list(map(figures.exact, values.values())), padding=3, fontsize="small")
     names = layers.without_shared_ends(list(values))
     axes.set_yticks(range(len(names)), [canvas.literal(n, 44) for n in names], fontsize="small")
     axes.set(xticks=[], ylim=(len(values) - 0.5, -0.5))
+    axes.update_datalim([(reach, 0)])
     axes.margins(x=0.12)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -164,9 +171,8 @@ def _panels(label: str, values: Mapping[str, float], lines: bool) -> Iterator[_P
     """One for the layers, and one for the tensors outside them."""
     modules = _modules(values)
     worst = {key: module.worst for key, module in modules.items() if module.worst or not lines}
-    if shown := {
-        key: modules[key] for key in _largest(worst, _MOST_LINES if lines else _MOST_ROWS)
-    }:
+    shown = {key: modules[key] for key in _largest(worst, _MOST_LINES if lines else _MOST_ROWS)}
+    if shown:
         cut = _cut(len(shown), len(worst))
         yield _Panel(
             canvas.HEIGHT if lines else _ROW * max(len(shown), 4) + _MARGIN,
@@ -177,7 +183,8 @@ def _panels(label: str, values: Mapping[str, float], lines: bool) -> Iterator[_P
     if any(rest.values()):
         bars = {name: rest[name] for name in _largest(rest, _MOST_BARS)}
         title = label + " outside the layers" * bool(modules) + _cut(len(bars), len(rest))
-        yield _Panel(_ROW * len(bars) + 0.1, title, partial(_bars, values=bars))
+        reach = max(filter(math.isfinite, values.values()), key=abs, default=0)
+        yield _Panel(_ROW * len(bars) + 0.1, title, partial(_bars, values=bars, reach=reach))
 
 
 def _draw(tables: Mapping[str, Mapping[str, float]], lines: bool) -> Figure:

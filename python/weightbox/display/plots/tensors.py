@@ -57,25 +57,34 @@ def _units(layout: heat.Layout, shape: tuple[int, ...]) -> tuple[float, float]:
 def _rule_tiles(axes: Any, layout: heat.Layout) -> None:
     paper = axes.get_facecolor()
     if max(layout.down, layout.across) <= _MOST_RULED:
-        axes.hlines(range(1, layout.down), 0, layout.across, paper, lw=0.6)
-        axes.vlines(range(1, layout.across), 0, layout.down, paper, lw=0.6)
+        axes.hlines(range(1, layout.down), 0, layout.across, "darkgray", lw=0.6)
+        axes.vlines(range(1, layout.across), 0, layout.down, "darkgray", lw=0.6)
     if spare := layout.down * layout.across - layout.count:
         axes.add_patch(Rectangle((layout.across - spare, layout.down - 1), spare, 1, color=paper))
 
 
-def _name_axes(axes: Any, layout: heat.Layout) -> None:
+def _number_tiles(axes: Any, layout: heat.Layout, together: int) -> None:
+    """Each row's first number, and what each column adds. `together` tiles share a number."""
+    abreast = layout.across // together
+    rows = range(0, layout.down, -(-layout.down // 8))
+    axes.set_yticks([row + 0.5 for row in rows], [row * abreast for row in rows])
+    columns = range(0, abreast, -(-abreast // 8))
+    axes.set_xticks([(each + 0.5) * together for each in columns], [f"+{each}" for each in columns])
+
+
+def _name_axes(axes: Any, layout: heat.Layout, shape: tuple[int, ...]) -> None:
     canvas.whole_ticks(axes.xaxis, axes.yaxis)
+    size = figures.shape((layout.height, layout.width))
     if layout.kind == "matrix":
         axes.set(xlabel="column", ylabel="row")
-    elif layout.kind != "stack":
-        axes.set(xlabel="input channel", ylabel="output channel")
-    else:
-        rows = range(0, layout.down, -(-layout.down // 8))
-        axes.set_yticks([row + 0.5 for row in rows], [row * layout.across for row in rows])
-        columns = range(0, layout.across, -(-layout.across // 8))
-        axes.set_xticks([column + 0.5 for column in columns], [f"+{column}" for column in columns])
-        size = figures.shape((layout.height, layout.width))
+    elif layout.kind == "stack":
+        _number_tiles(axes, layout, 1)
         axes.set(xlabel=f"{layout.count} matrices of {size}", ylabel="matrix")
+    elif layout.across > shape[1]:
+        _number_tiles(axes, layout, shape[1])
+        axes.set(xlabel=f"{figures.counted(shape[1], 'kernel')} each", ylabel="output channel")
+    else:
+        axes.set(xlabel="input channel", ylabel="output channel")
 
 
 def _heat_map(axes: Any, tensor: Tensor, element: int) -> tuple[float, float]:
@@ -98,7 +107,7 @@ def _heat_map(axes: Any, tensor: Tensor, element: int) -> tuple[float, float]:
     axes.figure.colorbar(drawn, ax=axes, label=label, extend="both")
     axes.set_autoscale_on(False)
     _rule_tiles(axes, layout)
-    _name_axes(axes, layout)
+    _name_axes(axes, layout, tensor.shape)
     across, down = layout.place(element)
     return across * wide, down * tall
 
