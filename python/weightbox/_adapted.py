@@ -53,7 +53,9 @@ def _is_one(given: object) -> bool:
     return isinstance(given, str | bytes | os.PathLike | Adapter)
 
 
-def _with_strengths(adapters: Any) -> Iterator[tuple[Any, float]]:
+def with_strengths(adapters: Any) -> Iterator[tuple[Any, float]]:
+    """What `open` was given, in which one adapter need not be in a list."""
+    adapters = () if adapters is None else adapters
     is_pair = isinstance(adapters, tuple) and len(adapters) == 2
     if _is_one(adapters) or (is_pair and isinstance(adapters[1], numbers.Real)):
         adapters = [adapters]
@@ -63,6 +65,8 @@ def _with_strengths(adapters: Any) -> Iterator[tuple[Any, float]]:
             raise TypeError(
                 f"an adapter is a path, an Adapter or (either, strength), not {item!r:.80}"
             )
+        if pair[0] in ("", b""):  # an unset variable, which Path takes for this folder
+            raise ValueError("an adapter's path is empty")
         if not math.isfinite(pair[1]):
             raise ValueError(f"an adapter's strength must be finite, not {pair[1]}")
         yield pair[0], float(pair[1])
@@ -75,9 +79,9 @@ def _change(adapter: Any, parent: Model) -> tuple[str, Change]:
     return source.origin, source.change(parent, None)
 
 
-def with_adapters(origin: Origin, adapters: Any, options: dict[str, Any]) -> Origin:
+def with_adapters(origin: Origin, listed: list[tuple[Any, float]], options: dict[str, Any]) -> Origin:
     """`origin` is unpacked. The options are those of opening, and apply after the last adapter."""
-    listed, base = list(_with_strengths(adapters)), Model(origin.handle)
+    base = Model(origin.handle)
     changed: set[str] = set()
     for number, (adapter, strength) in enumerate(listed, 1):
         name, change = _change(adapter, Model(origin.handle))

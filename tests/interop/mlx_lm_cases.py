@@ -52,7 +52,8 @@ def tune(source):
     model.update_modules(tree_unflatten(layers))
     save(utils.dequantize_model(model), config, source, source.with_suffix(".fused"))
 
-    wb.convert(wb.open(source, adapters=adapter), merged := source.with_suffix(".merged"))
+    merged = source.with_suffix(".merged")
+    wb.convert(wb.open(source, adapters=adapter), merged, format="folder")
     save(*utils.load_model(merged), source, source.with_suffix(".ours"))
 
 

@@ -14,9 +14,12 @@ from diffusers.utils import convert_state_dict_to_diffusers, convert_state_dict_
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict
 
 import weightbox as wb
+from llama_tools import relative_error, torch_logits
 from test_families import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+
+TOKENS = list(range(2, 30))
 
 
 def assert_merged(ours, theirs, base):
@@ -77,7 +80,11 @@ def test_a_pipelines_lora_merges_as_diffusers_merges_it(tmp_path, spelling):
         "dora": {"use_dora": True},
     }.get(spelling, {})
     networks = {"unet": unet(), "text_encoder": clip()}
-    modules = {"unet": ["to_q", "to_k", "to_out.0", "conv1"], "text_encoder": ["q_proj", "v_proj"]}
+    modules = {"unet": ["to_q", "to_k", "to_out.0"], "text_encoder": ["q_proj", "out_proj"]}
+    if spelling != "older":  # which has no name for a convolution
+        modules["unet"].append("conv1")
+    if spelling == "dora":  # diffusers loads a text encoder's without its magnitudes
+        del networks["text_encoder"]
     options, states = {}, {}
     for name, network in networks.items():
         network.save_pretrained(tmp_path / name)
@@ -119,7 +126,10 @@ def test_a_networks_own_lora_goes_on_to_peft(tmp_path):
 SAME_LAYOUT = {"llama": "llama", "dora": "qwen3", "embedding": "gemma2", "quantized": "qwen2"}
 OWN_LAYOUT = {name: name for name in ("gpt2", "mixtral", "qwen3_moe", "qwen3_5")}
 # What mlx-lm still reads under older names.
-OLDER_SETTINGS = {"gpt2": {"n_ctx": 256}, "qwen3_5": {"model_type": "qwen3_5"}}
+OLDER_SETTINGS = {
+    "gpt2": {"n_ctx": 256},
+    "qwen3_5": {"model_type": "qwen3_5", "full_attention_interval": 2},
+}
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +139,8 @@ def mlx(tmp_path_factory):
         CASES[case].save(folder / name)
         path = folder / name / "config.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | OLDER_SETTINGS.get(name, {})))
+    as_published = wb.open(folder / "gpt2").rename(lambda name: name.removeprefix("transformer."))
+    wb.convert(as_published, folder / "gpt2", overwrite=True)
     subprocess.run(
         [sys.executable, Path(__file__).with_name("mlx_lm_cases.py"), folder], check=True
     )
@@ -138,8 +150,8 @@ def mlx(tmp_path_factory):
 @pytest.mark.parametrize("name", SAME_LAYOUT | OWN_LAYOUT)
 def test_an_adapter_merges_into_mlx_lms_model_as_it_fuses_it(mlx, name):
     ours = wb.open(mlx / f"{name}.saved", adapters=mlx / f"{name}.adapter")
-    wb.convert(ours, mlx / "ours.safetensors", "f32")
-    found = wb.open(mlx / "ours.safetensors")
+    wb.convert(ours, mlx / "ours.hk", "f32")
+    found = wb.open(mlx / "ours.hk")
     assert_merged(found, wb.open(mlx / f"{name}.fused"), wb.open(mlx / f"{name}.saved").unpack())
 
 
@@ -153,6 +165,17 @@ def test_it_merges_into_the_original_and_its_gguf_alike(mlx, name):
     on_gguf = wb.open(mlx / "base.gguf", adapters=mlx / f"{name}.adapter")
     on_folder = wb.open(mlx / name, names="gguf", adapters=mlx / f"{name}.adapter")
     assert_merged(on_gguf, on_folder, mlx / "base.gguf")
+
+
+@pytest.mark.parametrize("base", ["", ".gguf"])
+@pytest.mark.parametrize("name", ["dora", "embedding", "gpt2", "mixtral", "qwen3_moe"])
+def test_peft_loads_it_once_it_is_saved_again(mlx, name, base, tmp_path):
+    if base:
+        wb.convert(mlx / name, mlx / f"{name}{base}")
+    wb.Adapter(mlx / f"{name}.adapter", mlx / f"{name}{base}").save(tmp_path / "peft")
+    load = hf.AutoModelForCausalLM.from_pretrained
+    found = torch_logits(PeftModel.from_pretrained(load(mlx / name), tmp_path / "peft"), TOKENS)
+    assert relative_error(found, torch_logits(load(mlx / f"{name}.merged"), TOKENS)) < 1e-4
 
 
 @pytest.mark.parametrize("name", SAME_LAYOUT | OWN_LAYOUT)

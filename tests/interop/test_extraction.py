@@ -51,6 +51,7 @@ def saved(folder, kind, change=None):
         ("llama", grow),
         ("tied", grow),
         ("tied", untie),
+        ("gpt_oss", None),
     ],
 )
 def test_peft_runs_the_fine_tune(tmp_path, kind, change):
@@ -65,15 +66,6 @@ def test_peft_runs_the_fine_tune(tmp_path, kind, change):
     for given in (adapter, tmp_path / "adapter"):
         merged = wb.open(tmp_path / "base", adapters=[given]).to_transformers()
         torch.testing.assert_close(logits(merged), logits(tuned), atol=1e-4, rtol=0)
-
-
-def test_stacked_experts_apply_but_peft_cannot_take_them(tmp_path):
-    tuned = saved(tmp_path, "gpt_oss")
-    adapter = wb.extract_lora(tmp_path / "base", tmp_path / "tuned", 4)
-    merged = wb.open(tmp_path / "base", adapters=[adapter]).to_transformers()
-    torch.testing.assert_close(logits(merged), logits(tuned), atol=1e-4, rtol=0)
-    with pytest.raises(wb.UnsupportedError, match="experts"):
-        adapter.save(tmp_path / "adapter")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")

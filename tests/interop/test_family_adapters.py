@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
@@ -92,6 +92,19 @@ def test_it_merges_and_exports_on_either_base(made, tmp_path):
     assert relative_error(torch_logits(merged, TOKENS), wanted) < 1e-4
     first, second = (as_gguf(h, tmp_path / f"{i}.gguf") for i, h in enumerate(made.histories))
     assert all(row.max_error < 1e-6 for row in wb.diff(first, second).values())
+
+
+def test_peft_loads_operations_that_did_not_come_from_it(made, tmp_path):
+    linear, stacks = targets(made.model)
+    linear = [name for name in linear if name.endswith(("o_proj", "out_proj", "c_proj", "gate"))]
+    live = adapted(made, linear, stacks, tmp_path / "peft")
+    made.histories[1].merge(tmp_path / "text", "base")  # a GGUF's model has no vision tower
+    bases = made.case.build(), AutoModelForCausalLM.from_pretrained(tmp_path / "text")
+    for lineage, base in zip(made.histories, bases, strict=True):
+        lineage.append(lineage.append_lora(live, on="base").operations(), on="base")
+        lineage.export_adapter(tmp_path / "again", overwrite=True)
+        again = PeftModel.from_pretrained(base, tmp_path / "again")
+        assert relative_error(torch_logits(again, TOKENS), torch_logits(live, TOKENS)) < 1e-4
 
 
 def test_separate_experts_go_onto_fused_and_stacked_ones(made, tmp_path):

@@ -155,8 +155,8 @@ def _pair(origin: str, module: str, parts: _Parts, configs: dict[str, Config]) -
             f"{origin}: the factors of {module!r} have the shapes {list(a.shape)} and "
             f"{list(b.shape)}, which make no product"
         )
-    flat = (factor.reshape((len(factor), -1)) for factor in (a, b))
-    return LowRank(f"{module}.weight", *flat, _scale(origin, module, parts, configs))
+    a, b = (factor.reshape((len(factor), -1)) for factor in (a, b))
+    return LowRank(f"{module}.weight", a, b, _scale(origin, module, parts, configs))
 
 
 def _steps(origin: str, module: str, parts: _Parts, configs: dict[str, Config]) -> list[Operation]:

@@ -143,7 +143,8 @@ def _holds_weights(tensor: Tensor) -> bool:
 def _selected(sides: _Sides, changed: list[str], globs: str | Iterable[str] | None) -> list[str]:
     if globs is None:
         return changed
-    names, chosen = assemble(sides.before), set()
+    names = assemble(sides.before)
+    chosen: set[str] = set()
     for glob in [globs] if isinstance(globs, str) else globs:
         if not (found := names.select(glob)):
             raise ValueError(f"no tensor's name matches {glob!r}: a glob must match the whole name")

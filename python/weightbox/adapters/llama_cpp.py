@@ -20,7 +20,8 @@ from ..model import Model
 from ..operations import Change, Entry, LowRank, Operation
 from ..writing import save
 from .facts import llama_cpp_cannot_adapt
-from .locations import Locations, Pair, Updates, as_stack, factors, zeros
+from .gathering import gathered, scaled_factors, sources
+from .locations import Locations, Pair, Updates
 from .peft_config import APPEND_DELTA
 from .source import Listed
 from .values import as_written, is_frozen_copy
@@ -161,37 +162,6 @@ class LlamaCpp(Listed):
 # Exporting
 
 
-def _scaled_factors(update: LowRank, base: Model) -> Pair:
-    left, right = factors(update, base[update.target].shape)
-    return (left.astype(np.float64) * update.scale).astype(np.float32), right.astype(np.float32)
-
-
-def _gather(runtime: _Runtime, name: str, updates: dict[str, list[Pair]]) -> list[list[Pair]]:
-    """For each matrix of one of llama.cpp's tensors, the pairs that add to it."""
-    shape = runtime.tensors[name].shape
-    found: list[list[Pair]] = [[] for _ in range(as_stack(shape)[0])]
-    for block in runtime.locations.blocks(name):
-        for stored in updates.get(block.stored, ()):
-            own = zeros(as_stack(shape)[1:], stored)
-            block.get(stored, own, 0)
-            if own[1].any() or len(found) == 1:  # or it is for other experts
-                found[block.matrix].append(own)
-    return found
-
-
-def _joined(found: list[list[Pair]], shape: tuple[int, ...]) -> Pair:
-    """One pair for all of them, padded with zeros to the highest rank that a matrix needs."""
-    count, rows, columns = as_stack(shape)
-    ranks = [sum(left.shape[-1] for left, _ in pairs) for pairs in found]
-    left = np.zeros((count, rows, max(*ranks, 1)), np.float32)
-    right = np.zeros((count, left.shape[-1], columns), np.float32)
-    for matrix, pairs in enumerate(found):
-        if pairs:
-            left[matrix, :, : ranks[matrix]] = np.hstack([pair[0][0] for pair in pairs])
-            right[matrix, : ranks[matrix]] = np.vstack([pair[1][0] for pair in pairs])
-    return (left, right) if len(shape) == 3 else (left[0], right[0])
-
-
 def _trains_whole_modules(change: Change) -> bool:
     """Whether more than the layers under its pairs may have been trained, for all that is known."""
     notes = change.details.get("peft") if isinstance(change.details, dict) else None
@@ -205,7 +175,7 @@ def _updates(origin: str, change: Change, base: Model) -> dict[str, list[Pair]]:
     may_be_frozen = adapted if _trains_whole_modules(change) else base
     for step in change.operations:
         if isinstance(step, LowRank) and step.target in base:
-            updates.setdefault(step.target, []).append(_scaled_factors(step, base))
+            updates.setdefault(step.target, []).append(scaled_factors(step, base))
         elif not isinstance(step, Entry) and not (
             step.target in may_be_frozen and is_frozen_copy(step, base)
         ):
@@ -223,10 +193,9 @@ def _pairs(origin: str, updates: dict[str, list[Pair]], runtime: _Runtime) -> di
     tensors: dict[str, Any] = {}
     whys: dict[str, str | None] = {}
     for name, tensor in runtime.tensors.items():
-        sources = updates.keys() & {block.stored for block in runtime.locations.blocks(name)}
-        if sources:
-            whys |= {source: whys.get(source) or runtime.why_not_run(name) for source in sources}
-            left, right = _joined(_gather(runtime, name, updates), tensor.shape)
+        if updated := updates.keys() & sources(runtime.locations, name):
+            whys |= {source: whys.get(source) or runtime.why_not_run(name) for source in updated}
+            left, right = gathered(runtime.locations, name, updates)
             if tensor.ndim == 1:
                 left, right = right.T, left.T
             pair = (left, right.T) if name == EMBEDDING else (right, left)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import errno
 import math
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ..model import Model
 
 FILE = "adapters.safetensors"
+_GPT2_ROOT = re.compile(r"^model\.(?=h\.|wte\.|wpe\.)")
 _STACK = ".switch_mlp."
 _MIXTRAL_PARTS = {"gate_proj.weight": "w1", "down_proj.weight": "w2", "up_proj.weight": "w3"}
 
@@ -96,6 +98,7 @@ class Mlx(Listed):
         steps = self.operations
         if not any(_STACK in name for name in parent):
             steps = [part for step in steps for part in _with_experts_apart(step)]
+        steps = [replace(step, target=_GPT2_ROOT.sub("", step.target)) for step in steps]
         base = Base(parent, [step.target for step in steps])
         steps = oriented(base, found_in(self.origin, base, steps), transpose)
         return placed(self.origin, base, steps)

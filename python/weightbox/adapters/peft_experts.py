@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Keys omit the parameter's name. The first that the module defines gets the innermost wrapper.
 _DEFINITION_ORDER = ("gate_up_proj", "gate_proj", "up_proj", "down_proj")
-_UPRIGHT_SINCE = (0, 19, 1)
+UPRIGHT_SINCE = (0, 19, 1)
 _PASS_LIVE = "load it in PEFT, and pass the live model"
 
 
@@ -77,7 +77,7 @@ def upright_by_version(adapter: PeftAdapter, name: str, stack: Stack) -> bool:
     if version and version < (0, 19, 0):
         return False
     if version and stack.whole is None:  # what transformers stacks on loading is [out, in]
-        return version >= _UPRIGHT_SINCE
+        return version >= UPRIGHT_SINCE
     raise UnsupportedError(
         f"{adapter.origin}: the experts of {name!r} are square, and PEFT's layout for them "
         f"depends on its version and on the model's code: {_PASS_LIVE}"

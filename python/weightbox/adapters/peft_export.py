@@ -148,6 +148,7 @@ def write(
 ) -> None:
     """Writes PEFT's folder: the adapter as it came, or else one made from its operations."""
     entries = [step for step in change.operations if isinstance(step, Entry)]
+    operations: list[Operation]
     operations = [step for step in change.operations if not isinstance(step, Entry)]
     details = change.details
     if isinstance(details, dict) and "peft" in details:

@@ -14,6 +14,7 @@ from .._encodings import ENCODINGS
 from ..errors import Error, UnsupportedError
 from ..operations import Add, Copy, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..roles import role as role_of
+from . import peft_experts, peft_stacks
 from .heads import is_embedding
 from .locations import Locations, is_of_one_expert
 from .peft_config import ranks_and_scales
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ..model import Model
     from ..tensor import Tensor
 
+_ROUTER = re.compile(r"\.(?:mlp|block_sparse_moe)\.(?:gate|router)$")
 _WHOLE = Replace | ReplaceRows | Add
 _OTHER_EMBEDDING = re.compile(r"(?:.*\.)?(?:wpe|embed_positions|\w+_embeddings?)\.weight")
 
@@ -54,6 +56,8 @@ class _Folder:
     def __init__(self, origin: str, parent: Model, tuned: Model) -> None:
         self.origin, self.base, self._tuned = origin, Base(parent, ()), tuned
         self._rooted = _live_names(self.base)
+        self._has_stacks = any(map(peft_stacks.is_parameter, self.base.model.values()))
+        self.parameters: list[str] = []
         self.tensors: dict[str, Any] = {}
         self.ranks: dict[str, int] = {}
         self.scales: dict[str, float] = {}
@@ -78,7 +82,7 @@ class _Folder:
 
     def _planned(self, step: LowRank | Rescale) -> Any:
         name, view = self._planned_name(step.target), self.base.view
-        if not name.endswith(".weight") or (isinstance(step, LowRank) and is_stack(step)):
+        if not name.endswith(".weight"):
             raise self.refuse(
                 f": {step.target!r} is not the weight of a module that PEFT could name"
             )
@@ -90,8 +94,33 @@ class _Folder:
         return self._rooted.get(name, name).rpartition(".")[0]
 
     def _add_module(self, module: str, keys: dict[Any, Any], step: LowRank) -> None:
+        path = module
+        if _ROUTER.search(module) and self._has_stacks:  # it has a weight, but is no layer
+            module = module.replace(".block_sparse_moe.", ".mlp.")  # as Mixtral is loaded
+            self.parameters.append(path := f"{module}.weight")
         self.tensors |= {saved_key(module, role): factor for role, factor in keys.items()}
-        self.ranks[module], self.scales[module] = len(step.a), step.scale
+        self.ranks[path], self.scales[path] = len(step.a), step.scale
+
+    def _add_stacks(self, module: str, steps: dict[str, LowRank]) -> None:
+        names = peft_experts.outermost_first(self.origin, module, set(steps), [*range(len(steps))])
+        for depth, name in enumerate(names):
+            path, wrapper = f"{module}.{name}", module + ".base_layer" * depth
+            a, b = peft_experts.pack([[steps[name]]], upright=True)
+            self.tensors |= {saved_key(wrapper, "lora_A"): a, saved_key(wrapper, "lora_B"): b}
+            self.ranks[path], self.scales[path] = steps[name].a.shape[1], steps[name].scale
+            self.parameters.append(path)
+
+    def add_experts(self, steps: list[LowRank]) -> None:
+        """Those that the base stacks, which PEFT adapts as parameters."""
+        pairs, left_out = peft_stacks.by_parameter(self.base, steps)
+        if left_out:
+            raise self.refuse(f": {left_out[0]!r} is no parameter that PEFT could name")
+        modules: dict[str, dict[str, LowRank]] = defaultdict(dict)
+        for step in pairs:
+            module, _, parameter = self._rooted.get(step.target, step.target).rpartition(".")
+            modules[module][parameter] = step
+        for module, own in modules.items():
+            self._add_stacks(module, own)
 
     def _add_embedding(self, step: LowRank) -> None:
         left, right = _sides(step)
@@ -160,8 +189,9 @@ class _Folder:
         module, inside = self._module(name), name.rpartition(".")[0] + "."
         own = [other for other in self.tuned.model if other.startswith(inside)]
         is_leaf = all(other.removeprefix(inside) in ("weight", "bias") for other in own)
-        if module in self.ranks:
-            self._put(name, ".base_layer")
+        wrappers = [path for path in self.parameters if path.rpartition(".")[0] == module]
+        if wrappers or module in self.ranks:
+            self._put(name, ".base_layer" * (len(wrappers) or 1))
         elif not is_leaf or (is_embedding(name) and self.base.tie):
             self._put(name)
         elif module not in self.saved:
@@ -200,7 +230,8 @@ class _Folder:
         by their last word, are all there, and have the config's own rank and alpha."""
         mixture = self._mixture()
         rank = self._even_out(mixture) if mixture else None
-        names = (m.rpartition(".")[2] if m in mixture else m for m in self.ranks)
+        modules = [path for path in self.ranks if path not in self.parameters]
+        names = (m.rpartition(".")[2] if m in mixture else m for m in modules)
         return {"target_modules": list(dict.fromkeys(names))} | ranks_and_scales(
             self.ranks, self.scales, rank
         )
@@ -211,7 +242,13 @@ class _Folder:
         if self.rescaled and (plain := self.ranks.keys() - self.rescaled):
             raise self.refuse(f" has DoRA, but not for {min(plain)!r}, which PEFT cannot say")
         fields = self._targets() | {"fan_in_fan_out": self.has_conv1d}
-        extras = {"use_dora": bool(self.rescaled), "modules_to_save": self.saved}
+        extras = {
+            "use_dora": bool(self.rescaled),
+            "modules_to_save": self.saved,
+            "target_parameters": self.parameters,
+            # The layout of the experts' factors goes by it.
+            "peft_version": self.parameters and ".".join(map(str, peft_experts.UPRIGHT_SINCE)),
+        }
         fields |= {field: value for field, value in extras.items() if value}
         return {"peft_type": "LORA"} | fields
 
@@ -243,11 +280,17 @@ def from_operations(
     """The config's fields, and the tensors by key."""
     parent = _with_head(parent, operations)
     folder, wholes = _Folder(origin, parent, tuned), []
+    experts: list[LowRank] = []
     for target, steps in _by_target(operations, Base(parent, parent)).items():
+        pairs = [step for step in steps if isinstance(step, LowRank) and is_stack(step)]
         if steps and "." in target and all(isinstance(step, _WHOLE) for step in steps):
             wholes.append(target)
+        elif len(pairs) == len(steps) > 0:
+            experts += pairs
         elif steps:
             folder.add_layer(target, steps)
+    if experts:
+        folder.add_experts(experts)
     for target in wholes:
         folder.add_whole(target)
     return folder.config(), folder.tensors

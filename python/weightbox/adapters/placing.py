@@ -97,7 +97,7 @@ class Computed(Listed):
     """Operations that were made for some base, and so have its names and orientations."""
 
     def change(self, parent: Model, transpose: bool | None) -> Change:
-        steps = [step for step in self.operations if not isinstance(step, Entry)]
+        steps: list[Operation] = [step for step in self.operations if not isinstance(step, Entry)]
         entries = [step for step in self.operations if isinstance(step, Entry)]
         made = {step.target for step in steps if isinstance(step, Copy) and step.source in parent}
         strangers = {

@@ -93,7 +93,10 @@ class View:
 
     def is_transposed(self, name: str) -> bool:
         """Whether a matrix is [in, out], where GGUF's are all [out, in]."""
-        return name in self.model and all(block.flipped for block in self.locations.blocks(name))
+        return name in self.model and all(
+            block.flipped and self.stored[block.stored].ndim > 1  # one row becomes a vector
+            for block in self.locations.blocks(name)
+        )
 
     def values(self, names: Iterable[str]) -> Model:
         """A model in which at least these have their values, whichever form they are of."""
@@ -247,7 +250,7 @@ class View:
             transposed = step.transposed != block.flipped
             own, stored = _outputs(block, transposed)
             positions.append(own)
-            values.append(step.magnitude.numpy().reshape(-1)[stored])
+            values.append(tensor_of(step.magnitude).numpy().reshape(-1)[stored])
         order = np.argsort(np.concatenate(positions))
         return Rescale(name, np.concatenate(values)[order], transposed)
 
