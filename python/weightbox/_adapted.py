@@ -79,7 +79,9 @@ def _change(adapter: Any, parent: Model) -> tuple[str, Change]:
     return source.origin, source.change(parent, None)
 
 
-def with_adapters(origin: Origin, listed: list[tuple[Any, float]], options: dict[str, Any]) -> Origin:
+def with_adapters(
+    origin: Origin, listed: list[tuple[Any, float]], options: dict[str, Any]
+) -> Origin:
     """`origin` is unpacked. The options are those of opening, and apply after the last adapter."""
     base = Model(origin.handle)
     changed: set[str] = set()

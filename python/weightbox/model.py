@@ -308,11 +308,12 @@ def open(
         "names": names,
         "architecture": architecture,
     }
-    if adapters:
+    from . import _adapted  # adapters are planned on Models
+
+    if listed := list(_adapted.with_strengths(adapters)):
         options |= {"unpack": True, "names": None}
     origin = open_origin(path, at, _options.for_core(_options.OPEN, options), download)
-    if adapters:
-        from ._adapted import with_adapters  # adapters are planned on Models
-
-        origin = with_adapters(origin, adapters, _options.for_core(_options.OPEN, {"names": names}))
+    if listed:
+        shown = _options.for_core(_options.OPEN, {"names": names})
+        origin = _adapted.with_adapters(origin, listed, shown)
     return Model(origin.handle, origin)

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ..errors import Error
 from ..operations import LowRank
 from .gathering import gathered, scaled_factors, sources
-from .locations import Locations, Pair, is_of_one_expert
-from .view import model_of
+from .locations import Locations, Pair
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
