@@ -33,6 +33,11 @@ typedef struct wb_totals {
     uint32_t *peaks;
 } wb_totals;
 
+/* Bytes that will be decoded next. Prefetching a few at a time hides the wait behind arithmetic. */
+typedef struct wb_upcoming {
+    const char *next, *end;
+} wb_upcoming;
+
 typedef struct wb_measure_kernels {
     /* Of at least one value. If any is not finite, neither is `squares` or `errors`. */
     wb_value_sums (*sum_values)(const float *values, size_t count);
@@ -42,8 +47,10 @@ typedef struct wb_measure_kernels {
     /* The index of the first value outside the finite range [low, high], as NaN is; or `count`. */
     size_t (*find_outside)(const float *values, size_t count, float low, float high);
     /* These two add a row-major matrix to the totals of its rows, or of its columns. */
-    void (*total_rows)(const float *values, size_t rows, size_t columns, wb_totals totals);
-    void (*total_columns)(const float *values, size_t rows, size_t columns, wb_totals totals);
+    void (*total_rows)(const float *values, size_t rows, size_t columns, wb_totals totals,
+                       wb_upcoming *upcoming);
+    void (*total_columns)(const float *values, size_t rows, size_t columns, wb_totals totals,
+                          wb_upcoming *upcoming);
 } wb_measure_kernels;
 
 extern const wb_measure_kernels wb_measures_scalar, wb_measures_avx2, wb_measures_avx512,

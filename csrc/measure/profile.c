@@ -9,7 +9,7 @@
 #include "os/parallel.h"
 
 /* The stripes follow from the shape alone, so the result does not depend on the threads. */
-enum { MAX_STRIPES = 64, ENTRY_BUDGET = 1 << 20 };
+enum { MAX_STRIPES = 64, ENTRY_BUDGET = 1 << 20, VALUES_AN_ENTRY = 512 };
 
 typedef struct profiling {
     const wb_tensor *tensor;
@@ -26,7 +26,7 @@ static wb_totals from_entry(wb_totals totals, uint64_t entry) {
 
 /* Adds as many values as one call of a kernel can take, and gives their number. */
 static size_t add_floats(const profiling *job, const float *values, size_t count, uint64_t position,
-                         uint64_t entry, wb_totals window) {
+                         uint64_t entry, wb_totals window, wb_upcoming *upcoming) {
     const wb_measure_kernels *kernels = wb_measures();
     wb_totals totals = from_entry(window, entry);
     uint64_t left_in_run = job->run - position % job->run, left_in_axis = job->length - entry;
@@ -35,12 +35,12 @@ static size_t add_floats(const profiling *job, const float *values, size_t count
         columns = wb_min(count, left_in_axis);
         if (columns == job->length)
             rows = count / columns;
-        kernels->total_columns(values, rows, columns, totals);
+        kernels->total_columns(values, rows, columns, totals, upcoming);
     } else {
         columns = wb_min(count, left_in_run);
         if (columns == job->run)
             rows = wb_min(count / columns, left_in_axis);
-        kernels->total_rows(values, rows, columns, totals);
+        kernels->total_rows(values, rows, columns, totals, upcoming);
     }
     return rows * columns;
 }
@@ -56,13 +56,17 @@ static void add_wide(const profiling *job, double value, uint64_t slot) {
     raise_peak(&job->wide_peaks[slot], fabs(value));
 }
 
-static void add_tile(const profiling *job, uint64_t stripe, wb_tile tile, uint64_t first) {
+static void add_tile(const profiling *job, uint64_t stripe, const wb_tiles *tiles) {
+    wb_tile tile = tiles->tile;
+    wb_str ahead = wb_tiles_upcoming(tiles);
+    wb_upcoming upcoming = {ahead.data, ahead.data + ahead.size};
+    uint64_t first = tiles->next - tile.count;
     uint64_t first_run = stripe * job->stripe_size / job->run, window = stripe * job->window;
     for (size_t done = 0; done < tile.count;) {
         uint64_t position = first + done, entry = (position / job->run - first_run) % job->length;
         if (tile.type == WB_F32)
             done += add_floats(job, (const float *)tile.values + done, tile.count - done, position,
-                               entry, from_entry(job->totals, window));
+                               entry, from_entry(job->totals, window), &upcoming);
         else
             add_wide(job, (double)wb_tile_value(tile, done++), window + entry);
     }
@@ -76,11 +80,10 @@ static wb_status total_stripe(void *context, uint64_t stripe, void *scratch, wb_
     bool has_long_rows = job->run == 1 && job->length > WB_TILE / 8;
     wb_tiles_start_range(tiles, job->tensor, first,
                          wb_min(job->stripe_size, job->tensor->size - first),
-                         has_long_rows ? WB_TILE_SPAN : WB_TILE);
+                         has_long_rows ? WB_TILE_SPAN / 2 : WB_TILE);
     while (wb_tiles_remain(tiles)) {
-        uint64_t position = tiles->next;
         WB_TRY(wb_tiles_advance(tiles, err));
-        add_tile(job, stripe, tiles->tile, position);
+        add_tile(job, stripe, tiles);
     }
     return WB_OK;
 }
@@ -88,8 +91,10 @@ static wb_status total_stripe(void *context, uint64_t stripe, void *scratch, wb_
 /* The caller frees what `job` has acquired, whatever the outcome. */
 static wb_status plan(profiling *job, wb_error *err) {
     uint64_t parts = wb_tiles_part_count(job->tensor), most = MAX_STRIPES;
-    if (job->length * job->run < job->tensor->size) /* then every stripe may meet every index */
-        most = wb_max(1, wb_min(most, ENTRY_BUDGET / job->length));
+    if (job->length * job->run < job->tensor->size) { /* then every stripe may meet every index */
+        uint64_t worthwhile = job->tensor->size / job->length / VALUES_AN_ENTRY;
+        most = wb_max(1, wb_min(most, wb_min(worthwhile, ENTRY_BUDGET / job->length)));
+    }
     job->stripe_size = wb_div_up(parts, most) * WB_TILE_PART;
     job->stripe_count = wb_div_up(job->tensor->size, job->stripe_size);
     job->window = wb_min(job->length, job->stripe_size / job->run + 2);

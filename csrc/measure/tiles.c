@@ -75,3 +75,13 @@ wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err) {
     tiles->next += tiles->tile.count;
     return status == WB_OK ? WB_OK : wb_tensor_blame(tiles->tensor, err);
 }
+
+wb_str wb_tiles_upcoming(const wb_tiles *tiles) {
+    const wb_encoding *encoding = tiles->tensor->form.encoding;
+    const char *data = tiles->tensor->streams[WB_STREAM_DATA]->data;
+    if (!data || !wb_form_is_plain(&tiles->tensor->form))
+        return wb_cstr("");
+    uint64_t blocks = wb_min(tiles->tile_size, tiles->end - tiles->next) / encoding->block_elements;
+    return (wb_str){data + tiles->next / encoding->block_elements * encoding->block_bytes,
+                    blocks * encoding->block_bytes};
+}

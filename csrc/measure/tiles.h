@@ -39,11 +39,14 @@ WB_CHECKED wb_status wb_tiles_input(const wb_tensor *tensor, wb_tensor **out, wb
 WB_CHECKED wb_status wb_tiles_prepare(const wb_tensor *tensor, const wb_pass *pass, wb_tensor **out,
                                       wb_error *err);
 void wb_tiles_start(wb_tiles *tiles, const wb_tensor *prepared, uint64_t part);
-/* A walk over any range, whose tiles have WB_TILE or WB_TILE_SPAN values. */
+/* A walk over any range, in tiles of a size that divides WB_TILE_SPAN. */
 void wb_tiles_start_range(wb_tiles *tiles, const wb_tensor *prepared, uint64_t first,
                           uint64_t count, size_t tile_size);
 /* Sets `tile` to the next one. */
 WB_CHECKED wb_status wb_tiles_advance(wb_tiles *tiles, wb_error *err);
+
+/* Where the next tile's bytes are, if they lie in memory in their order. Only for prefetching. */
+wb_str wb_tiles_upcoming(const wb_tiles *tiles);
 
 static inline bool wb_tiles_remain(const wb_tiles *tiles) {
     return tiles->next < tiles->end;

@@ -283,6 +283,17 @@ static wb_status seal(job *j) {
 
 /* ---- Reading -------------------------------------------------------------------------------- */
 
+static wb_status look_for_extremes(job *j, const wb_tensor *matrix, wb_stats stats) {
+    double rms[COLUMNS], peak[COLUMNS], mean[COLUMNS];
+    wb_outlier furthest;
+    WB_TRY(wb_tensor_outliers(matrix, 1, &j->how.run, &furthest, j->err));
+    WB_TRY(wb_tensor_profile(matrix, 1, &j->how.run, (wb_profile){rms, peak, mean}, j->err));
+    CHECK(furthest.value == stats.min || furthest.value == stats.max);
+    CHECK(peak[furthest.index[1]] >= fabs(furthest.value));
+    observe(j, rms, sizeof rms);
+    return WB_OK;
+}
+
 static wb_status measure(job *j) {
     const wb_model *model, *shards;
     uint64_t histogram[2];
@@ -294,6 +305,7 @@ static wb_status measure(job *j) {
     CHECK(histogram[0] + histogram[1] == j->how.rows * COLUMNS && stats.min >= -1 && stats.max < 1);
     CHECK(fabs(stats.std - sqrt(1.0 / 3)) < 0.03);
     observe(j, &stats, sizeof stats);
+    WB_TRY(look_for_extremes(j, wb_model_tensor(model, 0), stats));
     WB_TRY(wb_model_fingerprint(model, &j->how.run, fingerprints[0], j->err));
     WB_TRY(wb_model_fingerprint(shards, &j->how.run, fingerprints[1], j->err));
     CHECK(strcmp(fingerprints[0], fingerprints[1]) == 0);

@@ -92,6 +92,7 @@ static wb_difference diff_of(wb_tensor *a, wb_tensor *b) {
         CHECK(first.status == again.status);
         CHECK(wb_load_u64(&first.max_error) == wb_load_u64(&again.max_error));
         CHECK(wb_load_u64(&first.rmse) == wb_load_u64(&again.rmse));
+        CHECK(wb_load_u64(&first.relative_error) == wb_load_u64(&again.relative_error));
         CHECK(wb_load_u64(&first.cosine) == wb_load_u64(&again.cosine));
     }
     wb_tensor_release(a);
@@ -184,6 +185,7 @@ static void check_diff(size_t count) {
     wb_difference got = diff_of(wrap(WB_F32, a, count), wrap(WB_F32, b, count));
     CHECK(got.status == WB_DIFF_CHANGED && near(got.max_error, worst));
     CHECK(near(got.rmse, sqrt(errors / (double)count)) && near(got.cosine, ab / sqrt(aa * bb)));
+    CHECK(near(got.relative_error, sqrt(errors / aa)));
 }
 
 static bool is_equal(wb_difference got) {

@@ -71,6 +71,7 @@ static void test_other_kernels(size_t short_by) {
     const wb_lane_kernels *lanes = wb_lanes();
     const wb_measure_kernels *measures = wb_measures();
     wb_totals totals = {(double[64]){0}, (double[64]){0}, (uint32_t[64]){0}};
+    wb_upcoming upcoming = {(char *)bytes, (char *)bytes + COUNT};
     uint32_t counts[2 * WB_BIN_COPIES] = {0};
     wb_sha256 sha;
     wb_sha256_start(&sha);
@@ -83,8 +84,8 @@ static void test_other_kernels(size_t short_by) {
     CHECK_CLEARS(measures->sum_pairs(values, values, count), wb_isa());
     CHECK_CLEARS(measures->count_values(values, count, (wb_bins){-1, 1, 1}, counts), wb_isa());
     CHECK_CLEARS(measures->find_outside(values, count, -2, 2), wb_isa());
-    CHECK_CLEARS(measures->total_rows(values, 9, 64 - short_by, totals), wb_isa());
-    CHECK_CLEARS(measures->total_columns(values, 9, 64 - short_by, totals), wb_isa());
+    CHECK_CLEARS(measures->total_rows(values, 9, 64 - short_by, totals, &upcoming), wb_isa());
+    CHECK_CLEARS(measures->total_columns(values, 9, 64 - short_by, totals, &upcoming), wb_isa());
     CHECK_CLEARS(wb_crc32c(0, bytes, count), wb_isa());
     CHECK_CLEARS(wb_crc32(0, bytes, count), wb_isa());
     CHECK_CLEARS(wb_sha256_add(&sha, bytes, count), wb_isa());

@@ -80,6 +80,9 @@ static void measure(const wb_tensor *tensor, uint64_t size) {
     wb_error err;
     if (succeeded(wb_tensor_stats(tensor, bins, 2, &one_thread, &stats, &err), &err))
         REQUIRE(stats.count == size && bins[0] + bins[1] + stats.nans + stats.infs == size);
+    wb_outlier outliers[2];
+    if (succeeded(wb_tensor_outliers(tensor, 2, &one_thread, outliers, &err), &err) && size >= 2)
+        REQUIRE(!(outliers[0].sigmas < outliers[1].sigmas));
 }
 
 void explore_tensor(const wb_tensor *tensor) {

@@ -16,6 +16,7 @@ enum {
     BIN_ROUND = 32,
     SEARCH_ROUND = 64,
     ROWS_AT_ONCE = 8,
+    LINE = 64, /* bytes of cache */
 };
 
 INLINE double add_ways(const doubles sums[VECTORS]) {
@@ -97,9 +98,9 @@ INLINE void add_pairs(pair_ways *ways, const float *a_values, const float *b_val
         doubles b = load_doubles(b_values + i * DOUBLE_LANES);
         doubles squared_error = (a - b) * (a - b);
         ways->errors[i] += squared_error;
-        ways->aa[i] += a * a;
-        ways->bb[i] += b * b;
-        ways->ab[i] += a * b;
+        ways->aa[i] = add_product(ways->aa[i], a, a);
+        ways->bb[i] = add_product(ways->bb[i], b, b);
+        ways->ab[i] = add_product(ways->ab[i], a, b);
         ways->worst = greater_double(ways->worst, squared_error);
     }
 }
@@ -170,6 +171,15 @@ KERNEL size_t find_outside(const float *values, size_t count, float low, float h
     return at;
 }
 
+INLINE void prefetch(wb_upcoming *upcoming, ptrdiff_t bytes) {
+    enum { INTO_L2 = 2 };
+    if (upcoming->end - upcoming->next < bytes)
+        return;
+    for (ptrdiff_t at = 0; at < bytes; at += LINE)
+        __builtin_prefetch(upcoming->next + at, 0, INTO_L2);
+    upcoming->next += bytes;
+}
+
 INLINE void add_one(float value, wb_totals totals, size_t entry) {
     uint32_t bits = wb_load_u32(&value) & ~SIGN_BIT;
     totals.sums[entry] += value;
@@ -178,21 +188,27 @@ INLINE void add_one(float value, wb_totals totals, size_t entry) {
 }
 
 /* `count` is a whole number of rounds. */
-INLINE void add_rounds(const float *values, size_t count, wb_totals totals, size_t entry) {
+INLINE void add_rounds(const float *values, size_t count, wb_totals totals, size_t entry,
+                       wb_upcoming *upcoming) {
     doubles sums[ROUND / DOUBLE_LANES] = {0}, squares[ROUND / DOUBLE_LANES] = {0};
     floats peak = from_bits(splat_word(totals.peaks[entry]));
     for (size_t at = 0; at < count; at += ROUND) {
+        prefetch(upcoming, LINE);
         UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
             doubles value = load_doubles(values + at + i * DOUBLE_LANES);
             sums[i] += value;
-            squares[i] += value * value;
+            squares[i] = add_product(squares[i], value, value);
         }
         UNROLL for (size_t i = 0; i < ROUND; i += LANES) {
             peak = raise_peak(peak, load(values + at + i));
         }
     }
-    totals.sums[entry] += add_ways(sums) + add_ways(sums + VECTORS);
-    totals.squares[entry] += add_ways(squares) + add_ways(squares + VECTORS);
+    UNROLL for (size_t i = 0; i < VECTORS; i++) {
+        sums[i] += sums[VECTORS + i];
+        squares[i] += squares[VECTORS + i];
+    }
+    totals.sums[entry] += add_ways(sums);
+    totals.squares[entry] += add_ways(squares);
     uint32_t peaks[LANES], highest = 0;
     store(peaks, peak);
     for (size_t lane = 0; lane < LANES; lane++)
@@ -200,14 +216,17 @@ INLINE void add_rounds(const float *values, size_t count, wb_totals totals, size
     totals.peaks[entry] = highest;
 }
 
-KERNEL void total_rows(const float *values, size_t rows, size_t columns, wb_totals totals) {
+KERNEL void total_rows(const float *values, size_t rows, size_t columns, wb_totals totals,
+                       wb_upcoming *upcoming) {
     size_t whole = columns - columns % ROUND;
+    wb_upcoming rest = *upcoming;
     for (size_t row = 0; row < rows; row++, values += columns) {
         if (whole > 0)
-            add_rounds(values, whole, totals, row);
+            add_rounds(values, whole, totals, row, &rest);
         for (size_t i = whole; i < columns; i++)
             add_one(values[i], totals, row);
     }
+    *upcoming = rest;
 }
 
 /* One vector of columns, whose totals stay in registers for all the rows. */
@@ -222,7 +241,7 @@ INLINE void add_strip(const float *values, size_t rows, size_t stride, wb_totals
         UNROLL for (size_t i = 0; i < LANES / DOUBLE_LANES; i++) {
             doubles value = load_doubles(strip + i * DOUBLE_LANES);
             sums[i] += value;
-            squares[i] += value * value;
+            squares[i] = add_product(squares[i], value, value);
         }
         peak = raise_peak(peak, load(strip));
     }
@@ -231,17 +250,22 @@ INLINE void add_strip(const float *values, size_t rows, size_t stride, wb_totals
     store(totals.peaks + column, peak);
 }
 
-KERNEL void total_columns(const float *values, size_t rows, size_t columns, wb_totals totals) {
+KERNEL void total_columns(const float *values, size_t rows, size_t columns, wb_totals totals,
+                          wb_upcoming *upcoming) {
     size_t whole = columns - columns % LANES;
+    wb_upcoming rest = *upcoming;
     for (size_t first = 0; first < rows; first += ROWS_AT_ONCE) {
         const float *band = values + first * columns;
         size_t height = wb_min(ROWS_AT_ONCE, rows - first);
-        for (size_t column = 0; column < whole; column += LANES)
+        for (size_t column = 0; column < whole; column += LANES) {
+            prefetch(&rest, ROWS_AT_ONCE * LANES * sizeof(uint16_t));
             add_strip(band, height, columns, totals, column);
+        }
         for (size_t column = whole; column < columns; column++)
             for (size_t row = 0; row < height; row++)
                 add_one(band[row * columns + column], totals, column);
     }
+    *upcoming = rest;
 }
 
 #define MEASURE_KERNELS \
