@@ -152,6 +152,11 @@ static wb_status encode_evenly(const wb_encoding *to, const float *values, size_
 
 wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count, void *out,
                     wb_error *err) {
+    return wb_encode_and_fetch(to, values, block_count, (wb_str){"", 0}, out, err);
+}
+
+wb_status wb_encode_and_fetch(const wb_encoding *to, const float *values, size_t block_count,
+                              wb_str later, void *out, wb_error *err) {
     WB_TRY(wb_check_can_encode(to, err));
     if (block_count == 0)
         return WB_OK;
@@ -161,7 +166,7 @@ wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_cou
         memmove(out, values, block_count * sizeof(float));
     else if (to->id == WB_F64)
         widen(values, block_count, out);
-    else if (!wb_lanes()->encode(to, values, block_count, limits[to->id], out))
+    else if (!wb_lanes()->encode(to, values, block_count, limits[to->id], later, out))
         return settle_outliers(to, values, block_count * to->block_elements, out, err);
     return WB_OK;
 }

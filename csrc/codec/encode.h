@@ -18,9 +18,14 @@ bool wb_encoder_needs_importance(const wb_encoding *to);
  * the type, or a block's scale, cannot reach. The caller adds the tensor's name. */
 WB_CHECKED wb_status wb_encode(const wb_encoding *to, const float *values, size_t block_count,
                                void *out, wb_error *err);
+/* Meanwhile brings into the cache bytes that the caller will read `later`. A search leaves the
+ * memory idle, so they come for nothing. */
+WB_CHECKED wb_status wb_encode_and_fetch(const wb_encoding *to, const float *values,
+                                         size_t block_count, wb_str later, void *out,
+                                         wb_error *err);
 
-/* The same for whole rows under a guide, in a type that has a search. `error` is optional: with
- * feedback, it receives the sum of the rows' errors e H e'. */
+/* As wb_encode, for whole rows under a guide, in a type that has a search. `error` is optional:
+ * with feedback, it receives the sum of the rows' errors e H e'. */
 WB_CHECKED wb_status wb_encode_rows(const wb_encoding *to, const wb_guide *guide,
                                     const float *values, size_t rows, void *out, double *error,
                                     wb_error *err);

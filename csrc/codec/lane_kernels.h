@@ -10,9 +10,9 @@
 
 typedef struct wb_lane_kernels {
     /* False if a value is NaN or of a magnitude above `limit`. Of a dense type, the others are
-     * stored even then. */
+     * stored even then. `later` is as for wb_encode_and_fetch. */
     bool (*encode)(const wb_encoding *to, const float *values, size_t block_count, float limit,
-                   uint8_t *out);
+                   wb_str later, uint8_t *out);
     /* False likewise. */
     bool (*encode_span)(const wb_span *span);
     void (*low_rank_add)(float *tile, size_t rows, size_t columns, size_t stride, const float *left,

@@ -10,8 +10,9 @@
 #include "model/packed.h"
 
 enum {
-    TILE = 64 * 1024,  /* floats: with their encoded bytes they stay in L2 */
-    LEAST_GRAIN = 256, /* floats: fewer cost as much to encode */
+    TILE = 64 * 1024,       /* floats: with their encoded bytes they stay in L2 */
+    STORED_TILE = 8 * 1024, /* of an input in memory, which is fetched a tile ahead */
+    LEAST_GRAIN = 256,      /* floats: fewer cost as much to encode */
 };
 
 typedef struct encoded {
@@ -53,6 +54,21 @@ static wb_status narrow_doubles(const wb_tensor *input, uint64_t first, size_t c
     return WB_OK;
 }
 
+static bool is_stored(const wb_tensor *input) {
+    return input->streams[WB_STREAM_DATA]->data && !wb_form_is_packed(&input->form);
+}
+
+/* The stored bytes of up to `count` values from `first` on, if they lie in memory in that order. */
+static wb_str stored_bytes(const wb_tensor *input, uint64_t first, uint64_t count) {
+    const wb_encoding *from = input->form.encoding;
+    if (!is_stored(input))
+        return wb_cstr("");
+    uint64_t blocks = wb_min(count, input->size - first) / from->block_elements;
+    return (wb_str){input->streams[WB_STREAM_DATA]->data +
+                        first / from->block_elements * from->block_bytes,
+                    blocks * from->block_bytes};
+}
+
 static wb_status encode_tile(const wb_tensor *input, const wb_encoding *to, uint64_t block,
                              size_t blocks, void *tile, void *out, wb_error *err) {
     uint64_t first = block * to->block_elements, count = blocks * to->block_elements;
@@ -64,7 +80,8 @@ static wb_status encode_tile(const wb_tensor *input, const wb_encoding *to, uint
         WB_TRY(narrow_doubles(input, first, count, tile, err));
     else
         WB_TRY(wb_tensor_values(input, first, count, tile, err));
-    return wb_encode(to, values, blocks, out, err);
+    return wb_encode_and_fetch(to, values, blocks, stored_bytes(input, first + count, count), out,
+                               err);
 }
 
 static wb_status read_encoded(const wb_source *source, uint64_t offset, size_t size, void *out,
@@ -74,7 +91,8 @@ static wb_status read_encoded(const wb_source *source, uint64_t offset, size_t s
     bool repack = from->id == WB_Q4_K && to->id == WB_Q4_K_SOA && wb_form_is_plain(&input->form);
     tile_encoder encoder = repack ? repack_tile : encode_tile;
     uint64_t first = offset / to->block_bytes, blocks = size / to->block_bytes;
-    size_t step = wb_min(blocks, wb_div_up(wb_tensor_step(input, TILE), to->block_elements));
+    size_t tile_size = wb_tensor_step(input, is_stored(input) ? STORED_TILE : TILE);
+    size_t step = wb_min(blocks, wb_div_up(tile_size, to->block_elements));
     void *tile = malloc(step * to->block_elements * (from->id == WB_F64 ? 8 : 4));
     wb_status status = tile ? WB_OK : wb_fail_memory(err);
     for (uint64_t done = 0; done < blocks && !status; done += step)

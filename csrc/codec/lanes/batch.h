@@ -19,8 +19,16 @@ typedef struct sink {
 
 typedef struct batch {
     floats x[MAX_BLOCK_ELEMENTS];
-    floats peak; /* the largest magnitude in x, which is within the encoding's range */
+    floats peak;  /* the largest magnitude in x, which is within the encoding's range */
+    wb_str later; /* to fetch while it is encoded */
 } batch;
+
+/* One of `count` shares. A few lines at a time arrive unnoticed, where a burst would stall. */
+INLINE void fetch_share(wb_str later, size_t index, size_t count) {
+    size_t size = later.size / count;
+    for (size_t at = 0; at < size; at += 64)
+        __builtin_prefetch(later.data + index * size + at, 0, 2);
+}
 
 /* No vector goes by value: gcc then leaves out vzeroupper, here and in some callers. */
 typedef void batch_encoder(const batch *in, sink to);

@@ -19,7 +19,7 @@ static batch_encoder *const batch_encoders[WB_ENCODING_COUNT] = {
 
 /* Also fetches a batch's worth of `upcoming`: the processor's prefetcher cannot follow a gather. */
 INLINE bool encode_batch(const wb_encoding *to, const float *values, const float *upcoming,
-                         float limit, uint8_t *out) {
+                         float limit, wb_str later, uint8_t *out) {
     batch in;
     size_t count = to->block_elements;
     floats peak = splat(0);
@@ -33,6 +33,9 @@ INLINE bool encode_batch(const wb_encoding *to, const float *values, const float
     if (!is_within(peak, limit))
         return false;
     in.peak = peak;
+    in.later = later;
+    if (count < MAX_BLOCK_ELEMENTS)
+        fetch_share(later, 0, 1);
     batch_encoders[to->id](&in, (sink){out, to->block_bytes});
     return true;
 }
@@ -45,20 +48,23 @@ KERNEL bool encode_short_batch(const wb_encoding *to, const float *values, size_
     size_t count = block_count * to->block_elements;
     memcpy(padded, values, count * sizeof(float));
     memset(padded + count, 0, (LANES - block_count) * to->block_elements * sizeof(float));
-    if (!encode_batch(to, padded, padded, limit, blocks))
+    if (!encode_batch(to, padded, padded, limit, (wb_str){"", 0}, blocks))
         return false;
     memcpy(out, blocks, block_count * to->block_bytes);
     return true;
 }
 
 KERNEL bool encode_blocks(const wb_encoding *to, const float *values, size_t block_count,
-                          float limit, uint8_t *out) {
+                          float limit, wb_str later, uint8_t *out) {
+    if (block_count >= LANES)
+        later.size /= block_count / LANES;
     for (; block_count >= LANES; block_count -= LANES) {
         size_t lead = (size_t)LANES * MAX_BLOCK_ELEMENTS;
         const float *upcoming =
             block_count * to->block_elements >= 2 * lead ? values + lead : values;
-        if (!encode_batch(to, values, upcoming, limit, out))
+        if (!encode_batch(to, values, upcoming, limit, later, out))
             return false;
+        later.data += later.size;
         values += (size_t)LANES * to->block_elements;
         out += (size_t)LANES * to->block_bytes;
     }
@@ -66,7 +72,7 @@ KERNEL bool encode_blocks(const wb_encoding *to, const float *values, size_t blo
 }
 
 KERNEL bool encode(const wb_encoding *to, const float *values, size_t block_count, float limit,
-                   uint8_t *out) {
+                   wb_str later, uint8_t *out) {
     switch (to->id) {
     case WB_F16:
         return encode_dense(WB_F16, 2, values, block_count, limit, out);
@@ -77,7 +83,7 @@ KERNEL bool encode(const wb_encoding *to, const float *values, size_t block_coun
     case WB_FP8_E5M2:
         return encode_dense(WB_FP8_E5M2, 1, values, block_count, limit, out);
     default:
-        return encode_blocks(to, values, block_count, limit, out);
+        return encode_blocks(to, values, block_count, limit, later, out);
     }
 }
 

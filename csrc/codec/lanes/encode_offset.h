@@ -136,11 +136,13 @@ INLINE line search_line(const offset_search *search, const floats *x) {
     return best;
 }
 
-INLINE void encode_offset_groups(const offset_search *search, const floats *x, coded_block *out) {
+INLINE void encode_offset_groups(const offset_search *search, const batch *in, coded_block *out) {
+    const floats *x = in->x;
     size_t size = search->group_size, groups = 256 / size;
     line lines[16];
     floats top_scale = splat(0), top_minimum = splat(0);
     ROLLED for (size_t group = 0; group < groups; group++) {
+        fetch_share(in->later, group, groups);
         lines[group] = search_line(search, x + group * size);
         top_scale = greater(lines[group].scale, top_scale);
         top_minimum = greater(lines[group].minimum, top_minimum);
@@ -169,19 +171,19 @@ INLINE void encode_offset_groups(const offset_search *search, const floats *x, c
 
 KERNEL void encode_q2_k(const batch *in, sink to) {
     coded_block block;
-    encode_offset_groups(&q2_k_search, in->x, &block);
+    encode_offset_groups(&q2_k_search, in, &block);
     write_q2_k(&block, to);
 }
 
 KERNEL void encode_q4_k(const batch *in, sink to) {
     coded_block block;
-    encode_offset_groups(&q4_k_search, in->x, &block);
+    encode_offset_groups(&q4_k_search, in, &block);
     write_q4_k(&block, to);
 }
 
 KERNEL void encode_q5_k(const batch *in, sink to) {
     coded_block block;
-    encode_offset_groups(&q5_k_search, in->x, &block);
+    encode_offset_groups(&q5_k_search, in, &block);
     write_q5_k(&block, to);
 }
 

@@ -86,11 +86,13 @@ INLINE void assign_signed_codes(const signed_search *search, const floats *x, fl
 }
 
 /* Each group's scale becomes a count of the block's unit, from -bias to bias - 1. */
-INLINE void encode_signed_groups(const signed_search *search, const floats *x, float bias,
+INLINE void encode_signed_groups(const signed_search *search, const batch *in, float bias,
                                  coded_block *out) {
+    const floats *x = in->x;
     size_t size = search->group_size, groups = 256 / size;
     floats scales[16];
     ROLLED for (size_t group = 0; group < groups; group++) {
+        fetch_share(in->later, group, groups);
         scales[group] = search_signed_scale(search, x + group * size);
     }
 
@@ -107,13 +109,13 @@ INLINE void encode_signed_groups(const signed_search *search, const floats *x, f
 
 KERNEL void encode_q3_k(const batch *in, sink to) {
     coded_block block;
-    encode_signed_groups(&q3_k_search, in->x, 32, &block);
+    encode_signed_groups(&q3_k_search, in, 32, &block);
     write_q3_k(&block, to);
 }
 
 KERNEL void encode_q6_k(const batch *in, sink to) {
     coded_block block;
-    encode_signed_groups(&q6_k_search, in->x, 128, &block);
+    encode_signed_groups(&q6_k_search, in, 128, &block);
     write_q6_k(&block, to);
 }
 
@@ -142,7 +144,7 @@ KERNEL void encode_iq4_nl(const batch *in, sink to) {
 
 KERNEL void encode_iq4_xs(const batch *in, sink to) {
     coded_block block;
-    encode_signed_groups(&iq4_search, in->x, 32, &block);
+    encode_signed_groups(&iq4_search, in, 32, &block);
     write_iq4_xs(&block, to);
 }
 
