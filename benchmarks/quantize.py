@@ -1,51 +1,26 @@
-"""The whole `weightbox convert` command against llama-quantize, on the same threads."""
+"""The whole `weightbox convert` command against llama-quantize, on a real model."""
 
-import json
 import os
+import resource
 import subprocess
 import sys
-from functools import partial
+import time
 from pathlib import Path
 
-import numpy as np
-
 import harness
+import quality
 import weightbox as wb
 
-WIDTH, INNER, LAYERS, VOCABULARY = 1024, 3072, 16, 32768  # 285 million weights
+MIX = "q4_k_m"
 
 
-def make_folder(path: Path) -> None:
-    """A Llama whose rows are all whole K-quant blocks."""
-    shapes = {"model.embed_tokens": (VOCABULARY, WIDTH), "lm_head": (VOCABULARY, WIDTH)}
-    for layer in range(LAYERS):
-        for module, shape in {
-            "self_attn.q_proj": (WIDTH, WIDTH),
-            "self_attn.k_proj": (WIDTH, WIDTH),
-            "self_attn.v_proj": (WIDTH, WIDTH),
-            "self_attn.o_proj": (WIDTH, WIDTH),
-            "mlp.gate_proj": (INNER, WIDTH),
-            "mlp.up_proj": (INNER, WIDTH),
-            "mlp.down_proj": (WIDTH, INNER),
-        }.items():
-            shapes[f"model.layers.{layer}.{module}"] = shape
-    random = np.random.default_rng(0)
-    tensors = {
-        f"{name}.weight": wb.quantize(random.standard_normal(shape, np.float32) / 50, "f16")
-        for name, shape in shapes.items()
-    }
-    config = {
-        "model_type": "llama",
-        "hidden_size": WIDTH,
-        "intermediate_size": INNER,
-        "num_hidden_layers": LAYERS,
-        "num_attention_heads": 16,
-    }
-    wb.save(path, tensors, files={"config.json": json.dumps(config).encode()})
-
-
-def command(*words: object) -> None:
+def run(out: Path, *words: object) -> tuple[float, float]:
+    """The seconds of a command that writes `out`: on the clock, and of the processors."""
+    out.unlink(missing_ok=True)
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(list(map(str, words)), check=True, capture_output=True)
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> None:
@@ -54,24 +29,25 @@ def main() -> None:
         return
     peer = Path(os.environ["WEIGHTBOX_LLAMA_CPP"], "bin/llama-quantize")
     threads = min(len(os.sched_getaffinity(0)), 16)
+    ours = (sys.executable, "-m", "weightbox", "convert", "--threads", threads, "--mix", MIX)
+    folder = quality.folder_of(quality.LARGE)
     with harness.scratch() as scratch:
-        folder, f16, out = scratch / "hf", scratch / "f16.gguf", scratch / "out.gguf"
-        make_folder(folder)
-        wb.convert(folder, f16)
-        ours = partial(command, sys.executable, "-m", "weightbox", "convert", "--threads", threads)
-        rows = []
-        for mix in ("q4_k_m", "q5_k_m", "q3_k_m"):
-            from_gguf, from_folder, theirs = harness.race(
-                partial(ours, f16, out, "--encoding", mix),
-                partial(ours, folder, out, "--encoding", mix),
-                partial(command, peer, f16, out, mix, threads),
-                rounds=2,
-                between=partial(out.unlink, missing_ok=True),
-            )
-            rows.append((mix, theirs, from_gguf, theirs / from_gguf, from_folder))
+        bf16, out = scratch / "bf16.gguf", scratch / "out.gguf"
+        wb.convert(folder, bf16, progress=False)
+        from_folder, from_gguf = (
+            min(run(out, *ours, source, out) for _ in range(3)) for source in (folder, bf16)
+        )
+        theirs = run(out, peer, bf16, out, MIX, threads)  # once, as it takes a minute
     harness.table(
-        f"Quantizing a Llama of 285M weights from f16, whole command, {threads} threads",
-        ("Mix", "llama-quantize (s)", "weightbox (s)", "Ratio", "From the folder (s)"),
-        rows,
+        f"{quality.LARGE.repository} from bf16 to {MIX}, whole command, {threads} threads",
+        ("Command", "Seconds", "Processor seconds", "Ratio"),
+        [
+            (name, seconds, busy, theirs[0] / seconds)
+            for name, (seconds, busy) in {
+                "llama-quantize, from a GGUF": theirs,
+                "weightbox, from that GGUF": from_gguf,
+                "weightbox, from the folder": from_folder,
+            }.items()
+        ],
     )
-    harness.target("q4_k_m, whole command, against llama-quantize", rows[0][3], at_least=5)
+    harness.target(f"{MIX} against llama-quantize", theirs[0] / from_gguf[0], at_least=22)
