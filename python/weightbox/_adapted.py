@@ -18,7 +18,7 @@ from ._renaming import Renamed
 from .adapters.adapter import Adapter
 from .adapters.applying import after_others, apply, at_strength
 from .adapters.reading import read
-from .errors import warn_loss
+from .errors import DataError, warn_loss
 from .model import Model
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ def with_adapters(
     changed: set[str] = set()
     for number, (adapter, strength) in enumerate(listed, 1):
         name, change = _change(adapter, Model(origin.handle))
+        if not change.operations:
+            raise DataError(f"{name}: it is empty")
         change = at_strength(name, after_others(name, change, base, changed), strength, base)
         changed.update(step.target for step in change.operations)
         origin = Adapted(origin, change, options if number == len(listed) else {})

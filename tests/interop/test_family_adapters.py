@@ -105,6 +105,8 @@ def test_peft_loads_operations_that_did_not_come_from_it(made, tmp_path):
         lineage.export_adapter(tmp_path / "again", overwrite=True)
         again = PeftModel.from_pretrained(base, tmp_path / "again")
         assert relative_error(torch_logits(again, TOKENS), torch_logits(live, TOKENS)) < 1e-4
+        back = wb.open(lineage.path, adapters=tmp_path / "again")
+        assert all(row.max_error < 1e-6 for row in wb.diff(back, lineage.checkout()).values())
 
 
 def test_separate_experts_go_onto_fused_and_stacked_ones(made, tmp_path):

@@ -161,6 +161,14 @@ def test_a_bad_adapter_of_mlx_is_refused(tmp_path, more, parameters, problem):
         wb.Adapter(mlx(tmp_path, {f"{Q}.lora_a": A.T, f"{Q}.lora_b": B.T} | more, parameters))
 
 
+def test_an_empty_adapter_is_refused(tmp_path, unet):
+    path = mlx(tmp_path, {}, {"scale": 1})
+    with pytest.raises(wb.DataError, match="empty"):
+        wb.Adapter(path)
+    with pytest.raises(wb.DataError, match="empty"):
+        wb.open(unet[1].path, adapters=path)
+
+
 @pytest.mark.parametrize(
     ("name", "shape"),
     [("mlp.switch_mlp.up_proj.weight", (2, 8, 8)), ("linear_attn.conv1d.weight", (8, 4, 1))],

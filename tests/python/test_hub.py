@@ -1,5 +1,6 @@
 """Which files an hf:// path fetches, from a stand-in for huggingface_hub."""
 
+import json
 import shutil
 import sys
 from fnmatch import fnmatch
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import weightbox as wb
-from models import assert_holds, small_model
+from models import assert_holds, small_model, weights
 from pytorch_builder import checkpoint
 
 
@@ -93,6 +94,19 @@ def test_the_config_decides_which_weights_are_fetched(fake):
     (fake.remote / "config.json").write_text('{"transformers_weights": "other.safetensors"}')
     assert_holds(wb.open("hf://org/name"), small_model())
     assert fake.fetched() == ["config.json", "other.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("file", "ends", "config"),
+    [
+        ("adapter_model", ("lora_A.weight", "lora_B.weight"), {"r": 2, "lora_alpha": 6}),
+        ("adapters", ("lora_a", "lora_b"), {"lora_parameters": {"scale": 3}}),
+    ],
+)
+def test_an_adapter_comes_with_its_config(fake, file, ends, config):
+    wb.save(fake.remote / f"{file}.safetensors", {f"up.{end}": weights(2, 2) for end in ends})
+    (fake.remote / "adapter_config.json").write_text(json.dumps(config))
+    assert wb.Adapter("hf://org/name").targets["up.weight"].scale == 3
 
 
 def test_a_pytorch_checkpoint_comes_with_its_config(fake):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .. import _linalg
 from .._shown import Shown
-from ..errors import Hint, advise
+from ..errors import DataError, Hint, advise
 from ..model import Model, open
 from ..operations import Change, LowRank, Operation
 from . import exporting, peft_export
@@ -63,7 +63,7 @@ class Adapter(Shown):
         source = read(path, config, component)
         self._start(source, None if base is None else _unpacked(base), transpose, {})
         if not source.pairs() and not source.others():
-            raise ValueError(f"{self.path}: it is empty")
+            raise DataError(f"{self.path}: it is empty")
         if self.base is not None:
             self._change_of(self.base)
 

@@ -28,8 +28,30 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 _ROUTER = re.compile(r"\.(?:mlp|block_sparse_moe)\.(?:gate|router)$")
+_MOVES = {
+    "language_model.model.": {
+        "language_model.model.": "model.language_model.",
+        "language_model.lm_head.": "lm_head.",
+        "multi_modal_projector.": "model.multi_modal_projector.",
+        "vision_tower.": "model.vision_tower.",
+    },
+    "visual.": {"model.": "model.language_model.", "visual.": "model.visual."},
+}
 _WHOLE = Replace | ReplaceRows | Add
 _OTHER_EMBEDDING = re.compile(r"(?:.*\.)?(?:wpe|embed_positions|\w+_embeddings?)\.weight")
+
+
+def _moved_names(base: Base) -> dict[str, str]:
+    """For a model that sees: where transformers puts the parts of the layout that it saves."""
+    sign = next((s for s in _MOVES if any(name.startswith(s) for name in base.model)), None)
+    if sign is None or "vision_config" not in base.config or "auto_map" in base.config:
+        return {}
+    return {
+        name: new + name.removeprefix(old)
+        for name in base.model
+        for old, new in _MOVES[sign].items()
+        if name.startswith(old)
+    }
 
 
 def _live_names(base: Base) -> dict[str, str]:
@@ -55,7 +77,7 @@ def _sides(step: LowRank) -> tuple[Tensor, Tensor]:
 class _Folder:
     def __init__(self, origin: str, parent: Model, tuned: Model) -> None:
         self.origin, self.base, self._tuned = origin, Base(parent, ()), tuned
-        self._rooted = _live_names(self.base)
+        self._rooted = _moved_names(self.base) or _live_names(self.base)
         self._has_stacks = any(map(peft_stacks.is_parameter, self.base.model.values()))
         self.parameters: list[str] = []
         self.tensors: dict[str, Any] = {}
@@ -91,6 +113,8 @@ class _Folder:
     def _module(self, name: str) -> str:
         if self.base.facts.head and self.base.is_head(name):  # a file may have an older name
             return self.base.facts.head
+        if name == "language_model.lm_head.weight" and self._rooted:  # tied, and so not stored
+            return "lm_head"
         return self._rooted.get(name, name).rpartition(".")[0]
 
     def _add_module(self, module: str, keys: dict[Any, Any], step: LowRank) -> None:
