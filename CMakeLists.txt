@@ -27,6 +27,7 @@ add_compile_definitions(_GNU_SOURCE=1)
 if(WB_SANITIZE)
   add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g -O1)
   add_link_options(-fsanitize=${WB_SANITIZE})
+  add_compile_definitions(WB_SANITIZED)
 endif()
 
 find_package(Threads REQUIRED)
