@@ -354,16 +354,18 @@ static wb_status take_each_expert(const wb_calibration *c, wb_role role, const w
     return status;
 }
 
-/* An embedding is the head too where the model has no other, and a merge may untie the two. */
-static const entry *entry_of_tied(const wb_calibration *c, const wb_model *model, wb_role role) {
+/* A tied embedding may take the head's entry. A head may always take the embedding's, since a merge
+ * may have untied the two after they were calibrated. */
+static const entry *entry_of_tied(const wb_calibration *c, const wb_tensor *head,
+                                  const wb_tensor *matrix, wb_role role) {
     bool is_head = wb_str_is(role.name, "output");
     bool is_tied =
-        wb_str_is(role.name, "token_embd") && !wb_model_find(model, wb_cstr("output.weight"));
+        wb_str_is(role.name, "token_embd") && (!head || wb_tensor_same_storage(matrix, head));
     role.name = wb_cstr(is_head ? "token_embd" : "output");
     return is_head || is_tied ? entry_with_role(c, &role) : NULL;
 }
 
-wb_status wb_calibration_look_up(const wb_calibration *calibration, const wb_model *model,
+wb_status wb_calibration_look_up(const wb_calibration *calibration, const wb_tensor *head,
                                  const wb_tensor *matrix, wb_inputs *out, wb_error *err) {
     const wb_form *form = &matrix->form;
     if (form->ndim < 2 || matrix->size == 0)
@@ -377,7 +379,7 @@ wb_status wb_calibration_look_up(const wb_calibration *calibration, const wb_mod
         return WB_OK;
     const entry *found = entry_with_input(calibration, role);
     if (!found)
-        found = entry_of_tied(calibration, model, role);
+        found = entry_of_tied(calibration, head, matrix, role);
     if (found)
         return take(calibration, found, matrix, experts, out, err);
     if (role.expert < 0)

@@ -31,9 +31,10 @@ const char *wb_calibration_title(const wb_calibration *calibration);
 WB_CHECKED wb_status wb_calibration_check_depth(const wb_calibration *calibration,
                                                 const wb_model *model, wb_error *err);
 /* By the matrix's name, or else its role. Fails if the entry does not fit it. `out` starts zeroed,
- * and is released whether or not this succeeds. */
+ * and is released whether or not this succeeds. `head` is the model's, or NULL if it stores none.
+ */
 WB_CHECKED wb_status wb_calibration_look_up(const wb_calibration *calibration,
-                                            const wb_model *model, const wb_tensor *matrix,
+                                            const wb_tensor *head, const wb_tensor *matrix,
                                             wb_inputs *out, wb_error *err);
 void wb_inputs_release(wb_inputs *inputs);
 

@@ -8,14 +8,23 @@
 #include "write/llama_cpp.h"
 #include "write/mixes.h"
 
+static const wb_tensor *find_head(const wb_model *model) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++)
+        if (tensor->form.ndim == 2 && wb_role_group_of(tensor->name) == WB_GROUP_HEAD)
+            return tensor;
+    return NULL;
+}
+
 wb_status wb_find_inputs(wb_choices *choices, wb_error *err) {
     WB_TRY(wb_calibration_open(choices->options, &choices->calibration, err));
     if (!choices->calibration)
         return WB_OK;
     WB_TRY(wb_calibration_check_depth(choices->calibration, choices->model, err));
+    const wb_tensor *head = find_head(choices->model);
     for (wb_choice *choice = choices->begin; choice < choices->end; choice++)
-        WB_TRY(wb_calibration_look_up(choices->calibration, choices->model, choice->tensor,
-                                      &choice->inputs, err));
+        WB_TRY(wb_calibration_look_up(choices->calibration, head, choice->tensor, &choice->inputs,
+                                      err));
     return WB_OK;
 }
 

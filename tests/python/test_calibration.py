@@ -122,12 +122,25 @@ def test_experts_stacked_apart_or_fused(make):
             assert np.array_equal(np.concatenate(found), np.concatenate(expected)), file
 
 
-def test_a_tied_embedding_takes_the_heads_entry():
-    table, x = weights(4, 256), calibrations.inputs(256)[None]
+@pytest.mark.parametrize("kind", ["left out", "the same", "its own"])
+@pytest.mark.parametrize(
+    ("embedding", "head"),
+    [("token_embd.weight", "output.weight"), ("model.embed_tokens.weight", "lm_head.weight")],
+)
+def test_only_a_tied_embedding_takes_the_heads_entry(embedding, head, kind):
+    x = calibrations.inputs(256)[None]
     save("head.gguf", importance({"output.weight": x}))
-    wb.save("out.hk", {"token_embd.weight": table}, encoding="q4_k", imatrix="head.gguf")
-    expected = wb.quantize(table, "q4_k", importance=np.square(x[0]).sum(0).astype(np.float32))
-    assert np.array_equal(wb.open("out.hk")["token_embd.weight"].raw, expected.raw)
+    tensors = {embedding: wb.quantize(weights(4, 256), "f16")}
+    if kind == "the same":
+        tensors[head] = tensors[embedding]
+    elif kind == "its own":
+        tensors[head] = wb.quantize(weights(4, 256, seed=1), "f16")
+    wb.save("out.hk", tensors, encoding="q4_k", imatrix="head.gguf")
+    squares = np.square(x[0]).sum(0).astype(np.float32)
+    for name, stored in wb.open("out.hk").items():
+        gives_logits = name == head or kind != "its own"
+        expected = wb.quantize(tensors[name], "q4_k", importance=squares if gives_logits else None)
+        assert np.array_equal(stored.raw, expected.raw)
 
 
 def test_the_embedding_and_head_need_no_entry(source, seen):
