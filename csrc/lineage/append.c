@@ -6,6 +6,7 @@
 #include "lineage/log.h"
 #include "lineage/shared.h"
 #include "lineage/unpacking.h"
+#include "model/deferred.h"
 #include "os/clock.h"
 
 typedef struct request {
@@ -302,6 +303,8 @@ static wb_status append(const char *path, request *self, const wb_append_options
     wb_status status = describe(self, err);
     if (status)
         wb_error_prefix(err, "%s", path);
+    if (!status && self->model && !self->options.is_part)
+        status = wb_model_fetch_files(self->model, err);
     if (!status)
         status =
             wb_open_tokenizer(self->options.tokenizer, &self->options.run, &self->tokenizer, err);

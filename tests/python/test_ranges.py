@@ -183,6 +183,14 @@ def test_a_combination_reads_the_side_files_that_it_compares(remote, tmp_path):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
+def test_a_delta_takes_the_side_files_of_its_model(remote, tmp_path):
+    llama(remote.root, files={"generation_config.json": {"top_k": 7}})
+    wb.convert(llama(tmp_path / "base"), tmp_path / "base.hk")
+    lineage = wb.Lineage(tmp_path / "base.hk")
+    lineage.append_delta(by_ranges(), whole=True)
+    assert dict(lineage.checkout("head").files) == dict(wb.open(remote.root).files)
+
+
 def test_sparse_tensors_are_told_by_their_bytes(remote):
     values = weights(16, 16) * (np.arange(16) < 4)
     packed = {"bitmask": hk_builder.pack_bitmask(values), "bsr": hk_builder.pack_bsr(values, 2, 4)}
