@@ -193,6 +193,7 @@ static wb_status transpose_words(reader *self) {
     word_area area = words_of_tile(self->weight, &self->tile);
     size_t stride = words_across(self->weight) * 4, width = area.columns * 4;
     uint64_t start = area.row * stride + area.column * 4;
+    wb_source_visit(codes, start, width, area.rows, stride);
     if (!codes->data) {
         WB_TRY(make_room(&self->spare, area.rows * width, self->err));
         for (uint64_t i = 0; i < area.rows; i++)

@@ -70,6 +70,25 @@ def test_a_pass_gives_pages_back(path, tmp_path, name):
         assert resident_mib(path) < 160
 
 
+def test_unpacking_gives_back_the_pages_of_codes_that_it_transposes(path, tmp_path):
+    """The words of GPTQ's 8-bit codes run down the columns."""
+    config = {"quantization_config": {"quant_method": "gptq", "bits": 8, "group_size": -1}}
+    with wb.open(path) as model:
+        tensors = {}
+        for name, tensor in model.items():
+            tensors[f"{name}.qweight"] = tensor.numpy().view(np.int32)
+            tensors[f"{name}.qzeros"] = np.full((1, SIDE // 4), 0x7F7F7F7F, np.int32)
+            tensors[f"{name}.scales"] = np.ones((1, SIDE), np.float16)
+        wb.save(tmp_path / "gptq", tensors)
+    (tmp_path / "gptq/config.json").write_text(json.dumps(config))
+    packed = tmp_path / "gptq/model.safetensors"
+    with wb.open(packed.parent, unpack=True) as model:
+        assert model.fingerprint
+        resident = resident_mib(packed)
+    packed.unlink()
+    assert resident < 160
+
+
 def test_a_callers_own_reads_keep_their_pages(path):
     out = np.empty((SIDE, SIDE), np.float32)
     with wb.open(path) as model:

@@ -70,6 +70,15 @@ static void copy_matrix(char *to, const char *from, axis rows, axis columns, siz
         copy_tiles(to, from, rows, columns, width);
 }
 
+/* So that a scan gives the matrix's pages back. */
+static void visit_matrix(const wb_source *storage, const char *from, axis rows, axis columns,
+                         size_t width) {
+    axis inner = rows.stride < columns.stride ? rows : columns;
+    axis outer = rows.stride < columns.stride ? columns : rows;
+    wb_source_visit(storage, (uint64_t)(from - storage->data),
+                    (inner.size - 1) * inner.stride + width, outer.size, outer.stride);
+}
+
 /* Each step copies a part of one row, or else the whole rows that are wanted of one matrix. */
 static wb_status read_strided(const wb_source *source, uint64_t offset, size_t size, void *out,
                               wb_error *err) {
@@ -82,8 +91,9 @@ static wb_status read_strided(const wb_source *source, uint64_t offset, size_t s
         uint64_t rows_left = rows.size - element / row_length % rows.size;
         columns.size = wb_min(row_length - element % row_length, end - element);
         rows.size = columns.size < row_length ? 1 : wb_min(rows_left, (end - element) / row_length);
-        copy_matrix((char *)out + (element * width - offset), address_of(self, element), rows,
-                    columns, width);
+        const char *from = address_of(self, element);
+        visit_matrix(source->parent, from, rows, columns, width);
+        copy_matrix((char *)out + (element * width - offset), from, rows, columns, width);
         element += rows.size * columns.size;
     }
     return WB_OK;
