@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, operations
 from ._encodings import ENCODINGS, Encoding
+from ._extracting import extract_lora
 from ._families import ARCHITECTURES
 from .adapters.adapter import Adapter, Target
-from .adapters.extracting import extract_lora
 from .calibration import Calibration, calibrate
 from .checking import diff, verify
 from .combining import combine

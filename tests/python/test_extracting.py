@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import weightbox as wb
 from language_models import K, Q, gpt2, llama, tokenizer
 from models import weights
+from packed_checkpoints import fp8_blocks, gptq, packed_llama
 from weightbox.cli import main
 
 EMBEDDING, HEAD, NORM = "model.embed_tokens.weight", "lm_head.weight", "model.norm.weight"
@@ -141,6 +143,27 @@ def test_either_side_may_be_a_gguf(base, tuned, dst):
         wb.convert(name, f"{name}.gguf", pre_tokenizer="gpt-2")
     wb.extract_lora(base, tuned, 2).save(dst)
     assert_gives(dst)
+
+
+@pytest.mark.parametrize("kind", [gptq, fp8_blocks])
+def test_a_packed_base_is_unpacked(kind):
+    _, twin = packed_llama(Path("base"), kind)
+    tune("tuned", twin, only="_proj")
+    with pytest.warns(wb.LossWarning, match="error of quantizing"):
+        adapter = wb.extract_lora("base", "tuned", 2)
+    assert not adapter.others and all(each.kept > 0.9999 for each in adapter.targets.values())
+    rows = wb.diff("tuned", wb.open("base", adapters=[adapter])).values()
+    assert max(row.relative_error for row in rows) < 2**-11  # the sum is rounded to f16
+
+
+def test_a_gguf_base_takes_the_new_template_and_head():
+    llama("base", dtype=np.float32, tied=True)
+    untied = config(wb.open("base")) | {"tie_word_embeddings": False}
+    files = {"config.json": untied, "tokenizer_config.json": {"chat_template": "new"}}
+    tune("tuned", files=files, **{HEAD: wb.open("base")[EMBEDDING]})
+    wb.convert("base", "base.gguf", pre_tokenizer="gpt-2")
+    merged = assert_gives(wb.extract_lora("base.gguf", "tuned", 2), base="base.gguf")
+    assert merged.metadata["tokenizer.chat_template"] == "new"
 
 
 def test_what_is_left_out_or_blurred_is_a_loss():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from ..adapters.extracting import extract_lora
+from .._extracting import extract_lora
 from ..display.figures import counted
 from ..display.page import percent
 from ..model import open

@@ -7,29 +7,29 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .. import _linalg, _spectrum
-from .._encodings import ENCODINGS
-from .._running import watched
-from .._spread import spread
-from ..checking import label, line_up, opened
-from ..errors import DataError, warn_loss
-from ..model import Model
-from ..operations import Copy, LowRank, Operation, Replace
-from ..roles import role
-from ..tensor import Tensor, delta
-from ..writing import assemble
-from .adapter import Adapter
-from .inheriting import inherited
-from .reading import is_adapter
-from .settings import CLASSIFIERS
-from .targets import Base
-from .values import same_values
+from . import _linalg, _spectrum
+from ._encodings import ENCODINGS
+from ._running import watched
+from ._spread import spread
+from .adapters.adapter import Adapter
+from .adapters.inheriting import inherited
+from .adapters.reading import is_adapter
+from .adapters.settings import CLASSIFIERS
+from .adapters.targets import Base
+from .adapters.values import same_values
+from .checking import label, line_up, opened
+from .errors import DataError, warn_loss
+from .model import Model
+from .operations import Copy, LowRank, Operation, Replace
+from .roles import role
+from .tensor import Tensor, delta
+from .writing import assemble
 
 if TYPE_CHECKING:
-    from .._running import Progress
-    from .._spread import Executor
-    from .._text import PathLike
-    from ..record import Record
+    from ._running import Progress
+    from ._spread import Executor
+    from ._text import PathLike
+    from .record import Record
 
 _DEFAULT_RANK = 16
 _NAMES_SHOWN = 3
@@ -50,11 +50,17 @@ def _model(side: Any) -> Model:
     model = side if isinstance(side, Model) else assemble(side)
     if is_adapter(model):
         raise DataError(f"{model.path} is an adapter, not a model: to lower its rank, resize it")
-    return model.unpack()
+    return model
+
+
+def _holds_weights(tensor: Tensor) -> bool:
+    """Whether the core can add to it, which it does in f32."""
+    dtype = ENCODINGS[tensor.encoding].dtype
+    return dtype is None or ("float" in dtype and dtype != "float64")
 
 
 def _is_quantized(tensor: Tensor) -> bool:
-    return ENCODINGS[tensor.encoding].dtype is None or "8" in tensor.encoding
+    return _holds_weights(tensor) and tensor.encoding not in ("f32", "f16", "bf16")
 
 
 class _Sides:
@@ -135,11 +141,6 @@ class _Sides:
         return not (is_depthwise or is_bare or module in (*facts.bypassed, *facts.not_linear))
 
 
-def _holds_weights(tensor: Tensor) -> bool:
-    """Whether the core can add to it, which it does in f32."""
-    return tensor.encoding != "f64" and not re.match("u?int|bool|complex", tensor.encoding)
-
-
 def _selected(sides: _Sides, changed: list[str], globs: str | Iterable[str] | None) -> list[str]:
     if globs is None:
         return changed
@@ -154,18 +155,14 @@ def _selected(sides: _Sides, changed: list[str], globs: str | Iterable[str] | No
     return [name for name in changed if name in chosen]
 
 
-def _warn_of_the_rest(sides: _Sides, changed: list[str]) -> None:
+def _warn_of_the_rest(sides: _Sides, paired: list[str], is_packed: bool) -> None:
     if gone := [name for name in sides.before if name not in sides.after]:
         warn_loss(f"{sides.origin}: the tuned model lacks {_some(gone)}, which stay the base's")
-    rounded = [
-        name
-        for name in changed
-        if _is_quantized(sides.before[name]) or _is_quantized(sides.after[name])
-    ]
-    if rounded:
+    matrices = (side[name] for side in (sides.before, sides.after) for name in paired)
+    if is_packed or any(map(_is_quantized, matrices)):
         warn_loss(
-            f"{sides.origin}: the change of {_some(rounded)} includes the error of quantizing, "
-            "which can hide a light fine-tune"
+            f"{sides.origin}: the change includes the error of quantizing, which can hide a light "
+            "fine-tune"
         )
 
 
@@ -200,14 +197,15 @@ def extract_lora(
     work = partial(_spectrum.best_pair, _checked_rank(rank, energy), energy)
     given = opened(base), opened(tuned)
     origin = f"{label(given[1], 'the tuned model')} less {label(given[0], 'its base')}"
-    base, tuned = map(_model, given)
+    stored = list(map(_model, given))
+    base, tuned = (model.unpack() for model in stored)
     sides = _Sides(origin, base, tuned)
     whole = sides.new_and_resized()
     changed = _selected(sides, sides.changed(whole), select)
     paired = list(filter(sides.takes_a_pair, changed))
     if not paired:
         raise DataError(f"{origin}: no matrix has changed, so there is no LoRA to extract")
-    _warn_of_the_rest(sides, changed)
+    _warn_of_the_rest(sides, paired, is_packed=stored != [base, tuned])
     whole += [name for name in changed if not sides.takes_a_pair(name)]
     operations = [*sides.untying, *(Replace(name, sides.after[name]) for name in whole)]
     entries = inherited(origin, sides.base, tuned, operations)
