@@ -17,6 +17,7 @@ VARIABLES = {
     "Writer": "w.",
     "Lineage": "lin.",
     "Record": "r.",
+    "Adapter": "a.",
 }
 
 
