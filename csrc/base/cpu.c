@@ -37,6 +37,8 @@ static processor detect(void) {
                 all_of(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
     found.best = wide ? WB_TIER_AVX512 : WB_TIER_AVX2;
     found.features = (b & bit_SHA ? WB_CPU_SHA256 : 0) | (c & bit_VPCLMULQDQ ? WB_CPU_VPCLMUL : 0);
+    if (wide && a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVX512BF16)
+        found.features |= WB_CPU_BF16;
     return found;
 }
 #elif defined(__aarch64__)

@@ -13,7 +13,7 @@ typedef enum wb_tier {
 } wb_tier;
 
 /* Instructions that come apart from the tiers. The scalar tier has none of them. */
-enum { WB_CPU_SHA256 = 1, WB_CPU_VPCLMUL = 2, WB_CPU_ARM_CRC = 4 };
+enum { WB_CPU_SHA256 = 1, WB_CPU_VPCLMUL = 2, WB_CPU_ARM_CRC = 4, WB_CPU_BF16 = 8 };
 
 #define WB_TARGET_AVX2 __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt,sse4.2,pclmul")))
 #define WB_TARGET_AVX512                                                               \

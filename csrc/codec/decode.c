@@ -49,6 +49,7 @@ bool wb_can_decode(const wb_encoding *from) {
 
 typedef struct conversion {
     const wb_decoders *kernels;
+    wb_decode_16_fn *straight; /* or NULL */
     const wb_encoding *from, *as;
     const uint8_t *in;
     size_t blocks_left;
@@ -63,6 +64,8 @@ static size_t convert_tile(void *context, void *out) {
     wb_decode_fn *decode = job->kernels->to_f32[from->id];
     if (from == as) {
         memcpy(out, job->in, count * as->block_bytes);
+    } else if (job->straight) {
+        job->straight(job->in, blocks, false, out);
     } else if (as->id != WB_F32) {
         decode(job->in, blocks, tile);
         (as->id == WB_F16 ? job->kernels->to_f16 : job->kernels->to_bf16)(tile, count, out);
@@ -107,15 +110,34 @@ void wb_write_past_cache(wb_tile_fn *next_tile, void *context, void *out) {
         kernels->stream_end();
 }
 
+static wb_decode_16_fn *straight_kernel(const wb_decoders *kernels, const wb_encoding *from,
+                                        const wb_encoding *as) {
+    if (as == from || as->id == WB_F32)
+        return NULL;
+    return as->id == WB_F16 ? kernels->straight_to_f16[from->id]
+                            : kernels->straight_to_bf16[from->id];
+}
+
+/* Not from 16 bits or more: the loads could keep pace with the stores, a multiple of 4 KiB away,
+ * and each would then wait for one that it seems to depend on. */
+static bool can_stream_straight(const conversion *job, const void *out) {
+    return job->straight && job->from->block_bytes < 2 * job->from->block_elements &&
+           (uintptr_t)out % 16 == 0;
+}
+
 void wb_decode(const wb_encoding *from, const void *blocks, size_t block_count,
                const wb_encoding *as, void *out, bool bypass_cache) {
     wb_decoders spare;
-    conversion job = {current_decoders(&spare), from, as, blocks, block_count};
-    if (bypass_cache && job.kernels->stream &&
-        block_count * from->block_elements >= WB_DECODE_TILE) {
+    const wb_decoders *kernels = current_decoders(&spare);
+    conversion job = {kernels, straight_kernel(kernels, from, as), from, as, blocks, block_count};
+    bool streams =
+        bypass_cache && kernels->stream && block_count * from->block_elements >= WB_DECODE_TILE;
+    if (streams && !can_stream_straight(&job, out)) {
         wb_write_past_cache(convert_tile, &job, out);
+    } else if (job.straight) {
+        job.straight(blocks, block_count, streams, out);
     } else if (as->id == WB_F32 && (uintptr_t)out % sizeof(float) == 0) {
-        job.kernels->to_f32[from->id](blocks, block_count, out);
+        kernels->to_f32[from->id](blocks, block_count, out);
     } else {
         for (uint8_t *next = out; job.blocks_left;)
             next += convert_tile(&job, next);

@@ -122,7 +122,8 @@ typedef struct packed_reader {
 static size_t next_packed_tile(void *context, void *out) {
     packed_reader *reader = context;
     request *rest = &reader->rest;
-    float tile[WB_DECODE_TILE], *values = rest->as->id == WB_F32 ? out : tile;
+    _Alignas(64) float tile[WB_DECODE_TILE];
+    float *values = rest->as->id == WB_F32 ? out : tile;
     size_t count = wb_min(rest->count, WB_DECODE_TILE - rest->first % WB_DECODE_TILE);
     if (count)
         reader->status = wb_packed_values(rest->tensor, rest->first, count, values, reader->err);

@@ -18,13 +18,15 @@ static uint64_t seed = 1;
 static uint8_t *input_room, *scale_room, *output_room;
 static float expected[MAX_VALUES];
 
-typedef enum placement { AT_END, AT_START, ODD, ON_A_FLOAT, PLACEMENTS } placement;
+typedef enum placement { AT_END, AT_START, ODD, ON_A_FLOAT, AS_MALLOC, PLACEMENTS } placement;
 
 static uint8_t *place(uint8_t *room, size_t size, placement where) {
     if (where == AT_END)
         return room + ROOM - size;
     if (where == AT_START)
         return room;
+    if (where == AS_MALLOC)
+        return room + MARGIN + 16;
     return room + MARGIN + (where == ODD ? random_next(&seed) % 64 | 1 : random_next(&seed) & 60);
 }
 

@@ -13,8 +13,6 @@
 #define INLINE static inline WB_TARGET_AVX512
 #define UNROLLED _Pragma("GCC unroll 16")
 #define KERNEL static WB_TARGET_AVX512 void
-#define DECODER(name) \
-    KERNEL decode_##name(const uint8_t *restrict in, size_t count, float *restrict out)
 
 typedef int32_t i32x16 __attribute__((vector_size(64)));
 typedef uint16_t u16x32 __attribute__((vector_size(64)));
@@ -94,23 +92,6 @@ INLINE float half(const uint8_t *from) {
 /* Four f16 straight from memory, which is cheaper than one, where all eight bytes may be read. */
 INLINE __m128 halves(const uint8_t *from) {
     return _mm_cvtph_ps(load_8(from));
-}
-
-/* 32 values from the low nibbles of sixteen bytes, then the high ones. */
-INLINE void put_nibbles(float *out, const uint8_t *nibbles, __m512 levels) {
-    i32x16 codes = widen(nibbles);
-    put(out, pick(levels, codes));
-    put(out + 16, pick(levels, codes >> 4));
-}
-
-/* A 2-bit plane gives each byte to four groups of 16. For the bytes of group number `group`: its
- * codes among the lowest four bits, and the code that each value of those bits holds. */
-INLINE i32x16 two_bit_codes(const uint8_t *plane, size_t group) {
-    return widen(plane + group / 8 * 32 + group % 2 * 16) >> (int)(group & 4);
-}
-
-INLINE __m512 two_bit_levels(size_t group) {
-    return group & 2 ? floats(LANE / 4) : floats(LANE % 4);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #include "codec/decoders.h"
 
 #if defined(__x86_64__)
-#include "codec/avx512/decode.h"
+#include "codec/avx512/emit.h"
 
 typedef int8_t i8x64 __attribute__((vector_size(64)));
 
@@ -12,22 +12,18 @@ typedef struct unpacked {
     const uint8_t *plane; /* for a type with one plane */
     i8x64 codes[4];       /* for a type with two: see deal */
     __m512 scales, minimums;
+    const float *spilled; /* the scales again */
 } unpacked;
 
-/* repeat_lane in two steps, as these kernels are short of the units that cross 128 bits. Four
- * neighbouring lanes share the step that does. */
-INLINE __m512 repeat_scale(__m512 values, size_t lane) {
-    __m512 four = pick(values, LANE % 4 + (int)(lane / 4 * 4));
-    switch (lane % 4) {
-    case 0:
-        return _mm512_permute_ps(four, 0x00);
-    case 1:
-        return _mm512_permute_ps(four, 0x55);
-    case 2:
-        return _mm512_permute_ps(four, 0xAA);
-    default:
-        return _mm512_permute_ps(four, 0xFF);
-    }
+/* These kernels are short of shuffle units, and a load repeats a number without them. */
+INLINE void spill_scales(unpacked *block, float (*room)[16]) {
+    put(*room, block->scales);
+    __asm__("" : "+m"(*room)); /* or the compiler would turn the loads back into shuffles */
+    block->spilled = *room;
+}
+
+INLINE __m512 repeat_scale(const unpacked *block, size_t lane) {
+    return _mm512_set1_ps(block->spilled[lane]);
 }
 
 INLINE unpacked unpack_q2_k(const uint8_t *in) {
@@ -36,10 +32,13 @@ INLINE unpacked unpack_q2_k(const uint8_t *in) {
                       .minimums = half(in + 82) * floats(widen(in) >> 4)};
 }
 
-INLINE __m512 two_bit_group(const unpacked *block, size_t group) {
-    __m512 levels = _mm512_fmsub_ps(repeat_scale(block->scales, group), two_bit_levels(group),
-                                    repeat_scale(block->minimums, group));
-    return pick(levels, two_bit_codes(block->plane, group));
+/* One vector holds the levels of four groups. */
+INLINE void two_bit_group(sink *out, const unpacked *block, size_t group) {
+    i32x16 owners = LANE / 4 + (int)(group / 4 * 4);
+    __m512 levels = _mm512_fmsub_ps(pick(block->scales, owners), floats(LANE % 4),
+                                    pick(block->minimums, owners));
+    const uint8_t *bytes = block->plane + group / 8 * 32 + group % 2 * 16;
+    emit_four_levels(out, levels, (int)(group % 4), bytes, (int)(group & 6));
 }
 
 /* The eight scales of a q4_k or q5_k block, then its eight minimums. This is wb_unpack_k_scales
@@ -54,8 +53,8 @@ INLINE __m512 scales_and_minimums(const uint8_t *in) {
 
 /* For a block whose `scales` came from scales_and_minimums. */
 INLINE __m512 scale_less_minimum(const unpacked *block, size_t group, __m512 codes) {
-    return _mm512_fmsub_ps(repeat_scale(block->scales, group / 2), codes,
-                           repeat_scale(block->scales, 8 + group / 2));
+    return _mm512_fmsub_ps(repeat_scale(block, group / 2), codes,
+                           repeat_scale(block, 8 + group / 2));
 }
 
 INLINE unpacked unpack_q4_k(const uint8_t *in) {
@@ -66,9 +65,9 @@ INLINE unpacked unpack_q4_k_soa(const uint8_t *in) {
     return (unpacked){.plane = in, .scales = _mm512_cvtph_ps(load_32(in + 128))};
 }
 
-INLINE __m512 four_bit_group(const unpacked *block, size_t group) {
-    i32x16 bytes = widen(block->plane + group / 4 * 32 + group % 2 * 16);
-    return pick(scale_less_minimum(block, group, floats(LANE)), group & 2 ? bytes >> 4 : bytes);
+INLINE void four_bit_group(sink *out, const unpacked *block, size_t group) {
+    emit_levels(out, scale_less_minimum(block, group, floats(LANE)),
+                block->plane + group / 4 * 32 + group % 2 * 16, group & 2 ? 4 : 0);
 }
 
 /* The types with two planes join them as bytes, 64 values at a time, before widening.
@@ -94,10 +93,10 @@ INLINE i8x64 deal(i8x64 codes) {
 }
 
 /* A group's codes, each in byte number `place` of a lane that is otherwise zero. */
-INLINE __m512 dealt_codes(const unpacked *block, size_t group, int place) {
+INLINE i32x16 dealt_codes(const unpacked *block, size_t group, int place) {
     const uint32_t zero_the_rest = 0x80808080u & ~(0xFFu << 8 * place);
     i32x16 indexes = (LANE % 4 + (int)(group % 4 * 4)) << 8 * place | (int)zero_the_rest;
-    return floats((i32x16)_mm512_shuffle_epi8((__m512i)block->codes[group / 4], (__m512i)indexes));
+    return (i32x16)_mm512_shuffle_epi8((__m512i)block->codes[group / 4], (__m512i)indexes);
 }
 
 INLINE unpacked unpack_q5_k(const uint8_t *in) {
@@ -109,15 +108,15 @@ INLINE unpacked unpack_q5_k(const uint8_t *in) {
     return block;
 }
 
-INLINE __m512 five_bit_group(const unpacked *block, size_t group) {
-    return scale_less_minimum(block, group, dealt_codes(block, group, 0));
+INLINE void five_bit_group(sink *out, const unpacked *block, size_t group) {
+    emit(out, scale_less_minimum(block, group, floats(dealt_codes(block, group, 0))));
 }
 
 /* A signed code keeps its sign in the top byte of a lane. The scales make up for that, exactly. */
 #define PER_TOP_BYTE 0x1p-24f
 
-INLINE __m512 signed_group(const unpacked *block, size_t group) {
-    return repeat_scale(block->scales, group) * dealt_codes(block, group, 3);
+INLINE void signed_group(sink *out, const unpacked *block, size_t group) {
+    emit(out, repeat_scale(block, group) * floats(dealt_codes(block, group, 3)));
 }
 
 INLINE __m512 q3_k_scales(const uint8_t *packed) {
@@ -127,12 +126,19 @@ INLINE __m512 q3_k_scales(const uint8_t *packed) {
 }
 
 INLINE unpacked unpack_q3_k(const uint8_t *in) {
-    unpacked block = {.scales = half(in + 108) * PER_TOP_BYTE * q3_k_scales(in + 96)};
+    const i8x64 odd_groups = (i8x64)(LANE / 4 % 2 * 0x08080808);
+    unpacked block = {.scales = half(in + 108) * q3_k_scales(in + 96)};
     for (int i = 0; i < 4; i++) {
         i8x64 low = two_rows(in + (i < 2 ? 32 : 64), 2, i % 2 * 2, 0);
-        block.codes[i] = deal((join(low, 2, two_rows(in, 1, 2 * i, 2)) & 7) - 4);
+        block.codes[i] = deal((join(low, 2, two_rows(in, 1, 2 * i, 2)) & 7) | odd_groups);
     }
     return block;
+}
+
+/* One vector holds the levels of two groups. */
+INLINE void three_bit_group(sink *out, const unpacked *block, size_t group) {
+    __m512 levels = pick(block->scales, LANE / 8 + (int)(group / 2 * 2)) * floats(LANE % 8 - 4);
+    emit(out, pick(levels, dealt_codes(block, group, 0)));
 }
 
 INLINE unpacked unpack_q6_k(const uint8_t *in) {
@@ -147,32 +153,34 @@ INLINE unpacked unpack_q6_k(const uint8_t *in) {
 }
 
 /* Unpacking runs a block ahead, so that its long chain of dependent steps overlaps the stores. */
-#define DEFINE_K_DECODER(name, block_bytes, group_of)                           \
+#define DEFINE_K_DECODER(name, block_bytes, emit_group)                         \
     DECODER(name) {                                                             \
         if (count == 0)                                                         \
             return;                                                             \
         for (unpacked next = unpack_##name(in); count--; in += (block_bytes)) { \
             unpacked block = next;                                              \
+            _Alignas(64) float room[16];                                        \
+            spill_scales(&block, &room);                                        \
             next = unpack_##name(count ? in + (block_bytes) : in);              \
             UNROLLED                                                            \
-            for (size_t group = 0; group < 16; group++, out += 16)              \
-                put(out, group_of(&block, group));                              \
+            for (size_t group = 0; group < 16; group++)                         \
+                emit_group(out, &block, group);                                 \
         }                                                                       \
     }
 
 DEFINE_K_DECODER(q2_k, 84, two_bit_group)
-DEFINE_K_DECODER(q3_k, 110, signed_group)
+DEFINE_K_DECODER(q3_k, 110, three_bit_group)
 DEFINE_K_DECODER(q4_k, 144, four_bit_group)
 DEFINE_K_DECODER(q4_k_soa, 160, four_bit_group)
 DEFINE_K_DECODER(q5_k, 176, five_bit_group)
 DEFINE_K_DECODER(q6_k, 210, signed_group)
 
 void wb_avx512_k_decoders(wb_decoders *table) {
-    table->to_f32[WB_Q2_K] = decode_q2_k;
-    table->to_f32[WB_Q3_K] = decode_q3_k;
-    table->to_f32[WB_Q4_K] = decode_q4_k;
-    table->to_f32[WB_Q5_K] = decode_q5_k;
-    table->to_f32[WB_Q6_K] = decode_q6_k;
-    table->to_f32[WB_Q4_K_SOA] = decode_q4_k_soa;
+    OFFER(table, WB_Q2_K, q2_k);
+    OFFER(table, WB_Q3_K, q3_k);
+    OFFER(table, WB_Q4_K, q4_k);
+    OFFER(table, WB_Q5_K, q5_k);
+    OFFER(table, WB_Q6_K, q6_k);
+    OFFER(table, WB_Q4_K_SOA, q4_k_soa);
 }
 #endif

@@ -2,7 +2,7 @@
 #include "codec/decoders.h"
 
 #if defined(__x86_64__)
-#include "codec/avx512/decode.h"
+#include "codec/avx512/emit.h"
 
 /* For a block that begins with f16 d and m. */
 INLINE __m512 scale_and_offset(__m128 header, __m512 codes) {
@@ -12,19 +12,19 @@ INLINE __m512 scale_and_offset(__m128 header, __m512 codes) {
 DECODER(q1_0) {
     for (; count--; in += 18) {
         __m512 d = _mm512_broadcastss_ps(halves(in));
-        for (size_t group = 0; group < 8; group++, out += 16)
-            put(out, _mm512_mask_blend_ps(load_mask(in + 2 + 2 * group), -d, d));
+        for (size_t group = 0; group < 8; group++)
+            emit(out, _mm512_mask_blend_ps(load_mask(in + 2 + 2 * group), -d, d));
     }
 }
 
 DECODER(q4_0) {
-    for (; count--; in += 18, out += 32)
-        put_nibbles(out, in + 2, halves(in)[0] * floats(LANE - 8));
+    for (; count--; in += 18)
+        emit_nibbles(out, in + 2, halves(in)[0] * floats(LANE - 8));
 }
 
 DECODER(q4_1) {
-    for (; count--; in += 20, out += 32)
-        put_nibbles(out, in + 4, scale_and_offset(halves(in), floats(LANE)));
+    for (; count--; in += 20)
+        emit_nibbles(out, in + 4, scale_and_offset(halves(in), floats(LANE)));
 }
 
 typedef struct block_levels {
@@ -40,51 +40,52 @@ INLINE block_levels five_bit_levels(const uint8_t *in, int lowest) {
 }
 
 DECODER(q5_0) {
-    for (; count--; in += 22, out += 32) {
+    for (; count--; in += 22) {
         float d = halves(in)[0];
         block_levels levels = five_bit_levels(in + 2, -16);
-        put(out, d * levels.first);
-        put(out + 16, d * levels.second);
+        emit(out, d * levels.first);
+        emit(out, d * levels.second);
     }
 }
 
 DECODER(q5_1) {
-    for (; count--; in += 24, out += 32) {
+    for (; count--; in += 24) {
         __m128 header = halves(in);
         block_levels levels = five_bit_levels(in + 4, 0);
-        put(out, scale_and_offset(header, levels.first));
-        put(out + 16, scale_and_offset(header, levels.second));
+        emit(out, scale_and_offset(header, levels.first));
+        emit(out, scale_and_offset(header, levels.second));
     }
 }
 
-INLINE void put_bytes(float *out, const uint8_t *codes, size_t count, float d) {
+INLINE void emit_bytes(sink *out, const uint8_t *codes, size_t count, float d) {
     for (size_t i = 0; i < count; i += 16)
-        put(out + i, d * signed_floats(load_16(codes + i)));
+        emit(out, d * signed_floats(load_16(codes + i)));
 }
 
 DECODER(q8_0) {
-    for (; count--; in += 34, out += 32)
-        put_bytes(out, in + 2, 32, halves(in)[0]);
+    for (; count--; in += 34)
+        emit_bytes(out, in + 2, 32, halves(in)[0]);
 }
 
 DECODER(q8_1) {
-    for (; count--; in += 36, out += 32)
-        put_bytes(out, in + 4, 32, halves(in)[0]);
+    for (; count--; in += 36)
+        emit_bytes(out, in + 4, 32, halves(in)[0]);
 }
 
 DECODER(q8_k) {
-    for (; count--; in += 292, out += 256)
-        put_bytes(out, in + 4, 256, wb_load_f32(in));
+    out->may_be_subnormal = true;
+    for (; count--; in += 292)
+        emit_bytes(out, in + 4, 256, wb_load_f32(in));
 }
 
 void wb_avx512_legacy_decoders(wb_decoders *table) {
-    table->to_f32[WB_Q1_0] = decode_q1_0;
-    table->to_f32[WB_Q4_0] = decode_q4_0;
-    table->to_f32[WB_Q4_1] = decode_q4_1;
-    table->to_f32[WB_Q5_0] = decode_q5_0;
-    table->to_f32[WB_Q5_1] = decode_q5_1;
-    table->to_f32[WB_Q8_0] = decode_q8_0;
-    table->to_f32[WB_Q8_1] = decode_q8_1;
-    table->to_f32[WB_Q8_K] = decode_q8_k;
+    OFFER(table, WB_Q1_0, q1_0);
+    OFFER(table, WB_Q4_0, q4_0);
+    OFFER(table, WB_Q4_1, q4_1);
+    OFFER(table, WB_Q5_0, q5_0);
+    OFFER(table, WB_Q5_1, q5_1);
+    OFFER(table, WB_Q8_0, q8_0);
+    OFFER(table, WB_Q8_1, q8_1);
+    OFFER(table, WB_Q8_K, q8_k);
 }
 #endif

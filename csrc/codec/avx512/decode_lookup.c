@@ -2,12 +2,12 @@
 #include "codec/decoders.h"
 
 #if defined(__x86_64__)
-#include "codec/avx512/decode.h"
+#include "codec/avx512/emit.h"
 
 DECODER(iq4_nl) {
     const __m512 levels = signed_floats(load_16(wb_iq4_levels));
-    for (; count--; in += 18, out += 32)
-        put_nibbles(out, in + 2, halves(in)[0] * levels);
+    for (; count--; in += 18)
+        emit_nibbles(out, in + 2, halves(in)[0] * levels);
 }
 
 DECODER(iq4_xs) {
@@ -17,15 +17,16 @@ DECODER(iq4_xs) {
         i32x16 top = repeat_word(in + 2) >> LANE % 8 * 2 & 3;
         __m512 scales = halves(in)[0] * floats((low | top << 4) - 32);
         UNROLLED
-        for (size_t group = 0; group < 8; group++, out += 32)
-            put_nibbles(out, in + 8 + 16 * group, repeat_lane(scales, group) * levels);
+        for (size_t group = 0; group < 8; group++)
+            emit_nibbles(out, in + 8 + 16 * group, repeat_lane(scales, group) * levels);
     }
 }
 
 DECODER(mxfp4) {
+    out->may_be_subnormal = true;
     const __m512 levels = signed_floats(load_16(wb_fp4_levels));
-    for (; count--; in += 17, out += 32)
-        put_nibbles(out, in + 1, wb_mxfp4_scale(in[0]) * levels);
+    for (; count--; in += 17)
+        emit_nibbles(out, in + 1, wb_mxfp4_scale(in[0]) * levels);
 }
 
 /* wb_nvfp4_scale of four codes. */
@@ -40,18 +41,18 @@ DECODER(nvfp4) {
     for (; count--; in += 36) {
         __m128 scales = nvfp4_scales(in);
         __asm__("" : "+m"(scales)); /* broadcasts from memory spare the busy shuffle units */
-        for (size_t group = 0; group < 4; group++, out += 16) {
+        for (size_t group = 0; group < 4; group++) {
             __m128i pair = load_16(in + 4 + group / 2 * 16);
             i32x16 bytes = pick_bytes(pair, LANE % 8 + (int)(group % 2 * 8));
-            put(out, scales[group] * pick(levels, bytes >> LANE / 8 * 4));
+            emit(out, scales[group] * pick(levels, bytes >> LANE / 8 * 4));
         }
     }
 }
 
 void wb_avx512_lookup_decoders(wb_decoders *table) {
-    table->to_f32[WB_IQ4_NL] = decode_iq4_nl;
-    table->to_f32[WB_IQ4_XS] = decode_iq4_xs;
-    table->to_f32[WB_MXFP4] = decode_mxfp4;
-    table->to_f32[WB_NVFP4] = decode_nvfp4;
+    OFFER(table, WB_IQ4_NL, iq4_nl);
+    OFFER(table, WB_IQ4_XS, iq4_xs);
+    OFFER(table, WB_MXFP4, mxfp4);
+    OFFER(table, WB_NVFP4, nvfp4);
 }
 #endif
