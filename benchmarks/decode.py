@@ -1,4 +1,4 @@
-"""Decoding to float32, against ggml's to_float, gguf-py and memset. Draws docs/images/decode.svg.
+"""Decoding, against ggml's to_float, gguf-py and memset. Draws docs/images/decode.svg.
 
 Speeds are in billions of weights a second.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
+import ml_dtypes
 import numpy as np
 
 import ggml
@@ -24,6 +25,7 @@ HUGE_ROWS = 16384  # 256 MiB of output
 CALLS = 8
 HUGE_PAGE = 2 << 20
 
+DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 OURS_ALONE = ("fp8_e4m3", "fp8_e5m2", "q2_0", "q8_1", "q4_k_soa")
 WHOLE_TENSOR = ("ternary", "dq4", "dq8", "dqt")
 GEOMETRIC_MEAN_TARGETS = {"avx2": 4, "avx512": 7}
@@ -52,6 +54,10 @@ def cache_room() -> np.ndarray:
     return room[-room.ctypes.data % HUGE_PAGE :][:HUGE_PAGE]
 
 
+def shaped(room: np.ndarray, dtype: str, rows: int) -> np.ndarray:
+    return room.view(DTYPES[dtype])[: rows * WIDTH].reshape(rows, WIDTH)
+
+
 def repeated(function: Callable[..., object], *arguments: object) -> Callable[[], None]:
     def calls() -> None:
         for _ in range(CALLS):
@@ -61,27 +67,18 @@ def repeated(function: Callable[..., object], *arguments: object) -> Callable[[]
 
 
 def cached_times(name: str) -> list[float]:
-    """Seconds a call: ours on a full tensor and on one block, then ggml's if it has the type."""
-    full = tensor_of(name, CACHED_ROWS)
-    room = cache_room()
-    out = room[: WEIGHTS.nbytes].view(np.float32).reshape(full.shape)
-    if name in WHOLE_TENSOR:
-        least = wb.quantize(WEIGHTS[0, :32], name)
-    else:
-        data = room[out.nbytes :][: full.nbytes]
-        data[:] = full.raw
-        count = ggml.traits(name).block_elements if name in ggml.codes() else 256
-        full = wb.Tensor.from_bytes(data, name, full.shape)
-        least = wb.Tensor.from_bytes(data[: data.size * count // full.size], name, (count,))
+    """Seconds a call: ours to each of DTYPES, then ggml's to float32 if it has the type."""
+    tensor, room = tensor_of(name, CACHED_ROWS), cache_room()
+    if name not in WHOLE_TENSOR:
+        data = room[WEIGHTS.nbytes :][: tensor.nbytes]
+        data[:] = tensor.raw
+        tensor = wb.Tensor.from_bytes(data, name, tensor.shape)
     rivals = [
-        repeated(full.dequantize, "float32", out, 1),
-        repeated(least.dequantize, "float32", out[0, : least.size], 1),
+        repeated(tensor.dequantize, dtype, shaped(room, dtype, CACHED_ROWS), 1) for dtype in DTYPES
     ]
     if name in ggml.decoded_types():
-        addresses = full.raw.ctypes.data, out.ctypes.data
-        rivals += [
-            repeated(ggml.decoder(name), *addresses, tensor.size) for tensor in (full, least)
-        ]
+        addresses = tensor.raw.ctypes.data, room.ctypes.data
+        rivals.append(repeated(ggml.decoder(name), *addresses, tensor.size))
     return [seconds / CALLS for seconds in harness.race(*rivals, rounds=30)]
 
 
@@ -91,17 +88,14 @@ def in_cache(names: list[str]) -> dict[str, tuple[float, float]]:
     sweeps = [[cached_times(name) for name in names] for _ in range(5)]
     rows, speeds = [], {}
     for name, *times in zip(names, *sweeps, strict=True):
-        best = np.min(times, axis=0).tolist()
-        ours = WEIGHTS.size / (best[0] - best[1]) / 1e9
-        if len(best) == 2:
-            rows.append((name, ours, "", "", ""))
-            continue
-        theirs = WEIGHTS.size / (best[2] - best[3]) / 1e9
-        speeds[name] = ours, theirs
-        rows.append((name, ours, theirs, ours / theirs, best[2] / best[0]))
+        ours, half, brain, *theirs = (WEIGHTS.size / np.min(times, axis=0) / 1e9).tolist()
+        if theirs:
+            speeds[name] = ours, theirs[0]
+        compared = (theirs[0], ours / theirs[0]) if theirs else ("", "")
+        rows.append((name, ours, *compared, half, brain))
     harness.table(
-        "Decoding in cache, one thread (G weights/s, less each side's time for a one-block call)",
-        ("type", "weightbox", "ggml", "ratio", "ratio with the calls' overhead"),
+        "Decoding in cache, one thread (G weights/s, each side's call from Python included)",
+        ("type", "float32", "ggml", "ratio", "float16", "bfloat16"),
         rows,
     )
     ratios = {name: ours / theirs for name, (ours, theirs) in speeds.items()}
@@ -122,37 +116,45 @@ def memset(pool: ThreadPoolExecutor, threads: int, out: np.ndarray, byte: int = 
     return out
 
 
-def memory_row(name: str, out: np.ndarray, fills: list[Callable[..., object]]) -> list[float]:
-    """Our speed, memset's and the percentage: into `out`, then into a new array."""
-    tensor, row = tensor_of(name, HUGE_ROWS), []
-    for ours, buffer in (
-        (lambda: tensor.dequantize(out=out), lambda: out),
-        (tensor.dequantize, lambda: np.empty_like(out)),
-    ):
-        peers = (lambda fill=fill, buffer=buffer: fill(buffer()) for fill in fills)
+def memory_row(name: str, room: np.ndarray, fills: list[Callable[..., object]]) -> list[float]:
+    """Percentages of memset's speed: into `room` as each of DTYPES, then into a new array."""
+    tensor = tensor_of(name, HUGE_ROWS)
+
+    def share(ours: Callable[[], object], buffer: Callable[[], np.ndarray]) -> float:
+        peers = (lambda fill=fill: fill(buffer()) for fill in fills)
         seconds, *filling = harness.race(ours, *peers, rounds=4)
-        row += out.size / seconds / 1e9, out.size / min(filling) / 1e9, 100 * min(filling) / seconds
-    return row
+        return 100 * min(filling) / seconds
+
+    def reusing(dtype: str) -> float:
+        out = shaped(room, dtype, HUGE_ROWS)
+        return share(lambda: tensor.dequantize(dtype, out), lambda: out)
+
+    return [*map(reusing, DTYPES), share(tensor.dequantize, lambda: np.empty_like(room))]
 
 
 def in_memory(names: list[str]) -> None:
-    out = np.ones((HUGE_ROWS, WIDTH), np.float32)
+    room = np.ones(4 * HUGE_ROWS * WIDTH, np.uint8)
     threads = min(len(os.sched_getaffinity(0)), 16)
     with ThreadPoolExecutor(threads) as pool:
         fills = [functools.partial(memset, pool, count) for count in {1, threads}]
-        rows = [(name, *memory_row(name, out, fills)) for name in names]
-        zeroing = min(harness.race(*(functools.partial(fill, out, 0) for fill in fills)))
+        rows = [(name, *memory_row(name, room, fills)) for name in names]
+        filling, zeroing = (
+            min(harness.race(*(functools.partial(fill, room, byte) for fill in fills)))
+            for byte in (0x3C, 0)
+        )
+    columns = (*(f"reused {dtype}" for dtype in DTYPES), "new float32")
     harness.table(
-        f"Decoding to 256 MiB (G weights/s; memset takes the better of 1 and {threads} threads)",
-        ("type", "reused buffer", "memset", "%", "new array", "memset", "%"),
+        f"Decoding {HUGE_ROWS} x {WIDTH}, % of memset on the better of 1 and {threads} threads",
+        ("type", *columns),
         rows,
     )
-    print(f"memset writes a non-zero byte. With zeros it reaches {out.size / zeroing / 1e9:.3g}.\n")
-    for label, column in (("a reused buffer", 3), ("a new array", 6)):
+    speeds = (room.size / seconds / 1e9 for seconds in (filling, zeroing))
+    print("memset writes a non-zero byte at {:.3g} GB/s, and zeros at {:.3g}.\n".format(*speeds))
+    for column, label in enumerate(columns, 1):
         shares = [row[column] for row in rows]
         title = f"decoding into {label}, % of memset"
-        harness.target(f"{title}, geometric mean", harness.geometric_mean(shares), at_least=80)
-        harness.target(f"{title}, lowest", min(shares), at_least=50)
+        harness.target(f"{title}, geometric mean", harness.geometric_mean(shares), at_least=90)
+        harness.target(f"{title}, lowest", min(shares), at_least=65)
 
 
 def against_gguf_py(names: list[str]) -> None:

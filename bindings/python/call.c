@@ -96,12 +96,12 @@ void wbpy_call_start(wbpy_call *call) {
 int wbpy_as_call(PyObject *threads_and_progress, void *out) {
     wbpy_call *call = out;
     wbpy_call_start(call);
-    if (!require_tuple(threads_and_progress) ||
-        !PyArg_ParseTuple(threads_and_progress, "iO", &call->run.threads, &call->progress))
+    PyObject *progress = PyTuple_GetItem(threads_and_progress, 1);
+    if (!progress)
         return 0;
-    if (call->progress == Py_None)
-        call->progress = NULL;
-    return 1;
+    call->progress = progress == Py_None ? NULL : progress;
+    call->run.threads = (int)PyLong_AsLong(PyTuple_GetItem(threads_and_progress, 0));
+    return call->run.threads != -1 || !PyErr_Occurred();
 }
 
 int wbpy_as_str(PyObject *bytes, void *text) {
@@ -114,10 +114,14 @@ int wbpy_as_str(PyObject *bytes, void *text) {
 }
 
 int wbpy_as_encoding(PyObject *name, void *encoding) {
-    const char *text;
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(name, &size);
     wb_error err;
-    if (!PyArg_Parse(name, "s;an encoding is a name such as 'q4_k'", &text))
+    if (!text || strlen(text) != (size_t)size) {
+        PyErr_SetString(text ? PyExc_ValueError : PyExc_TypeError,
+                        "an encoding is a name such as 'q4_k'");
         return 0;
+    }
     return wb_encoding_find(text, encoding, &err) == WB_OK || wbpy_raise(&err);
 }
 

@@ -31,22 +31,34 @@ static PyObject *tensor_wrap(PyObject *module, PyObject *args) {
     return status ? wbpy_raise(&err) : wbpy_tensor_new(module, result);
 }
 
-/* (tensor, first, shape, encoding, dtype, out, run): decodes as many elements as the shape has. */
-static PyObject *tensor_read(PyObject *module, PyObject *args) {
+static int as_shape_or_whole(PyObject *given, const wb_tensor *tensor, wbpy_shape *out) {
+    if (given != Py_None)
+        return wbpy_as_shape(given, out);
+    wb_tensor_info info = wb_tensor_describe(tensor);
+    out->ndim = info.ndim;
+    for (int axis = 0; axis < info.ndim; axis++)
+        out->sizes[axis] = info.shape[axis];
+    return 1;
+}
+
+/* (tensor, first, shape, encoding, dtype, out, run): decodes as many elements as the shape has,
+ * which is the tensor's if None. A format string would take as long as decoding 4,000 values. */
+static PyObject *tensor_read(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
     const wb_tensor *tensor;
     const wb_encoding *as;
     uint64_t first;
     wbpy_shape shape;
-    PyObject *dtype, *out;
     wbpy_call call;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&OOO&", wbpy_as_tensor, &tensor, wbpy_as_u64, &first,
-                          wbpy_as_shape, &shape, wbpy_as_encoding, &as, &dtype, &out, wbpy_as_call,
-                          &call))
+    if (count != 7)
+        return PyErr_Format(PyExc_TypeError, "tensor_read takes 7 arguments");
+    if (!wbpy_as_tensor(args[0], (void *)&tensor) || !wbpy_as_u64(args[1], &first) ||
+        !as_shape_or_whole(args[2], tensor, &shape) || !wbpy_as_encoding(args[3], (void *)&as) ||
+        !wbpy_as_call(args[6], &call))
         return NULL;
     void *data;
     size_t size, width = wb_encoding_describe(as).block_bytes;
-    PyObject *array = wbpy_array_output(out, dtype, &shape, &data, &size);
+    PyObject *array = wbpy_array_output(args[5], args[4], &shape, &data, &size);
     if (array && !WBPY_RUN(&call, wb_tensor_read(tensor, first, width ? size / width : 0, as, data,
                                                  &call.run, &call.err)))
         Py_CLEAR(array);
@@ -135,7 +147,7 @@ static PyObject *tensor_encode(PyObject *module, PyObject *args) {
 
 PyMethodDef wbpy_tensor_functions[] = {
     {"tensor_wrap", tensor_wrap, METH_VARARGS, NULL},
-    {"tensor_read", tensor_read, METH_VARARGS, NULL},
+    {"tensor_read", (PyCFunction)(void (*)(void))tensor_read, METH_FASTCALL, NULL},
     {"tensor_read_bytes", tensor_read_bytes, METH_VARARGS, NULL},
     {"tensor_view", tensor_view, METH_VARARGS, NULL},
     {"tensor_load", tensor_load, METH_VARARGS, NULL},

@@ -40,6 +40,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
+@cache
 def float_target(dtype: Any) -> tuple[str, np.dtype[Any]]:
     """The encoding and the dtype for a `dtype` argument, however it is spelled."""
     text = dtype.lower() if isinstance(dtype, str) else None

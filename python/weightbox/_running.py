@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -23,11 +24,13 @@ def _use_one_thread() -> None:
     """Forked workers, such as a DataLoader's, already fill the processors between them."""
     global _default_threads
     _default_threads = 1
+    quiet.cache_clear()
 
 
 os.register_at_fork(after_in_child=_use_one_thread)
 
 
+@cache  # it is on the path of the shortest calls
 def quiet(threads: int | None = None) -> _core.Run:
     """The `run` argument of a call that shows no progress."""
     if threads is None:

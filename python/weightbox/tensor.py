@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ._origin import Origin
 
 _UINT8 = np.dtype(np.uint8)
-_FLOAT32 = np.dtype(np.float32)
 _DATA, _SCALES, _RESIDUAL = range(3)
 _ROWS_AT_ONCE = 1 << 20  # elements, when iterating
 
@@ -135,9 +134,8 @@ class Tensor(_core.Tensor, Shown):
         `out` must be C-contiguous, with the tensor's shape and that dtype. Values beyond the range
         of float16 become infinities, as in NumPy.
         """
-        is_default = isinstance(dtype, str) and dtype == "float32"
-        encoding, target = ("f32", _FLOAT32) if is_default else float_target(dtype)
-        return _core.tensor_read(self, 0, self.shape, encoding, target, out, quiet(threads))
+        encoding, target = float_target(dtype)
+        return _core.tensor_read(self, 0, None, encoding, target, out, quiet(threads))
 
     def torch(self) -> torch.Tensor:
         """A torch tensor that is safe to write to: mapped pages are copied only when written."""
