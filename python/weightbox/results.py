@@ -198,6 +198,10 @@ class Outliers(Shown, list[Outlier]):
 
         return frames.of_outliers(self)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython would otherwise print it as it does any list."""
+        printer.text(str(self))
+
 
 class Spectrum(np.ndarray[Any, np.dtype[np.float64]]):
     """The result of `Tensor.spectrum`: an array of singular values, with a row for each expert.
