@@ -498,6 +498,31 @@ static wb_status repair(job *j) {
     return finish_edit(j, "1*");
 }
 
+static wb_status combine_adapters(job *j) {
+    const wb_ref refs[] = {generation(1), generation(1)};
+    wb_combine_options how = {.weights = (const double[]){1, 3}, .run = j->how.run};
+    WB_TRY(wb_lineage_combine("m.hk", refs, 2, &how, &(wb_append_options){.run = j->how.run},
+                              &j->log, &j->report, j->err));
+    return finish_edit(j, "12*");
+}
+
+static wb_status combine_models(job *j) {
+    const wb_model *tuned;
+    const wb_tensor *matrix;
+    wb_model **base = model_slot(j);
+    WB_TRY(wb_model_new(NULL, base, j->err));
+    WB_TRY(random_matrix(j, j->how.rows, COLUMNS, 9, &matrix));
+    WB_TRY(wb_model_add(*base, wb_cstr(MATRIX), matrix, j->err));
+    WB_TRY(open_model(j, "m.gguf", &tuned));
+    wb_combine_options how = {"ties", .base = *base, .density = &(double){0.5}, .run = j->how.run};
+    wb_model **trimmed = model_slot(j);
+    WB_TRY(wb_combine(&tuned, 1, &how, trimmed, j->err));
+    how.method = "dare_linear";
+    wb_model **drawn = model_slot(j);
+    WB_TRY(wb_combine((const wb_model *const *)trimmed, 1, &how, drawn, j->err));
+    return write_model(j, *drawn, "combined.safetensors", (wb_write_options){0});
+}
+
 static wb_status discard(job *j) {
     WB_TRY(wb_lineage_rollback("m.hk", generation(0), true, &j->how.run, &j->report, j->err));
     WB_TRY(finish_edit(j, ""));
@@ -573,15 +598,16 @@ static const struct {
     const char *name;
     wb_status (*run)(job *j);
 } scenarios[] = {
-    NAMED(save),           NAMED(to_gguf),        NAMED(to_p64),         NAMED(to_ternary),
-    NAMED(to_safetensors), NAMED(onto_itself),    NAMED(to_packed),      NAMED(to_folder),
-    NAMED(folder_to_p64),  NAMED(to_hk_shards),   NAMED(to_gguf_shards), NAMED(spool),
-    NAMED(save_inputs),    NAMED(to_size),        NAMED(set_metadata),   NAMED(seal),
-    NAMED(measure),        NAMED(views),          NAMED(sparsify),       NAMED(calibrate),
-    NAMED(append_adapter), NAMED(append_model),   NAMED(append_bytes),   NAMED(inspect_history),
-    NAMED(merge),          NAMED(merge_views),    NAMED(carry_history),  NAMED(roll_back),
-    NAMED(drop),           NAMED(damage),         NAMED(repair),         NAMED(discard),
-    NAMED(from_pytorch),   NAMED(save_quantized), NAMED(unpack),         NAMED(adapt_quantized),
+    NAMED(save),           NAMED(to_gguf),         NAMED(to_p64),         NAMED(to_ternary),
+    NAMED(to_safetensors), NAMED(onto_itself),     NAMED(to_packed),      NAMED(to_folder),
+    NAMED(folder_to_p64),  NAMED(to_hk_shards),    NAMED(to_gguf_shards), NAMED(spool),
+    NAMED(save_inputs),    NAMED(to_size),         NAMED(set_metadata),   NAMED(seal),
+    NAMED(measure),        NAMED(views),           NAMED(sparsify),       NAMED(calibrate),
+    NAMED(append_adapter), NAMED(append_model),    NAMED(append_bytes),   NAMED(inspect_history),
+    NAMED(merge),          NAMED(merge_views),     NAMED(carry_history),  NAMED(roll_back),
+    NAMED(drop),           NAMED(damage),          NAMED(repair),         NAMED(combine_adapters),
+    NAMED(combine_models), NAMED(discard),         NAMED(from_pytorch),   NAMED(save_quantized),
+    NAMED(unpack),         NAMED(adapt_quantized),
 };
 
 const char *scenario_name(size_t index) {

@@ -88,6 +88,11 @@ static wb_status locate(const wb_model *hf, const wb_model *gguf, wb_model **out
     return wb_model_locate(gguf, "hf", out, err);
 }
 
+static wb_status combine(const wb_model *hf, const wb_model *gguf, wb_model **out, wb_error *err) {
+    const wb_combine_options options = {.method = "task_arithmetic", .base = hf};
+    return wb_combine((const wb_model *[]){hf, gguf}, 2, &options, out, err);
+}
+
 static bool are_alike(const wb_model *a, const wb_model *b) {
     char first[WB_DIGEST_HEX], second[WB_DIGEST_HEX];
     wb_error err;
@@ -128,6 +133,7 @@ int main(int count, char **arguments) {
     fail_allocations("to_hf", to_hf, hf, gguf, stride);
     fail_allocations("line_up", line_up, hf, gguf, stride);
     fail_allocations("locate", locate, hf, gguf, stride);
+    fail_allocations("combine", combine, hf, gguf, stride);
     wb_model_release(back);
     wb_model_release(gguf);
     wb_model_release(hf);

@@ -192,6 +192,8 @@ def test_a_quantized_gguf_and_a_folder_line_up_either_way(tied, tmp_path):
     wb.convert(wb.combine([gguf, first]), tmp_path / "mean.gguf", encoding="f32")
     wb.convert(wb.combine([first, gguf]), tmp_path / "other.gguf", encoding="f32")
     assert wb.diff(tmp_path / "mean.gguf", tmp_path / "other.gguf").equal
+    model = wb.combine([gguf, first])
+    assert "general.file_type" not in model.metadata and not model.path
 
 
 def test_packed_weights_are_unpacked(tmp_path):
@@ -283,7 +285,7 @@ def test_models_that_do_not_line_up_are_refused_by_name(tmp_path):
 
 @pytest.mark.parametrize("name", ["q.lora_A.weight", "q.weight.lora_a", "q.lora_down.weight"])
 def test_the_factors_of_adapters_are_not_averaged(name):
-    with pytest.raises(wb.DataError, match="model 1 holds an adapter's factors"):
+    with pytest.raises(wb.DataError, match="is a factor of an adapter"):
         wb.combine([{name: weights(2, 8, seed=seed)} for seed in (1, 2)])
 
 

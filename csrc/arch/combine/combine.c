@@ -1,6 +1,7 @@
 /* Combining models: what becomes of each tensor. */
 #include "arch/combine/combine.h"
 
+#include "arch/tokenizer/files.h"
 #include "base/text.h"
 #include "compute/update.h"
 #include "hash/hash.h"
@@ -120,11 +121,25 @@ static uint64_t seed_for(uint64_t seed, wb_str name) {
     return seed * 0xD1342543DE82EF95u ^ (uint64_t)wb_crc32c(0, name.data, name.size) << 32;
 }
 
+/* The mean of two LoRAs' factors is not the mean of their updates. */
+static wb_status refuse_factor(wb_str name, wb_error *err) {
+    static const char *const patterns[] = {"*lora_[AaBb]", "*lora_[AaBb].*",
+                                           "*lora_embedding_[AB]*", "*lora[._]down.*"};
+    for (size_t i = 0; i < WB_COUNT(patterns); i++)
+        if (wb_glob_match(wb_cstr(patterns[i]), name))
+            return wb_fail(err, WB_ERR_DATA,
+                           "tensor '%.*s' is a factor of an adapter: append each adapter to a "
+                           "history of its base, and combine those generations",
+                           WB_SHOW(name));
+    return WB_OK;
+}
+
 static wb_status compute(const combining *self, wb_str name, wb_tensor **out, wb_error *err) {
     const wb_group *group = self->group;
     const wb_tensor *base = group->count > group->model_count ? self->row[group->count - 1] : NULL;
     wb_formula formula = *self->formula;
     wb_tensor *exact;
+    WB_TRY(refuse_factor(name, err));
     formula.seed = seed_for(formula.seed, name);
     for (size_t i = 0; i < group->count; i++)
         WB_TRY(wb_tensor_require_values(self->row[i], err));
@@ -196,9 +211,23 @@ wb_model *wb_group_combine(wb_group *group, const wb_method *method, const wb_fo
     wb_ties_free(&self.ties);
     if (wb_converter_failed(&group->converter))
         return NULL;
-    self.result->is_checkout = true; /* no history of the lead's fits it */
-    self.result->whole = NULL;
+    /* It is not the lead's file, so neither that path nor that history goes with it. */
+    self.result->origin = self.result->whole = NULL;
+    self.result->is_checkout = true;
     return self.result;
+}
+
+static bool is_label_of_encodings(wb_str key) {
+    return wb_str_is(key, "general.file_type") || wb_str_starts_with(key, "quantize.imatrix.");
+}
+
+static void drop_untrue_labels(wb_reading *reading, const wb_model *lead, wb_model *result) {
+    const wb_tensor *tensor;
+    bool is_reencoded = false;
+    for (size_t i = 0; (tensor = wb_model_tensor(lead, i)); i++)
+        is_reencoded |= wb_model_tensor(result, i)->form.encoding != tensor->form.encoding;
+    if (is_reencoded)
+        wb_remove_entries(reading, result, WB_METADATA, is_label_of_encodings);
 }
 
 static wb_status check_base(const wb_method *method, const wb_model *base, size_t count,
@@ -265,6 +294,8 @@ wb_status wb_combine(const wb_model *const *models, size_t count, const wb_combi
             wb_method_formula(method, options, group.model_count, &reading->arena, &formula, err));
     if (!wb_converter_failed(&group.converter))
         result = wb_group_combine(&group, method, &formula, &options->run);
+    if (result)
+        drop_untrue_labels(reading, group.lead->arranged, result);
     WB_THEN(reading, wb_model_add_remarks(result, group.converter.report, err));
     return wb_converter_end(&group.converter, result, out);
 }

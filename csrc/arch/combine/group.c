@@ -56,26 +56,10 @@ static void note_dropped(wb_group *group, const wb_member *member) {
                       group->lead->label);
 }
 
-/* The mean of two LoRAs' factors is not the mean of their updates. */
-static void refuse_factors(wb_reading *reading, const wb_member *member) {
-    static const char *const patterns[] = {"*lora_[AaBb]", "*lora_[AaBb].*",
-                                           "*lora_embedding_[AB]*", "*lora[._]down.*"};
-    const wb_tensor *tensor;
-    for (size_t i = 0; (tensor = wb_model_tensor(member->model, i)); i++)
-        for (size_t j = 0; j < WB_COUNT(patterns); j++)
-            if (wb_glob_match(wb_cstr(patterns[j]), tensor->name))
-                wb_reading_fail(
-                    reading, WB_ERR_DATA,
-                    "%s holds an adapter's factors, such as '%.*s': append each adapter "
-                    "to a history of its base, and combine those generations",
-                    member->label, WB_SHOW(tensor->name));
-}
-
 static void arrange(wb_group *group, wb_member *member) {
     wb_converter *converter = &group->converter;
     wb_reading *reading = &converter->reading;
     wb_model *unpacked = NULL, *arranged = NULL;
-    refuse_factors(reading, member);
     WB_THEN(reading, wb_model_refuse_rotated(member->model, reading->err));
     WB_THEN(reading, wb_model_unpack(member->model, &unpacked, reading->err));
     member->arranged = wb_converter_keep(converter, unpacked);

@@ -21,6 +21,17 @@ wb_abreast wb_abreast_of(wb_tensor *const *tensors, size_t count) {
     return self;
 }
 
+/* The processor's own prefetcher stops at the end of each page, which is about one tile. */
+static void prefetch_tile(const wb_tensor *tensor, uint64_t first) {
+    const wb_source *data = tensor->streams[WB_STREAM_DATA];
+    const wb_encoding *encoding = tensor->form.encoding;
+    if (!wb_encoding_is_dense(encoding))
+        return;
+    uint64_t end = wb_min((first + WB_LEAST_TILE) * encoding->block_bytes, data->size);
+    for (uint64_t at = first * encoding->block_bytes; at < end; at += 64)
+        __builtin_prefetch(data->data + at, 0, 2);
+}
+
 wb_status wb_abreast_read(const wb_abreast *self, uint64_t first, size_t length, void *scratch,
                           wb_error *err) {
     for (size_t i = 0; i < self->count; i++) {
@@ -28,6 +39,8 @@ wb_status wb_abreast_read(const wb_abreast *self, uint64_t first, size_t length,
         if (wb_tensor_values(self->tensors[i], first, length, values, err))
             return wb_tensor_blame(self->tensors[i], err);
         memset(values + length, 0, WB_COMBINE_PAD * sizeof *values);
+        if (self->is_stored && length == self->tile)
+            prefetch_tile(self->tensors[i], first + length);
     }
     return WB_OK;
 }

@@ -71,7 +71,10 @@ static const wb_tensor *new_floats(const summing *self, int ndim, const uint64_t
                                    float **values) {
     size_t size = shape[0] * (ndim > 1 ? shape[1] : 1) * sizeof(float);
     wb_tensor *made = NULL;
-    *values = wb_converter_failed(self->converter) ? NULL : malloc(size + 1);
+    *values = NULL;
+    if (wb_converter_failed(self->converter))
+        return NULL;
+    *values = malloc(size + 1);
     self->reading->arena.failed |= !*values;
     WB_THEN(self->reading,
             wb_tensor_wrap((wb_memory){*values, size, free, *values}, WB_ENCODING(WB_F32), ndim,
