@@ -240,7 +240,8 @@ def test_the_command_and_what_log_and_show_say(lineage, capsys):
     assert main(["log", lineage.path]) == 0
     assert "linear of 1, 2" in capsys.readouterr().out
     assert main(["show", lineage.path, "mean"]) == 0
-    assert "linear of 1 (a) at 3, 2 at 1" in capsys.readouterr().out
+    shown = " ".join(capsys.readouterr().out.replace("\N{MULTIPLICATION SIGN}", "x").split())
+    assert "; 3 x 1 · a; 1 x 2" in shown
     assert main(["combine", lineage.path, *words, "--encoding", "f16"]) == 2
     for details in ([], {"combination": 3}, {"combination": {"method": 1, "sources": [{}, None]}}):
         lineage.append([LowRank("wide", *pair(24, 64))], details=details)

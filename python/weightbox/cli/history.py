@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..display.combinations import sources_of
+from ..display import combinations
 from ..display.figures import counted
 from ..display.lineage_pages import tree
 from ..display.text import human_bytes
@@ -86,7 +86,7 @@ def _tree_rows(records: list[Record]) -> Iterator[tuple[str, str, str, str]]:
         name = f"{record.run}/{record.name}" if record.run else record.name
         label = f"{record.generation} {name}".rstrip() + _HEAD_MARK * record.head
         kind = record.kind + " (opaque)" * record.foreign
-        kind += f" ({sources})" if (sources := sources_of(record)) else ""
+        kind += f" ({sources})" if (sources := combinations.summary(record)) else ""
         yield (
             lines.translate(branches) + label,
             kind,
@@ -153,7 +153,7 @@ def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Bloc
         "id": record.id,
         "kind": record.kind + (", opaque bytes" if record.foreign else ""),
         "on": "" if record.parent is None else generation_name(record.parent),
-        "from": sources_of(record, in_full=True),
+        "combined": "; ".join(combinations.lines(record)),
         "target": record.target,
         "time": _when(record.timestamp),
         "size": human_bytes(record.nbytes),

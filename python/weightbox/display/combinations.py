@@ -1,37 +1,45 @@
-"""What a combined generation says of its sources. Its details may hold any JSON."""
+"""What a combined generation says of its sources."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from .page import clipped
+
 if TYPE_CHECKING:
     from ..record import Record
 
-_SETTINGS = ("density", "seed", "rank")
+# Details may hold any JSON, and those of another form are their writer's own.
+_OTHER_FORM = (TypeError, LookupError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
-def _source(fields: dict[str, Any]) -> str:
-    name = "/".join(fields[key] for key in ("run", "name") if fields.get(key))
-    return f"{fields['generation']}{f' ({name})' if name else ''} at {fields['weight']:g}"
+def _fields(record: Record) -> dict[str, Any]:
+    """An adapter's details are long to parse, and most records are no combination."""
+    return dict(record.details["combination"]) if '"combination"' in record._details else {}
 
 
-def _sentence(fields: dict[str, Any], in_full: bool) -> str:
-    if not in_full:
-        numbers = (str(source["generation"]) for source in fields["sources"])
-        return f"{fields['method']} of {', '.join(numbers)}"
-    parts = [f"{fields['method']} of {', '.join(map(_source, fields['sources']))}"]
-    parts += ["normalized"] if fields.get("normalize") else []
-    parts += [f"{key} {fields[key]}" for key in _SETTINGS if key in fields]
-    if "least_kept" in fields:
-        parts.append(f"at least {fields['least_kept']:.1%} of each update's energy kept")
-    return "; ".join(parts)
+def _source(source: Any) -> str:
+    name = "/".join(filter(None, (source.get("run"), source.get("name"))))
+    label = f"{source['generation']:d} · {name}" if name else source["generation"] or "base"
+    return f"{source['weight']:.4g} \N{MULTIPLICATION SIGN} {label}"
 
 
-def sources_of(record: Record, in_full: bool = False) -> str:
-    """Such as "linear of 2, 4". It is empty unless the record is a combination."""
-    if '"combination"' not in record._details:  # an adapter's details are long to parse
-        return ""
+def summary(record: Record) -> str:
+    """Such as "linear of 2, 4", or else empty."""
     try:
-        return _sentence(record.details["combination"], in_full)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        how = _fields(record)
+        numbers = ", ".join(f"{source['generation']:d}" for source in how["sources"])
+        return clipped(f"{how['method']} of {numbers}")
+    except _OTHER_FORM:
         return ""
+
+
+def lines(record: Record) -> list[str]:
+    """The method with its settings, and then each source; or else none."""
+    try:
+        how = _fields(record)
+        sources, method = list(map(_source, how.pop("sources"))), how.pop("method")
+    except _OTHER_FORM:
+        return []
+    settings = ", ".join([f"by {method}", *(f"{key}={value}" for key, value in how.items())])
+    return [clipped(line) for line in (settings, *sources)]

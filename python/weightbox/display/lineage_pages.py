@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._linalg import product_norm
 from ..errors import Error
 from ..operations import LowRank
-from . import figures, low_rank
-from .page import Block, Cell, Notes, Page, Row, Table, clipped
+from . import combinations, figures, low_rank
+from .page import Block, Cell, Notes, Page, Row, Table
 from .text import human_bytes
 
 if TYPE_CHECKING:
@@ -144,23 +144,6 @@ def _changes(record: Record) -> tuple[list[low_rank.Update], dict[str, str]]:
     return updates, others
 
 
-def _source(source: Any) -> str:
-    name = "/".join(filter(None, (source.get("run"), source.get("name"))))
-    label = f"{source['generation']:d} · {name}" if name else source["generation"] or "base"
-    return f"{source['weight']:.4g} \N{MULTIPLICATION SIGN} {label}"
-
-
-def _sources(record: Record) -> list[str]:
-    """What a combination was made of. Any other details are their writer's own."""
-    try:
-        how = dict(record.details["combination"])
-        sources, method = list(map(_source, how.pop("sources"))), how.pop("method")
-    except (TypeError, LookupError, ValueError, AttributeError, RecursionError, OverflowError):
-        return []
-    settings = ", ".join([f"by {method}", *(f"{key}={value}" for key, value in how.items())])
-    return [clipped(line) for line in (settings, *sources)]
-
-
 def record_page(record: Record) -> Page:
     facts: list[tuple[str, Cell | str]] = [("kind", record.kind)]
     if record.parent is not None:
@@ -179,5 +162,5 @@ def record_page(record: Record) -> Page:
         blocks = low_rank.blocks(updates, others)
     except (Error, OSError) as error:  # it may have been dropped since
         blocks = [Notes("Unreadable", [str(error)], "bad")]
-    sources = Notes("Combined", _sources(record))
+    sources = Notes("Combined", combinations.lines(record))
     return Page("Record", figures.generation(record), facts, [sources, *blocks])
