@@ -144,7 +144,8 @@ def _krylov(matrix: Matrix, k: int, settled: Settled, dtype: Any) -> Leading | N
     """None if the basis fills the whole side first."""
     random, size = np.random.default_rng(0), max(k, _BLOCK)
     basis, projected = np.empty((0, matrix.side), dtype), np.empty((0, 0))
-    block, squares = random.standard_normal((matrix.side, size), dtype), np.zeros(k)
+    block = random.standard_normal((matrix.side, size), dtype)
+    squares: Floats = np.zeros(k)
     for step in range(1, matrix.side // size + 1):
         block = _orthonormal(block, basis)
         basis = np.concatenate([basis, block.T])
