@@ -113,7 +113,7 @@ def test_a_missing_or_foreign_file_is_refused_by_name(run, ask, name, content):
         Path("bad.hk").write_bytes(content)
     more = {"append": "m.hk", "diff": "m.hk", "show": "1", "rollback": "1", "drop": "1"}
     more |= dict.fromkeys(("convert", "merge", "export"), "out") | {"calibrate": "text out"}
-    more["combine"] = "--generations 1 2"
+    more |= {"combine": "--generations 1 2", "extract": "m.hk out"}
     line = f"{name} bad.hk {more.get(name, '')}"
     result, data = run(line, status=1), ask(line, status=1)
     assert "bad.hk" in result.out + result.err

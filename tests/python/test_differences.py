@@ -108,3 +108,8 @@ def test_what_has_no_delta():
         pickle.loads(pickle.dumps(found)).delta("w")
     with pytest.raises(TypeError, match="one of each"):
         wb.diff(normal(2), {"w": normal(2)})
+
+
+def test_derived_models_name_their_files(history):
+    renamed = history.checkout(1).rename({"v": "u"})
+    assert wb.diff(renamed, {}).sides[0] == f"{history.path} at generation 1 (one)"
