@@ -2,6 +2,9 @@
  * hold against ggml. Results must match bit for bit, except that where arithmetic on a non-finite
  * scale makes a NaN, any NaN will do: its sign and payload depend on the order of the operands. */
 #include <math.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 #include "base/cpu.h"
 #include "check.h"
@@ -192,6 +195,23 @@ static void test_rounding(wb_tier tier, const wb_encoding *as, float (*widen)(ui
     }
 }
 
+/* torch.set_flush_denormal sets this mode, which must not change what is stored as bf16. */
+static void test_subnormals_where_they_read_as_zeros(void) {
+#if defined(__x86_64__)
+    enum { READ_AS_ZEROS = 0x40, COUNT = 64 };
+    uint32_t in[COUNT];
+    uint16_t out[COUNT];
+    for (uint32_t i = 0; i < COUNT; i++)
+        in[i] = i << 16;
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | READ_AS_ZEROS);
+    wb_decode(WB_ENCODING(WB_F32), in, COUNT, WB_ENCODING(WB_BF16), out, false);
+    _mm_setcsr(mode);
+    for (uint32_t i = 0; i < COUNT; i++)
+        CHECK(out[i] == i);
+#endif
+}
+
 int main(void) {
     input_room = guarded_new(ROOM).start;
     scale_room = guarded_new(ROOM).start;
@@ -199,6 +219,7 @@ int main(void) {
     EACH_TIER {
         test_rounding(tier, WB_ENCODING(WB_F16), wb_f16_to_f32);
         test_rounding(tier, WB_ENCODING(WB_BF16), wb_bf16_to_f32);
+        test_subnormals_where_they_read_as_zeros();
         test_tier(tier);
     }
     return 0;
