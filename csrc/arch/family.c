@@ -85,14 +85,6 @@ static bool load(wb_fields description, wb_family *out) {
     return true;
 }
 
-bool wb_family_at(wb_reading *reading, const wb_model *model, size_t index, wb_family *out) {
-    wb_fields next;
-    for (size_t i = 0; (next = description_at(reading, model, i)).json; i++)
-        if (wb_field(next, "model_types") && index-- == 0)
-            return load(next, out);
-    return false;
-}
-
 wb_status wb_model_describe(wb_model *model, wb_str text, const char *path, wb_error *err) {
     wb_reading reading = {.err = err};
     wb_family family;

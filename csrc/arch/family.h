@@ -38,8 +38,6 @@ wb_str wb_builtin_description(size_t index); /* empty past the end */
 /* Each gives false, and leaves `out` alone, if no family fits. All live in the reading's arena. */
 bool wb_family_of_config(wb_fields config, const wb_model *model, wb_family *out);
 bool wb_family_of_metadata(wb_reading *reading, const wb_model *model, wb_family *out);
-/* By position: the model's own description, then the built-in ones. */
-bool wb_family_at(wb_reading *reading, const wb_model *model, size_t index, wb_family *out);
 
 /* Checks a description, and lets the model and those made like it use it. */
 WB_CHECKED wb_status wb_model_describe(wb_model *model, wb_str text, const char *path,

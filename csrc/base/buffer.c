@@ -46,10 +46,6 @@ void wb_buffer_put_uint(wb_buffer *buffer, uint64_t value, size_t width) {
     wb_buffer_put(buffer, &value, width);
 }
 
-void wb_buffer_put_f32(wb_buffer *buffer, float value) {
-    wb_buffer_put(buffer, &value, sizeof value);
-}
-
 void wb_buffer_put_prefixed(wb_buffer *buffer, wb_str text, size_t width) {
     wb_buffer_put_uint(buffer, text.size, width);
     wb_buffer_put_str(buffer, text);

@@ -16,7 +16,6 @@ void *wb_buffer_grow(wb_buffer *buffer, size_t size);
 void wb_buffer_put(wb_buffer *buffer, const void *data, size_t size);
 void wb_buffer_put_str(wb_buffer *buffer, wb_str text);
 void wb_buffer_put_uint(wb_buffer *buffer, uint64_t value, size_t width);
-void wb_buffer_put_f32(wb_buffer *buffer, float value);
 /* A length of `width` bytes, then the text. */
 void wb_buffer_put_prefixed(wb_buffer *buffer, wb_str text, size_t width);
 /* Leaves a NUL after the text, outside `size`. */

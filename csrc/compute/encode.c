@@ -102,7 +102,7 @@ static wb_status read_encoded(const wb_source *source, uint64_t offset, size_t s
     return status;
 }
 
-wb_status wb_encoding_require_encoder(const wb_encoding *encoding, wb_error *err) {
+static wb_status require_encoder(const wb_encoding *encoding, wb_error *err) {
     return wb_encoding_describe(encoding).encodes ? WB_OK : wb_check_can_encode(encoding, err);
 }
 
@@ -130,7 +130,7 @@ static wb_status encode_values(const wb_tensor *input, wb_str name, const wb_enc
     if (to == input->form.encoding && wb_encoding_is_dense(to) && wb_form_is_packed(&input->form))
         return wb_packed_expand(input, out, err);
     wb_statistics statistics;
-    WB_TRY(wb_encoding_require_encoder(to, err));
+    WB_TRY(require_encoder(to, err));
     WB_TRY(wb_calibration_for(input, to, options, &statistics, err));
     if (to->kind == WB_KIND_PACKED)
         return wb_packed_encode(input, to, options, out, err);

@@ -4,8 +4,6 @@
 
 #include "model/tensor.h"
 
-WB_CHECKED wb_status wb_encoding_require_encoder(const wb_encoding *encoding, wb_error *err);
-
 /* wb_tensor_encode of the values that the tensor shows, not of the unrounded ones behind them. */
 WB_CHECKED wb_status wb_tensor_recode(const wb_tensor *tensor, const wb_encoding *to,
                                       wb_tensor **out, wb_error *err);

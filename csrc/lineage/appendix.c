@@ -77,8 +77,9 @@ wb_status wb_frame_blame(const wb_file *file, const wb_frame *frame, wb_error *e
     return err->status;
 }
 
-void wb_frame_digest(const wb_frame *frame, const uint8_t link[WB_SHA256_SIZE],
-                     uint8_t out[WB_SHA256_SIZE]) {
+/* SHA-256 of the header without its ACTIVE flag, then of `link`. */
+static void digest_frame(const wb_frame *frame, const uint8_t link[WB_SHA256_SIZE],
+                         uint8_t out[WB_SHA256_SIZE]) {
     uint8_t header[WB_FRAME_SIZE];
     wb_frame_encode(frame, header);
     header[WB_FRAME_FLAGS_AT] &= (uint8_t)~WB_FRAME_ACTIVE;
@@ -111,7 +112,7 @@ wb_status wb_frame_sum(const wb_file *file, const wb_frame *frame, const wb_run 
     uint64_t start = wb_frame_payload(frame);
     WB_TRY(wb_hk_pass_over(file, start, start + frame->size, sum_piece, &sums, run, err));
     wb_sha256_finish(&sums.sha, out->link);
-    wb_frame_digest(frame, out->link, out->digest);
+    digest_frame(frame, out->link, out->digest);
     out->crc32 = sums.crc32;
     return WB_OK;
 }

@@ -60,9 +60,6 @@ typedef struct wb_sums {
 
 WB_CHECKED wb_status wb_frame_sum(const wb_file *file, const wb_frame *frame, const wb_run *run,
                                   wb_sums *out, wb_error *err);
-/* SHA-256 of the header without its ACTIVE flag, then of `link`. */
-void wb_frame_digest(const wb_frame *frame, const uint8_t link[WB_SHA256_SIZE],
-                     uint8_t out[WB_SHA256_SIZE]);
 /* WB_ERR_CHECKSUM if the record has a CRC other than `actual`. */
 WB_CHECKED wb_status wb_frame_match_crc(const wb_file *file, const wb_frame *frame, uint32_t actual,
                                         wb_error *err);
