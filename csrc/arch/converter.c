@@ -57,10 +57,7 @@ wb_model *wb_converter_model(wb_converter *converter, const wb_model *like) {
 
 wb_model *wb_converter_copy(wb_converter *converter, const wb_model *like) {
     wb_model *copy = wb_converter_model(converter, like);
-    const wb_tensor *tensor;
-    for (size_t i = 0; copy && (tensor = wb_model_tensor(like, i)); i++)
-        WB_THEN(&converter->reading,
-                wb_model_add(copy, tensor->name, tensor, converter->reading.err));
+    WB_THEN(&converter->reading, wb_model_add_all(copy, like, converter->reading.err));
     return copy;
 }
 

@@ -175,7 +175,7 @@ wb_fields wb_family_text_config(const wb_family *family, wb_fields config) {
 }
 
 wb_fields wb_stored_file(wb_reading *reading, const wb_model *model, const char *name) {
-    if (wb_model_lookup(model, WB_FILES, wb_cstr(name)))
+    if (wb_model_has_file(model, name))
         return wb_fields_of_file(reading, model, name);
     return wb_fields_document(wb_fields_of_metadata(reading, model),
                               wb_reading_printf(reading, WB_HF_PREFIX "%s", name));

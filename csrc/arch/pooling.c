@@ -145,7 +145,7 @@ void wb_remove_kept_files(wb_converter *converter, wb_model *model) {
 static void restore_file(wb_reading *reading, const wb_model *from, wb_model *to,
                          const char *name) {
     const wb_value *text = kept_file(reading, from, wb_cstr(name));
-    if (!text || wb_model_lookup(to, WB_FILES, wb_cstr(name)))
+    if (!text || wb_model_has_file(to, name))
         return;
     wb_value file = wb_value_from_text(WB_TYPE_BYTES, text->data);
     WB_THEN(reading, wb_model_set(to, WB_FILES, wb_cstr(name), &file, reading->err));

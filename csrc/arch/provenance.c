@@ -119,7 +119,7 @@ void wb_provenance_store(wb_converter *converter, const wb_provenance *self, con
         wb_json_set(&reading->arena, whole, "forms", self->forms);
     store_json(converter, to, WB_PROVENANCE_KEY, whole, WB_JSON_TIGHT);
     for (size_t i = 0; i < WB_COUNT(files); i++)
-        if (wb_model_lookup(from, WB_FILES, wb_cstr(files[i])))
+        if (wb_model_has_file(from, files[i]))
             store_json(converter, to, wb_reading_printf(reading, WB_HF_PREFIX "%s", files[i]),
                        wb_fields_of_file(reading, from, files[i]).json, WB_JSON_SPACED);
 }

@@ -287,10 +287,9 @@ static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *
     if (reorders) {
         to = wb_converter_failed(converter) ? NULL : wb_start_like(converter, to, is_spent_order);
         take_in_runtime_order(converter, from, to);
+    } else {
+        WB_THEN(reading, wb_model_add_all(to, from, reading->err));
     }
-    for (size_t i = 0; !reorders && i < wb_model_count(from); i++)
-        WB_THEN(reading, wb_model_add(to, wb_model_tensor(from, i)->name, wb_model_tensor(from, i),
-                                      reading->err));
     wb_tokenizer_request request = {from, naming->pre_tokenizer, wb_embedding_rows(from),
                                     .report = converter->report};
     WB_THEN(reading, wb_tokenizer_refresh_keys(&request, to, reading->err));

@@ -229,9 +229,7 @@ static const wb_model *apply_edits(wb_converter *converter, const wb_model *from
     } else {
         to = wb_converter_model(converter, from);
     }
-    const wb_tensor *tensor;
-    for (size_t i = 0; (tensor = wb_model_tensor(from, i)); i++)
-        WB_THEN(reading, wb_model_add(to, tensor->name, tensor, reading->err));
+    WB_THEN(reading, wb_model_add_all(to, from, reading->err));
     wb_tokenizer_request request = {from, naming->pre_tokenizer, .report = converter->report};
     if (!wb_model_count(from) &&
         wb_model_lookup(from, WB_METADATA, wb_cstr("tokenizer.ggml.tokens")))

@@ -6,7 +6,7 @@
 /* The result keeps the companions, so that a later rounding is still the only one, and measured. */
 static wb_status encode_changed(const wb_tensor *tensor, wb_str name, const wb_encoding *to,
                                 wb_tensor **out, wb_error *err) {
-    const wb_tensor *exact = tensor->unrounded ? tensor->unrounded : tensor;
+    const wb_tensor *exact = wb_tensor_exact(tensor);
     wb_tensor *encoded;
     WB_TRY(wb_tensor_recode(exact, to, &encoded, err));
     wb_status status = wb_tensor_relabel(encoded, name, &encoded->form, out, err);

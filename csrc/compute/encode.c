@@ -156,7 +156,7 @@ static wb_status encode(const wb_tensor *tensor, const wb_tensor *input, const w
 
 wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,
                            const wb_encode_options *options, wb_tensor **out, wb_error *err) {
-    const wb_tensor *input = tensor->unrounded ? tensor->unrounded : tensor;
+    const wb_tensor *input = wb_tensor_exact(tensor);
     return encode(tensor, input, encoding, options, out, err);
 }
 

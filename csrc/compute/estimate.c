@@ -62,15 +62,11 @@ static uint64_t spaced(uint64_t index, uint64_t count, uint64_t size) {
     return (2 * index + 1) * size / (2 * count);
 }
 
-static const wb_tensor *exact(const wb_tensor *tensor) {
-    return tensor->unrounded ? tensor->unrounded : tensor;
-}
-
 static wb_status measure_expert(sample *s, size_t expert, const wb_run *run, wb_error *err) {
     size_t columns = s->statistics.columns;
     uint64_t rows = s->tensor->size / columns / s->statistics.experts;
     for (size_t i = 0; i < s->rows; i++)
-        WB_TRY(wb_tensor_values(exact(s->tensor),
+        WB_TRY(wb_tensor_values(wb_tensor_exact(s->tensor),
                                 (expert * rows + spaced(i, s->rows, rows)) * columns, columns,
                                 s->values + i * columns, err));
     for (size_t i = 0; i < columns; i++)
@@ -88,7 +84,7 @@ static wb_status measure_expert(sample *s, size_t expert, const wb_run *run, wb_
 }
 
 static wb_status measure(sample *s, const wb_pass *pass, wb_error *err) {
-    WB_TRY(wb_tensor_prepare_values(exact(s->tensor), pass, err));
+    WB_TRY(wb_tensor_prepare_values(wb_tensor_exact(s->tensor), pass, err));
     if (s->statistics.tensor)
         WB_TRY(wb_tensor_prepare_values(s->statistics.tensor, pass, err));
     s->values = malloc((s->rows + 1) * s->statistics.columns * sizeof(float));

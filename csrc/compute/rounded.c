@@ -178,7 +178,7 @@ static wb_status watch_packed(const wb_tensor *exact, const wb_tensor *before,
 
 wb_status wb_tensor_round(const wb_tensor *tensor, const wb_tensor *encoded, bool stochastic,
                           wb_tensor **out, wb_error *err) {
-    const wb_tensor *exact = tensor->unrounded ? tensor->unrounded : tensor;
+    const wb_tensor *exact = wb_tensor_exact(tensor);
     const wb_tensor *before = tensor->unadapted;
     const wb_encoding *to = encoded->form.encoding;
     bool is_computed = tensor->unrounded || to != tensor->form.encoding;

@@ -438,7 +438,7 @@ static const update *update_behind(const wb_tensor *values) {
 }
 
 static wb_source *update_new(const wb_tensor *before, const wb_op *op) {
-    const wb_tensor *values = before->unrounded ? before->unrounded : before;
+    const wb_tensor *values = wb_tensor_exact(before);
     const update *earlier = update_behind(values);
     size_t count = earlier ? earlier->count + 1 : 1;
     update *self =

@@ -215,6 +215,10 @@ bool wb_model_int(const wb_model *model, const char *key, int64_t *out) {
     return wb_value_to_int(wb_model_lookup(model, WB_METADATA, wb_cstr(key)), out);
 }
 
+bool wb_model_has_file(const wb_model *model, const char *name) {
+    return wb_model_lookup(model, WB_FILES, wb_cstr(name)) != NULL;
+}
+
 bool wb_model_has_unpermuted_rows(const wb_model *model) {
     return wb_str_is(wb_model_text(model, WB_ROPE_STYLE_KEY), "neox") &&
            wb_str_is(wb_model_text(model, "general.architecture"), "llama");

@@ -158,6 +158,13 @@ wb_status wb_model_add(wb_model *model, wb_str name, const wb_tensor *tensor, wb
     return status;
 }
 
+wb_status wb_model_add_all(wb_model *model, const wb_model *from, wb_error *err) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(from, i)); i++)
+        WB_TRY(wb_model_add(model, tensor->name, tensor, err));
+    return WB_OK;
+}
+
 enum { SUGGESTIONS = 3 };
 
 typedef struct suggestion {

@@ -64,6 +64,9 @@ const wb_model *wb_model_origin(const wb_model *model);
 /* The files of an opened model: its shards, or just itself. NULL past the end. */
 const wb_model *wb_model_part(const wb_model *model, size_t index);
 
+/* wb_model_add for each tensor of `from`, under its own name. */
+WB_CHECKED wb_status wb_model_add_all(wb_model *model, const wb_model *from, wb_error *err);
+
 /* For readers. The tensor's reference passes to the call; a repeated name is WB_ERR_FORMAT. */
 WB_CHECKED wb_status wb_model_adopt(wb_model *model, wb_tensor *tensor, wb_error *err);
 /* Copies nothing: the key and the value's data must lie in the model's file, arena or something
@@ -95,6 +98,8 @@ wb_str wb_model_text(const wb_model *model, const char *key);
 bool wb_model_int(const wb_model *model, const char *key, int64_t *out);
 /* The value of "<general.architecture>.<suffix>", or NULL. */
 const wb_value *wb_model_hyperparameter(const wb_model *model, const char *suffix);
+
+bool wb_model_has_file(const wb_model *model, const char *name);
 
 #define WB_ROPE_STYLE_KEY "hk.rope_style"
 /* Whether q and k have GGUF names but Hugging Face's order of rows, where the two orders differ. */

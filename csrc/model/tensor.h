@@ -97,6 +97,11 @@ typedef struct wb_shape_text {
 
 wb_shape_text wb_form_shape_text(const wb_form *form); /* "[768, 2304]" */
 
+/* The unrounded values behind it if it has any, or else the tensor itself. */
+static inline const wb_tensor *wb_tensor_exact(const wb_tensor *tensor) {
+    return tensor->unrounded ? tensor->unrounded : tensor;
+}
+
 uint64_t wb_tensor_nbytes(const wb_tensor *tensor);
 /* Whether both read the very same stored bytes in the same form, as tied weights do. */
 bool wb_tensor_same_storage(const wb_tensor *a, const wb_tensor *b);

@@ -8,10 +8,6 @@
 #include "open/weight_files.h"
 #include "write/output.h"
 
-static bool has_file(const wb_model *model, const char *name) {
-    return wb_model_lookup(model, WB_FILES, wb_cstr(name)) != NULL;
-}
-
 static wb_status add_folder(wb_output *output, const char *path, wb_error *err) {
     const char *earlier;
     if (!path)
@@ -88,7 +84,7 @@ static wb_status note_leftovers(wb_output *output, const wb_model *model, const 
     wb_buffer names = {0};
     WB_TRY(wb_list_side_files(&output->arena, folder, &side_files, err));
     for (size_t i = 0; i < side_files.count; i++)
-        if (!has_file(model, side_files.names[i]))
+        if (!wb_model_has_file(model, side_files.names[i]))
             wb_buffer_printf(&names, "%s%s", names.size ? ", " : "", side_files.names[i]);
     for (size_t i = 0; i < listing->count; i++)
         if (is_other_weights(output, listing->names[i]))
@@ -117,7 +113,8 @@ static wb_status prepare_folder(wb_output *output, const wb_model *model, const 
 
 wb_status wb_output_list_folder(wb_output *output, wb_model *model, const char *path,
                                 wb_error *err) {
-    bool adapter = has_file(model, "adapter_config.json") && !has_file(model, "config.json");
+    bool adapter =
+        wb_model_has_file(model, "adapter_config.json") && !wb_model_has_file(model, "config.json");
     output->model_path = wb_path_join(
         &output->arena, path, wb_cstr(adapter ? "adapter_" WB_FOLDER_WEIGHTS : WB_FOLDER_WEIGHTS));
     WB_TRY(output->model_path ? prepare_folder(output, model, path, err) : wb_fail_memory(err));

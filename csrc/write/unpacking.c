@@ -82,15 +82,13 @@ static wb_status add_members(const wb_bundle *bundle, wb_model *model, wb_error 
 
 /* The same tensors, and after them the members that a selection has left behind. */
 static wb_status complete(const request *self, wb_model **out, wb_error *err) {
-    const wb_tensor *tensor;
     const wb_bundle *bundle;
     if (!self->model->whole || !wb_bundle_at(&self->bundles, 0)) {
         *out = wb_model_retain(self->model);
         return WB_OK;
     }
     WB_TRY(wb_model_new(self->model, out, err));
-    for (size_t i = 0; (tensor = wb_model_tensor(self->model, i)); i++)
-        WB_TRY(wb_model_add(*out, tensor->name, tensor, err));
+    WB_TRY(wb_model_add_all(*out, self->model, err));
     for (size_t i = 0; (bundle = wb_bundle_at(&self->bundles, i)); i++)
         WB_TRY(add_members(bundle, *out, err));
     return WB_OK;

@@ -113,7 +113,7 @@ static const wb_tensor *find_twin(const combining *self) {
 static const wb_tensor *values_before(const combining *self, const wb_tensor *base) {
     for (size_t i = 0; i < self->group->count && !base && self->keeps_equal; i++)
         base = self->row[i]->unadapted;
-    return base && base->unrounded ? base->unrounded : base;
+    return base ? wb_tensor_exact(base) : NULL;
 }
 
 /* Each tensor has draws of its own, and so has each model, whose number is added later. */

@@ -75,7 +75,7 @@ static bool is_config_file(wb_str name) {
 static void borrow_config(wb_group *group, wb_model *result) {
     if (wb_has_gguf_names(group->lead->model))
         return;
-    for (size_t i = 0; i < group->count && !wb_has_file(result, WB_CONFIG_FILE); i++)
+    for (size_t i = 0; i < group->count && !wb_model_has_file(result, WB_CONFIG_FILE); i++)
         wb_copy_entries(&group->converter.reading, result, group->members[i].arranged, WB_FILES,
                         is_config_file);
 }
@@ -209,7 +209,7 @@ wb_model *wb_group_settings(wb_group *group) {
     wb_model *result = start_result(group, owner);
     if (!result)
         return NULL;
-    if (group->unties && wb_has_file(result, WB_CONFIG_FILE))
+    if (group->unties && wb_model_has_file(result, WB_CONFIG_FILE))
         untie(&converter->reading, result);
     settings kept = settings_of(converter, result, rows);
     settings before = group->before ? settings_of(converter, group->before, rows) : kept;

@@ -29,10 +29,6 @@ bool wb_is_tokenizer_file(wb_str name) {
            wb_str_is(name, WB_SETTINGS_FILE) || wb_str_is(name, WB_SPECIALS_FILE);
 }
 
-bool wb_has_file(const wb_model *model, const char *name) {
-    return wb_model_lookup(model, WB_FILES, wb_cstr(name)) != NULL;
-}
-
 bool wb_has_entry_that(const wb_model *model, wb_table table, wb_name_test *test) {
     wb_str name;
     for (size_t i = 0; i < wb_model_entry_count(model, table); i++)

@@ -17,7 +17,6 @@ wb_name_test wb_is_vocabulary_file;
 wb_name_test wb_is_token_file;
 wb_name_test wb_is_template_file;
 
-bool wb_has_file(const wb_model *model, const char *name);
 bool wb_has_entry_that(const wb_model *model, wb_table table, wb_name_test *test);
 /* As UTF-8 with plain line ends. It is empty if there is no such file. */
 wb_str wb_text_file(wb_reading *reading, const wb_model *model, wb_str name);

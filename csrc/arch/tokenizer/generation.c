@@ -126,7 +126,8 @@ void wb_replace_configured(wb_reading *reading, wb_model *to, const char *key, s
 static void write_stops(wb_reading *reading, wb_model *to, const wb_json *list) {
     wb_arena *arena = &reading->arena;
     const wb_json *value = list->count == 1 ? list->first : list;
-    bool in_config = wb_has_file(to, WB_CONFIG_FILE) && !wb_has_file(to, WB_GENERATION_FILE);
+    bool in_config =
+        wb_model_has_file(to, WB_CONFIG_FILE) && !wb_model_has_file(to, WB_GENERATION_FILE);
     wb_json *config = wb_edit_file(reading, to, WB_CONFIG_FILE);
     if (!replace_in_config(arena, config, STOPS_SETTING, in_config ? value : list->first) &&
         in_config)
@@ -252,7 +253,7 @@ wb_json *wb_edit_generation(wb_reading *reading, const wb_model *model) {
     static const char *const ids[] = {"bos_token_id", STOPS_SETTING, "pad_token_id"};
     wb_json *generation = wb_edit_file(reading, model, WB_GENERATION_FILE);
     wb_fields config = wb_stored_config(reading, model);
-    for (size_t i = 0; i < WB_COUNT(ids) && !wb_has_file(model, WB_GENERATION_FILE); i++)
+    for (size_t i = 0; i < WB_COUNT(ids) && !wb_model_has_file(model, WB_GENERATION_FILE); i++)
         wb_json_set(&reading->arena, generation, ids[i], wb_field(config, ids[i]));
     return generation;
 }

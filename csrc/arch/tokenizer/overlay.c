@@ -49,7 +49,7 @@ static wb_model *as_files(const overlay *o) {
         request.pre_tokenizer = "gpt-2";
     for (size_t i = 0; i < WB_COUNT(documents); i++) {
         wb_str text = wb_model_text(o->base, documents[i].key);
-        if (text.size && !wb_has_file(o->base, documents[i].file))
+        if (text.size && !wb_model_has_file(o->base, documents[i].file))
             wb_put_file(o->reading, files, wb_cstr(documents[i].file), text);
     }
     if (wb_reading_ok(o->reading))
@@ -248,7 +248,7 @@ static void set_documents(const overlay *o, wb_model *out) {
         wb_put_key(o->reading, out, documents[i].key,
                    wb_value_from_text(WB_TYPE_STRING, wb_reading_take(o->reading, &text)));
         wb_buffer_free(&text);
-        if (wb_has_file(o->base, name))
+        if (wb_model_has_file(o->base, name))
             wb_put_json_file(o->reading, out, name, now);
     }
 }
@@ -312,7 +312,7 @@ static void refresh_documents(const overlay *o, wb_model *out) {
     for (size_t i = 0; i < WB_COUNT(documents); i++) {
         const char *name = documents[i].file;
         wb_str text = wb_model_text(o->newer, documents[i].key);
-        if (text.size && wb_has_file(o->base, name) && !wb_has_file(o->newer, name) &&
+        if (text.size && wb_model_has_file(o->base, name) && !wb_model_has_file(o->newer, name) &&
             wb_same_value(wb_key(o->newer, documents[i].key), wb_key(o->base, documents[i].key)))
             wb_put_file(o->reading, out, wb_cstr(name), text);
     }

@@ -110,7 +110,7 @@ static void put_names(wb_reading *reading, wb_model *keys) {
 void wb_templates_to_keys(wb_reading *reading, const wb_model *files, wb_model *keys) {
     if (!wb_reading_ok(reading))
         return;
-    if (wb_has_file(files, DEFAULT_FILE))
+    if (wb_model_has_file(files, DEFAULT_FILE))
         put_template(reading, keys, wb_cstr("default"),
                      wb_text_file(reading, files, wb_cstr(DEFAULT_FILE)));
     else
@@ -169,7 +169,8 @@ void wb_templates_to_files(wb_reading *reading, const wb_model *keys, wb_model *
         return;
     bool in_files =
         wb_has_entry_that(to, WB_FILES, is_jinja_file) && all_make_file_names(reading, keys);
-    bool for_processor = !in_files && wb_has_file(to, PROCESSOR_FILE) && wb_key(keys, DEFAULT_KEY);
+    bool for_processor =
+        !in_files && wb_model_has_file(to, PROCESSOR_FILE) && wb_key(keys, DEFAULT_KEY);
     const wb_json *setting = in_files ? NULL : as_setting(arena, keys);
     wb_json *settings = wb_edit_file(reading, to, WB_SETTINGS_FILE);
     wb_remove_entries(reading, to, WB_FILES, wb_is_template_file);

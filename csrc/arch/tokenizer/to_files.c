@@ -71,7 +71,7 @@ static void edit_special(const change *c, wb_special special) {
     if (!setting)
         return;
     set_in_file(c, WB_SETTINGS_FILE, setting, token_as_json(c, special));
-    if (wb_has_file(c->to, WB_SPECIALS_FILE))
+    if (wb_model_has_file(c->to, WB_SPECIALS_FILE))
         set_in_file(c, WB_SPECIALS_FILE, setting, token_as_json(c, special));
     if (special == WB_BOS || special == WB_PAD)
         wb_replace_configured(c->reading, c->to,
@@ -89,7 +89,7 @@ static void edit_framing(const change *c) {
     wb_arena *arena = &c->reading->arena;
     set_in_file(c, WB_SETTINGS_FILE, "add_bos_token", wb_json_bool(arena, c->specials.adds_bos));
     set_in_file(c, WB_SETTINGS_FILE, "add_eos_token", wb_json_bool(arena, c->specials.adds_eos));
-    if (wb_has_file(c->to, "tokenizer.json"))
+    if (wb_model_has_file(c->to, "tokenizer.json"))
         set_in_file(c, "tokenizer.json", "post_processor",
                     wb_post_processor(c->reading, &c->vocabulary, &c->specials));
 }

@@ -190,10 +190,6 @@ static bool find_in_config(wb_fields config, wb_scheme_settings *out) {
     return false;
 }
 
-static bool has_file(const wb_model *model, const char *name) {
-    return wb_model_lookup(model, WB_FILES, wb_cstr(name)) != NULL;
-}
-
 /* A config without a word of quantization is not parsed, so it may hold anything. */
 static wb_fields relevant_config(wb_reading *reading, const wb_model *model) {
     const wb_value *file = wb_model_lookup(model, WB_FILES, wb_cstr(CONFIG));
@@ -208,7 +204,7 @@ static bool find_settings(wb_reading *reading, const wb_model *model, wb_scheme_
     if (find_in_config(config, out) || find_in_config(text_config(config), out))
         return true;
     for (size_t i = 0; i < WB_COUNT(own_files); i++) {
-        if (has_file(model, own_files[i].name)) {
+        if (wb_model_has_file(model, own_files[i].name)) {
             out->fields = wb_fields_of_file(reading, model, own_files[i].name);
             out->method_name = wb_field_text(out->fields, "quant_method", own_files[i].method);
             return true;

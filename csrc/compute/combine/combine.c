@@ -235,7 +235,7 @@ static wb_source *combined_new(const wb_tensor *const *tensors, size_t count, co
     wb_source *source = &self->source;
     for (size_t i = 0; i < source->input_count; i++) {
         const wb_tensor *input = i < count ? tensors[i] : base;
-        source->inputs[i] = wb_tensor_retain(input->unrounded ? input->unrounded : input);
+        source->inputs[i] = wb_tensor_retain(wb_tensor_exact(input));
         wb_source_raise_grain(source, wb_tensor_step(source->inputs[i], 1) * sizeof(float));
     }
     source->unit = sizeof(float);

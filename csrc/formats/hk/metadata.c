@@ -269,7 +269,7 @@ static wb_status put_model_keys(const wb_model *model, wb_hk_metadata *out, wb_e
     uint64_t version = model->gguf_version;
     if (version)
         WB_TRY(put_fixed(out, GGUF_VERSION_KEY, WB_HK_INT64, (wb_str){(char *)&version, 8}, err));
-    if (model->folder_name.size && wb_model_lookup(model, WB_FILES, wb_cstr("config.json")))
+    if (model->folder_name.size && wb_model_has_file(model, "config.json"))
         WB_TRY(put_fixed(out, FOLDER_NAME_KEY, WB_HK_STRING, model->folder_name, err));
     for (size_t i = 0; i < wb_model_entry_count(model, WB_FILES); i++) {
         wb_str name;

@@ -23,10 +23,6 @@ static void add_op(wb_buffer *ops, wb_op op) {
     wb_buffer_put(ops, &op, sizeof op);
 }
 
-static const wb_tensor *exact_of(const wb_tensor *tensor) {
-    return tensor->unrounded ? tensor->unrounded : tensor;
-}
-
 /* ---- Sorting the operations by tensor ------------------------------------------------------- */
 
 /* NULL for a name that the result lacks. */
@@ -171,7 +167,8 @@ static bool add_rows(mixing *self, const wb_tensor *result) {
     uint64_t count = drop_repeats(&reading->arena, rows, list.size / sizeof *rows, limit);
     reading->status = wb_tensor_wrap((wb_memory){rows, count * sizeof *rows, free, rows},
                                      WB_ENCODING(WB_INT64), 1, &count, &numbers, reading->err);
-    WB_THEN(reading, wb_tensor_take_rows(exact_of(result), rows, count, &values, reading->err));
+    WB_THEN(reading,
+            wb_tensor_take_rows(wb_tensor_exact(result), rows, count, &values, reading->err));
     add_op(&self->rest, (wb_op){WB_OP_ROWS, .target = result->name,
                                 .a = wb_converter_hold(self->mix->converter, values, NULL),
                                 .b = wb_converter_hold(self->mix->converter, numbers, NULL)});
@@ -208,7 +205,8 @@ static void add_change(mixing *self, const wb_tensor *result) {
     if (!is_common && has_steps)
         start = summed_start(self, result, op);
     if (!start) {
-        add_op(&self->rest, (wb_op){WB_OP_REPLACE, .target = result->name, .a = exact_of(result)});
+        add_op(&self->rest,
+               (wb_op){WB_OP_REPLACE, .target = result->name, .a = wb_tensor_exact(result)});
         return;
     }
     if (is_common && op && op->kind == WB_OP_COPY)

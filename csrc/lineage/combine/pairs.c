@@ -92,7 +92,7 @@ static void read_floats(const summing *self, const wb_tensor *tensor, float *out
 
 /* `out` has room for three numbers a feature. */
 static void find_norms(const summing *self, const wb_tensor *tensor, double *out) {
-    const wb_tensor *matrix = as_matrix(self, tensor->unrounded ? tensor->unrounded : tensor);
+    const wb_tensor *matrix = as_matrix(self, wb_tensor_exact(tensor));
     wb_profile profile = {out, out + self->features, out + 2 * self->features};
     WB_THEN(self->reading, wb_tensor_profile(matrix, self->transposed, self->sum->run, profile,
                                              self->reading->err));
