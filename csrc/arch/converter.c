@@ -61,6 +61,16 @@ wb_model *wb_converter_copy(wb_converter *converter, const wb_model *like) {
     return copy;
 }
 
+const wb_tensor *wb_converter_widen(wb_converter *converter, const wb_tensor *tensor) {
+    wb_encoding_id id = tensor->form.encoding->id;
+    if (id != WB_F16 && id != WB_BF16)
+        return tensor;
+    wb_tensor *wide = NULL;
+    WB_THEN(&converter->reading,
+            wb_tensor_encode(tensor, WB_ENCODING(WB_F32), NULL, &wide, converter->reading.err));
+    return wb_converter_hold(converter, wide, tensor);
+}
+
 const wb_tensor *wb_converter_vector(wb_converter *converter, const wb_json *numbers) {
     if (wb_converter_failed(converter))
         return NULL;

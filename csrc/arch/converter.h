@@ -33,6 +33,8 @@ wb_model *wb_converter_model(wb_converter *converter, const wb_model *like);
 wb_model *wb_converter_copy(wb_converter *converter, const wb_model *like);
 /* A vector of f32, from a list of numbers; NULL after a failure. */
 const wb_tensor *wb_converter_vector(wb_converter *converter, const wb_json *numbers);
+/* An f16 or bf16 tensor as f32, and any other as it is. */
+const wb_tensor *wb_converter_widen(wb_converter *converter, const wb_tensor *tensor);
 
 void wb_converter_set(wb_converter *converter, wb_model *model, const char *key, wb_value value);
 void wb_converter_set_text(wb_converter *converter, wb_model *model, const char *key, wb_str text);

@@ -174,6 +174,11 @@ wb_fields wb_family_text_config(const wb_family *family, wb_fields config) {
     return text;
 }
 
+bool wb_family_ties_head(const wb_family *family, wb_fields config) {
+    const wb_json *usual = wb_json_get(wb_field(family->fields, "defaults"), "tie_word_embeddings");
+    return wb_field_flag(config, "tie_word_embeddings", wb_json_is(usual, WB_JSON_TRUE));
+}
+
 wb_fields wb_stored_file(wb_reading *reading, const wb_model *model, const char *name) {
     if (wb_model_has_file(model, name))
         return wb_fields_of_file(reading, model, name);

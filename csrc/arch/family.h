@@ -47,6 +47,8 @@ WB_CHECKED wb_status wb_model_describe(wb_model *model, wb_str text, const char 
 bool wb_family_is_wrapped(const wb_family *family, wb_fields config);
 /* The part of a config that describes the family's model. */
 wb_fields wb_family_text_config(const wb_family *family, wb_fields config);
+/* Whether the head is the embedding: as the config says, or else as is usual in the family. */
+bool wb_family_ties_head(const wb_family *family, wb_fields config);
 
 /* One of the original folder's JSON files, as a file or under its key; empty if it is neither. */
 wb_fields wb_stored_file(wb_reading *reading, const wb_model *model, const char *name);

@@ -267,13 +267,8 @@ static bool takes_from(const wb_placed *placed, const wb_model *part) {
 /* llama.cpp needs f32 wherever a GGUF has it for a norm, a bias or a router. */
 static const wb_tensor *as_wide_as(wb_converter *converter, const wb_tensor *tensor,
                                    const wb_tensor *before) {
-    wb_encoding_id id = tensor->form.encoding->id;
-    wb_tensor *wide = NULL;
-    if (!before || before->form.encoding->id != WB_F32 || (id != WB_F16 && id != WB_BF16))
-        return tensor;
-    WB_THEN(&converter->reading,
-            wb_tensor_encode(tensor, WB_ENCODING(WB_F32), NULL, &wide, converter->reading.err));
-    return wb_converter_hold(converter, wide, tensor);
+    bool was_f32 = before && before->form.encoding->id == WB_F32;
+    return was_f32 ? wb_converter_widen(converter, tensor) : tensor;
 }
 
 /* A stack is made anew from all of its experts, so the model's own join those that are given. */

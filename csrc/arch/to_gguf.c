@@ -50,14 +50,8 @@ static bool is_nothing(const wb_converter *converter, wb_table table, wb_str nam
 /* llama.cpp computes with vectors, and a few other tensors, only in f32. */
 static const wb_tensor *widen(wb_converter *converter, const wb_tensor *tensor,
                               const wb_tensor_rule *rule) {
-    wb_encoding_id id = tensor->form.encoding->id;
     bool needed = tensor->form.ndim < 2 || (rule && wb_field_flag(rule->fields, "f32", false));
-    if (!needed || (id != WB_F16 && id != WB_BF16))
-        return tensor;
-    wb_tensor *made = NULL;
-    WB_THEN(&converter->reading,
-            wb_tensor_encode(tensor, WB_ENCODING(WB_F32), NULL, &made, converter->reading.err));
-    return wb_converter_hold(converter, made, tensor);
+    return needed ? wb_converter_widen(converter, tensor) : tensor;
 }
 
 /* ---- From Hugging Face's names -------------------------------------------------------------- */
@@ -172,9 +166,7 @@ static void note_losses(const conversion *self) {
                       "the GGUF leaves out %.*s, such as tensor '%.*s'", WB_SHOW(part->key),
                       WB_SHOW(part->text));
     }
-    const wb_json *usual =
-        wb_json_get(wb_field(converter->family.fields, "defaults"), "tie_word_embeddings");
-    bool tied = wb_field_flag(self->config, "tie_word_embeddings", wb_json_is(usual, WB_JSON_TRUE));
+    bool tied = wb_family_ties_head(&converter->family, self->config);
     if (!tied && wb_embedding_rows(self->to) && !wb_model_find(self->to, wb_cstr(WB_HEAD)) &&
         has_rule_for_head(self))
         wb_report_add(converter->report, WB_NOTE_LOSS,

@@ -51,9 +51,7 @@ static void follow_tensors(wb_converter *converter, const wb_model *model, const
     wb_json *config = (wb_json *)original.json;
     const wb_tensor *head = wb_model_find(model, wb_cstr(WB_HEAD));
     const wb_tensor *embedding = wb_model_find(model, wb_cstr(WB_EMBEDDING));
-    const wb_json *usual =
-        wb_json_get(wb_field(converter->family.fields, "defaults"), "tie_word_embeddings");
-    bool was_tied = wb_field_flag(original, "tie_word_embeddings", wb_json_is(usual, WB_JSON_TRUE));
+    bool was_tied = wb_family_ties_head(&converter->family, original);
     bool tied = !head || (was_tied && embedding && wb_converter_same(converter, head, embedding));
     wb_json_set(arena, config, "vocab_size", wb_json_get(derived, "vocab_size"));
     if (tied != was_tied)
