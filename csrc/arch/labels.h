@@ -4,7 +4,7 @@
 
 #include "arch/converter.h"
 
-/* Sets general.type, general.name and general.size_label, where `to` lacks them. */
+/* Sets general.size_label, and general.type and general.name where `to` lacks them. */
 void wb_label_model(wb_converter *converter, const wb_model *from, wb_model *to);
 
 #endif

@@ -127,6 +127,9 @@ wb_status wb_model_locate(const wb_model *model, const char *names, wb_model **o
         WB_THEN(&converter.reading, add_addresses(probes, wb_model_tensor(model, i), i, err));
     if (wb_converter_failed(&converter) || (!to_gguf && !is_gguf))
         return wb_converter_end(&converter, probes, out);
-    (to_gguf && is_gguf ? keep_names : rename_all)(&converter, model, probes, to);
+    if (to_gguf && is_gguf)
+        keep_names(&converter, model, probes, to);
+    else
+        rename_all(&converter, model, probes, to);
     return wb_converter_end(&converter, to, out);
 }

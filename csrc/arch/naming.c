@@ -4,14 +4,14 @@
 #include "base/text.h"
 
 wb_model *wb_start_like(wb_converter *converter, const wb_model *from,
-                        bool (*spent)(const wb_converter *, wb_table, wb_str name)) {
+                        bool (*is_dropped)(const wb_converter *, wb_table, wb_str name)) {
     static const wb_table tables[] = {WB_METADATA, WB_FILES};
     wb_reading *reading = &converter->reading;
     wb_model *to = wb_converter_model(converter, from);
     wb_str name;
     for (const wb_table *table = tables; to && table < tables + WB_COUNT(tables); table++) {
         for (size_t i = 0; wb_model_entry(from, *table, i, &name); i++)
-            if (spent(converter, *table, name))
+            if (is_dropped(converter, *table, name))
                 WB_THEN(reading, wb_model_draft(to, *table, name, NULL, reading->err));
         WB_THEN(reading, wb_model_sweep(to, *table, reading->err));
     }
@@ -58,7 +58,8 @@ wb_status wb_model_give_names(const wb_model *model, const wb_naming *naming, wb
     const wb_model *result = model;
     check_mlx(&converter, model, naming);
     if (!wb_converter_failed(&converter))
-        result = (naming->to == WB_GGUF ? wb_to_gguf : wb_to_hf)(&converter, model, naming);
+        result = naming->to == WB_GGUF ? wb_to_gguf(&converter, model, naming)
+                                       : wb_to_hf(&converter, model, naming);
     if (result == model && converter.report && wb_report_note(converter.report, 0))
         result = wb_converter_copy(&converter, model);
     if (result != model)

@@ -26,9 +26,10 @@ WB_CHECKED wb_status wb_note_unloadable(const wb_model *model, wb_report *report
 const wb_model *wb_to_gguf(wb_converter *converter, const wb_model *from, const wb_naming *naming);
 const wb_model *wb_to_hf(wb_converter *converter, const wb_model *from, const wb_naming *naming);
 
-/* A model like `from`, without tensors, and without the keys and files for which `spent` holds. */
+/* A model like `from`, without tensors, and without the keys and files for which `is_dropped`
+ * holds. */
 wb_model *wb_start_like(wb_converter *converter, const wb_model *from,
-                        bool (*spent)(const wb_converter *, wb_table, wb_str name));
+                        bool (*is_dropped)(const wb_converter *, wb_table, wb_str name));
 /* Adds a tensor, and records what it was made from. With `refusal`, a write must skip it. */
 void wb_add_placed(wb_converter *converter, wb_model *to, wb_str name, const wb_placed *placed,
                    const char *refusal);

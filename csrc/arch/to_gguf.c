@@ -26,20 +26,20 @@ static bool is_for(const wb_naming *naming, const char *format) {
     return strcmp(naming->format, format) == 0;
 }
 
-static bool is_spent_key(const wb_converter *converter, wb_table table, wb_str name) {
+static bool is_converted_key(const wb_converter *converter, wb_table table, wb_str name) {
     (void)converter;
     return table == WB_METADATA &&
            (wb_str_is(name, "format") || wb_str_is(name, WB_ROPE_STYLE_KEY));
 }
 
-static bool is_spent_file(const wb_converter *converter, wb_table table, wb_str name) {
+static bool is_converted_file(const wb_converter *converter, wb_table table, wb_str name) {
     (void)converter;
     return table == WB_FILES && (wb_is_tokenizer_file(name) || wb_str_is(name, "config.json") ||
                                  wb_str_is(name, "generation_config.json"));
 }
 
-static bool is_spent(const wb_converter *converter, wb_table table, wb_str name) {
-    return is_spent_key(converter, table, name) || is_spent_file(converter, table, name);
+static bool is_converted(const wb_converter *converter, wb_table table, wb_str name) {
+    return is_converted_key(converter, table, name) || is_converted_file(converter, table, name);
 }
 
 static bool is_nothing(const wb_converter *converter, wb_table table, wb_str name) {
@@ -231,7 +231,8 @@ static const wb_model *from_hf_names(wb_converter *converter, const wb_model *fr
     self.settings = wb_settings_of_config(converter, self.config, converter->report);
     wb_apply_edited_settings(converter, from, self.settings);
     /* HK has room for the original files too. */
-    self.to = wb_start_like(converter, from, is_for(naming, "hk") ? is_spent_key : is_spent);
+    self.to =
+        wb_start_like(converter, from, is_for(naming, "hk") ? is_converted_key : is_converted);
     if (wb_converter_failed(converter))
         return NULL;
     self.scope = wb_scope_of_metadata(&converter->family, self.settings);
@@ -243,7 +244,7 @@ static const wb_model *from_hf_names(wb_converter *converter, const wb_model *fr
 
 /* ---- Other models --------------------------------------------------------------------------- */
 
-static bool is_spent_order(const wb_converter *converter, wb_table table, wb_str name) {
+static bool is_rope_style(const wb_converter *converter, wb_table table, wb_str name) {
     (void)converter;
     return table == WB_METADATA && wb_str_is(name, WB_ROPE_STYLE_KEY);
 }
@@ -273,11 +274,11 @@ static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *
     bool reorders = leaves_hk && wb_model_lookup(from, WB_METADATA, wb_cstr(WB_ROPE_STYLE_KEY)) &&
                     wb_family_of_metadata(reading, from, &converter->family);
     wb_model *to =
-        wb_start_like(converter, from, leaves_hk && has_keys ? is_spent_file : is_nothing);
+        wb_start_like(converter, from, leaves_hk && has_keys ? is_converted_file : is_nothing);
     if (leaves_hk)
         wb_remove_kept_files(converter, to);
     if (reorders) {
-        to = wb_converter_failed(converter) ? NULL : wb_start_like(converter, to, is_spent_order);
+        to = wb_converter_failed(converter) ? NULL : wb_start_like(converter, to, is_rope_style);
         take_in_runtime_order(converter, from, to);
     } else {
         WB_THEN(reading, wb_model_add_all(to, from, reading->err));

@@ -13,7 +13,7 @@ static bool is_setting(const wb_converter *converter, wb_table table, wb_str key
            wb_str_starts_with(wb_str_after(key, size), ".");
 }
 
-static bool is_spent(const wb_converter *converter, wb_table table, wb_str key) {
+static bool is_converted(const wb_converter *converter, wb_table table, wb_str key) {
     static const char *const globs[] = {"tokenizer.*",       "hk.*",
                                         WB_HF_PREFIX "*",    WB_ARCHITECTURE_KEY,
                                         "general.file_type", "general.quantization_version",
@@ -119,7 +119,7 @@ static void convert_tokenizer(wb_converter *converter, const wb_model *from,
 static const wb_model *from_gguf_names(wb_converter *converter, const wb_model *from,
                                        const wb_naming *naming) {
     wb_reading *reading = &converter->reading;
-    wb_model *to = wb_start_like(converter, from, is_spent);
+    wb_model *to = wb_start_like(converter, from, is_converted);
     store_file(converter, to, "config.json", config_of(converter, from));
     store_file(converter, to, "generation_config.json",
                wb_stored_file(reading, from, "generation_config.json").json);

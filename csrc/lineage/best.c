@@ -68,12 +68,14 @@ static wb_status fail_no_metric(const contest *self, wb_error *err) {
 
 static wb_status decide(const contest *self, const char *mode, const wb_record **out,
                         wb_error *err) {
-    if (mode ? strcmp(mode, "min") != 0 && strcmp(mode, "max") != 0 : !is_loss(self->metric))
+    bool wants_lowest = mode ? strcmp(mode, "min") == 0 : is_loss(self->metric);
+    bool wants_highest = mode && strcmp(mode, "max") == 0;
+    if (!wants_lowest && !wants_highest)
         return wb_fail(
             err, WB_ERR_ARGUMENT,
             "say whether a lower or a higher '%.*s' is better: mode is \"min\" or \"max\"",
             WB_SHOW(self->metric));
-    double sign = mode && strcmp(mode, "max") == 0 ? -1 : 1;
+    double sign = wants_highest ? -1 : 1;
     *out = find_best(self, sign, true);
     if (!*out)
         *out = find_best(self, sign, false);

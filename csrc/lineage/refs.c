@@ -245,11 +245,16 @@ static bool means_head(wb_ref ref) {
 
 wb_status wb_history_resolve(const wb_history *history, wb_ref ref, const wb_frame **out,
                              wb_error *err) {
-    *out = means_head(ref) ? wb_history_head(history) : NULL;
-    wb_status status = means_head(ref)             ? WB_OK
-                       : ref.kind == WB_REF_NUMBER ? find_number(history, ref.generation, out, err)
-                       : ref.kind == WB_REF_TEXT   ? find_text(history, ref.text, out, err)
-                                                   : find_record(history, ref, out, err);
+    wb_status status = WB_OK;
+    *out = NULL;
+    if (means_head(ref))
+        *out = wb_history_head(history);
+    else if (ref.kind == WB_REF_NUMBER)
+        status = find_number(history, ref.generation, out, err);
+    else if (ref.kind == WB_REF_TEXT)
+        status = find_text(history, ref.text, out, err);
+    else
+        status = find_record(history, ref, out, err);
     if (status == WB_ERR_LINEAGE && history->appendix.tail == WB_TAIL_HIDING)
         return wb_appendix_match_end(&history->appendix, history->file, err);
     if (status)

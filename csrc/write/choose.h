@@ -14,9 +14,9 @@ typedef struct wb_choice {
     wb_inputs inputs;
     double expected_error; /* NaN unless a chooser measured it */
     bool decided;
-    bool
-        by_default; /* it has the overall encoding for want of another, so a size may change that */
-    bool skipped;   /* the tensor is left out */
+    /* It has the overall encoding for want of another, so a size may change that. */
+    bool by_default;
+    bool skipped; /* the tensor is left out */
 } wb_choice;
 
 typedef struct wb_choices {

@@ -11,7 +11,7 @@ WB_CHECKED wb_status wb_unpack_for_writing(const wb_model *model, const wb_forma
                                            wb_write_options *options, wb_arena *arena,
                                            wb_model **out, wb_error *err);
 
-/* The last chooser, for unpacked weights that have no encoding yet. */
+/* The chooser, for unpacked weights that have no encoding yet. */
 WB_CHECKED wb_status wb_choose_for_unpacked(wb_choices *choices, wb_error *err);
 
 #endif

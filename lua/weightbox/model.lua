@@ -189,7 +189,8 @@ function model.ref(ref)
   error("a ref is a generation number, a record, a name, 'base' or 'head'", 0)
 end
 
---- Opens a file, any shard, an index or a Hugging Face folder. Options: at, verify, mmap.
+--- Opens a file, any shard, an index or a Hugging Face folder.
+-- Options: at, and those in core.OPEN_OPTIONS, such as verify and mmap.
 function model.open(path, options)
   options = open_options(options)
   if options.at ~= nil then

@@ -25,7 +25,7 @@ WB_CHECKED wb_status wb_tokenizer_refresh_keys(const wb_tokenizer_request *reque
 WB_CHECKED wb_status wb_tokenizer_to_files(const wb_tokenizer_request *request, wb_model *to,
                                            wb_error *err);
 /* The same for a model with Hugging Face's names, whose keys are edits of its files. Both take the
- * keys that they have spent out of `to`. */
+ * keys that they have converted out of `to`. */
 WB_CHECKED wb_status wb_tokenizer_update_files(const wb_tokenizer_request *request, wb_model *to,
                                                wb_error *err);
 /* A model without tensors that has the metadata and files of `base`, with the tokenizer of `newer`

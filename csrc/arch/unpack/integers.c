@@ -70,8 +70,9 @@ static wb_status read_stored_shape(wb_unpacker *self) {
     for (int axis = 0; axis < codes->ndim; axis++) {
         const uint8_t *at = bytes + (size_t)axis * width;
         uint64_t length = width == 8 ? wb_load_u64(at) : wb_load_u32(at);
-        if (axis < codes->ndim - 1 ? length != codes->shape[axis]
-                                   : length / 32 > codes->shape[axis])
+        bool is_packed = axis == codes->ndim - 1; /* with at most 32 codes in a word */
+        bool fits = is_packed ? length / 32 <= codes->shape[axis] : length == codes->shape[axis];
+        if (!fits)
             return wb_refuse_member(self, stored);
         wb_shape_like_codes(self, length);
     }

@@ -76,9 +76,9 @@ wb_status wb_read_json_member(wb_unpacker *self, const wb_tensor *member, wb_fie
 
 wb_str wb_module_name(const wb_unpacker *self) {
     wb_str name = self->bundle->name;
-    while (name.size && name.data[--name.size] != '.')
-        continue;
-    return name;
+    while (name.size && name.data[name.size - 1] != '.')
+        name.size--;
+    return (wb_str){name.data, name.size ? name.size - 1 : 0};
 }
 
 /* ---- Geometry ------------------------------------------------------------------------------- */

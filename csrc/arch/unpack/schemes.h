@@ -101,7 +101,7 @@ WB_CHECKED wb_status wb_require_matrix(const wb_unpacker *self, const wb_tensor 
 /* A member that is the text of a JSON object. */
 WB_CHECKED wb_status wb_read_json_member(wb_unpacker *self, const wb_tensor *member,
                                          wb_fields *out);
-/* The stem without its last dot and what follows. */
+/* The bundle's name without its last dot and what follows. */
 wb_str wb_module_name(const wb_unpacker *self);
 
 /* Gives the weight the shape of its codes, but with that many columns. */

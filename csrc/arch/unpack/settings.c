@@ -69,8 +69,10 @@ static void read_config_group(wb_scheme_settings *settings, wb_fields weights) {
         allow_blocks(settings, weights, "block_structure");
     else if (wb_json_to_u64(group_size, &columns) && columns)
         allow_groups(settings, 1, columns);
+    else if (wb_str_is(strategy, "channel") || group_size)
+        allow_groups(settings, 1, 0); /* a scale for each row */
     else
-        allow_groups(settings, wb_str_is(strategy, "channel") || group_size, 0);
+        allow_groups(settings, 0, 0); /* one for the whole tensor */
     wb_json_to_u64(wb_field(weights, "num_bits"), &settings->bits);
     settings->all_have_zeros &= !wb_field_flag(weights, "symmetric", true);
 }

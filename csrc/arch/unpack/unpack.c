@@ -211,7 +211,7 @@ static wb_status unpack(unpacking *self, wb_error *err) {
     }
     WB_TRY(wb_scheme_settings_read(&self->reading, self->packed, &self->settings));
     WB_TRY(wb_model_new(self->packed, &self->result, err));
-    self->result->whole = NULL; /* the scales are spent, so no selection may look for them */
+    self->result->whole = NULL; /* the scales are folded in, so no selection may look for them */
     WB_TRY(wb_scheme_settings_remove(&self->reading, self->result));
     WB_TRY(restate_format(self, err));
     return add_tensors(self, err);

@@ -10,8 +10,8 @@ typedef struct wb_formula {
     const double *weights; /* one for each tensor */
     wb_thinning thinning;  /* this and the next two need a base */
     bool votes, normalizes;
-    bool
-        is_spherical; /* the weights are 1 - t and t, and the angle between the two corrects them */
+    /* The weights are 1 - t and t, and the angle between the two tensors corrects them. */
+    bool is_spherical;
     double density;
     uint64_t seed;
 } wb_formula;
