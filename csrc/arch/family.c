@@ -98,11 +98,14 @@ wb_status wb_model_describe(wb_model *model, wb_str text, const char *path, wb_e
 /* ---- By a config ---------------------------------------------------------------------------- */
 
 static bool is_listed(const wb_json *names, wb_str name) {
-    if (wb_json_is(names, WB_JSON_STRING))
+    if (!names)
+        return false;
+    if (names->type == WB_JSON_STRING)
         return wb_str_equal(names->text, name);
-    for (const wb_json *item = names ? names->first : NULL; item; item = item->next)
+    WB_JSON_EACH(item, names) {
         if (is_listed(item, name))
             return true;
+    }
     return false;
 }
 

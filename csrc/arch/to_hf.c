@@ -15,7 +15,7 @@ static bool is_setting(const wb_converter *converter, wb_table table, wb_str key
 
 static bool is_converted(const wb_converter *converter, wb_table table, wb_str key) {
     static const char *const globs[] = {"tokenizer.*",       "hk.*",
-                                        WB_HF_PREFIX "*",    WB_ARCHITECTURE_KEY,
+                                        (WB_HF_PREFIX "*"),  WB_ARCHITECTURE_KEY,
                                         "general.file_type", "general.quantization_version",
                                         "general.alignment", "general.type",
                                         "general.size_label"};

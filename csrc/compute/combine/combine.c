@@ -233,11 +233,12 @@ static wb_source *combined_new(const wb_tensor *const *tensors, size_t count, co
     if (!self)
         return NULL;
     wb_source *source = &self->source;
-    for (size_t i = 0; i < source->input_count; i++) {
-        const wb_tensor *input = i < count ? tensors[i] : base;
-        source->inputs[i] = wb_tensor_retain(wb_tensor_exact(input));
+    for (size_t i = 0; i < count; i++)
+        source->inputs[i] = wb_tensor_retain(wb_tensor_exact(tensors[i]));
+    if (base)
+        source->inputs[count] = wb_tensor_retain(wb_tensor_exact(base));
+    for (size_t i = 0; i < source->input_count; i++)
         wb_source_raise_grain(source, wb_tensor_step(source->inputs[i], 1) * sizeof(float));
-    }
     source->unit = sizeof(float);
     /* After a pass over the inputs, the turn ends, so that they are read again from the cache. */
     if (formula->is_spherical || formula->thinning != WB_KEEP_ALL)

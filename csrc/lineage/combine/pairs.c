@@ -74,14 +74,15 @@ static const wb_tensor *new_floats(const summing *self, int ndim, const uint64_t
     *values = NULL;
     if (wb_converter_failed(self->converter))
         return NULL;
-    *values = malloc(size + 1);
-    self->reading->arena.failed |= !*values;
-    WB_THEN(self->reading,
-            wb_tensor_wrap((wb_memory){*values, size, free, *values}, WB_ENCODING(WB_F32), ndim,
-                           shape, &made, self->reading->err));
+    float *room = calloc(size + 1, 1);
+    self->reading->arena.failed |= !room;
+    if (!room)
+        return NULL;
+    wb_memory memory = {room, size, free, room};
+    self->reading->status =
+        wb_tensor_wrap(memory, WB_ENCODING(WB_F32), ndim, shape, &made, self->reading->err);
     const wb_tensor *held = wb_converter_hold(self->converter, made, NULL);
-    if (!held)
-        *values = NULL;
+    *values = held ? room : NULL;
     return held;
 }
 
