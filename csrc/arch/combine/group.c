@@ -98,8 +98,10 @@ static void find_head(wb_group *group) {
     const wb_tensor *head = NULL;
     for (size_t i = 0; i < group->count && !head; i++)
         head = find_matrix(group->members[i].arranged, "output");
+    if (!head)
+        return;
     for (size_t i = 0; i < group->count; i++)
-        if (!head || !has_head_or_tie(group, &group->members[i], head->name))
+        if (!has_head_or_tie(group, &group->members[i], head->name))
             return;
     group->head = head->name;
     if (!is_tied(group, group->lead))

@@ -234,14 +234,14 @@ static uint64_t count_equal(const search *self, const part_counts *part, uint32_
 static wb_status find_end(const search *self, wb_range rest, place last, void *scratch,
                           uint64_t *out, wb_error *err) {
     wb_size_bounds only = {last.size, last.size};
-    for (wb_size_counts counts; rest.first < rest.end; rest.first += self->pair.tile) {
+    for (wb_size_counts counts;; rest.first += self->pair.tile) {
         WB_TRY(count_tile(self, rest, only, scratch, own_list(self, scratch), &counts, err));
-        if (last.rank <= counts.at_high)
+        if (last.rank <= counts.at_high || rest.first + self->pair.tile >= rest.end)
             break;
         last.rank -= counts.at_high;
     }
     size_t at = 0;
-    for (; last.rank && at < self->pair.tile; at++)
+    for (; last.rank && at < wb_abreast_length(&self->pair, rest); at++)
         last.rank -= size_at(self, scratch, at) == last.size;
     *out = rest.first + at;
     return WB_OK;

@@ -239,7 +239,9 @@ static bool has_entries(const wb_record *record) {
 static const wb_model *combine_checkouts(combination *self, size_t lead) {
     wb_group *group = &self->group;
     group->members = wb_arena_alloc(&self->reading->arena, self->count + 1, sizeof *group->members);
-    for (size_t i = 0; group->members && i <= self->count; i++)
+    if (!group->members)
+        return NULL;
+    for (size_t i = 0; i <= self->count; i++)
         group->members[i] = check_out(self, i < self->count ? self->sources[i] : self->parent);
     if (wb_reading_check(self->reading))
         return NULL;
@@ -291,7 +293,9 @@ static wb_status plan(combination *self, const wb_ref *refs, wb_ref base, wb_err
                              err));
     self->sources =
         (const wb_record **)wb_arena_alloc(&reading->arena, self->count, sizeof *self->sources);
-    for (size_t i = 0; self->sources && i < self->count; i++)
+    if (!self->sources)
+        return wb_fail_memory(err);
+    for (size_t i = 0; i < self->count; i++)
         self->sources[i] = find(self, refs[i]);
     WB_TRY(wb_reading_check(reading));
     find_parent(self, base);
