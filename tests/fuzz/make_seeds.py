@@ -23,7 +23,6 @@ import gguf_builder as gguf
 import hk_builder as hk
 import p64_builder as p64
 import pytorch_builder as pt
-import tokenizer_files
 from models import weights
 
 BLIND = 0x5A
@@ -44,6 +43,8 @@ TOKENIZER = {
 
 
 def import_blind(library):
+    if "weightbox" in sys.modules:
+        sys.exit("weightbox was imported too soon, so the seeds would have real checksums")
     spec = importlib.util.spec_from_file_location("weightbox._core", library)
     sys.modules[spec.name] = core = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(core)
@@ -261,7 +262,8 @@ def family_seeds(wb):
 
 
 def tokenizer_seeds(wb):
-    import language_models  # it imports weightbox, which must find the blind core
+    import language_models  # these import weightbox, which must find the blind core
+    import tokenizer_files
 
     for number, files in enumerate(map(tokenizer_files.encoded, tokenizer_files.KINDS.values())):
         for padding in range(6):  # the size picks the rows and the family's options
