@@ -1,6 +1,6 @@
 """The core's table of encodings, and their NumPy dtypes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -40,8 +40,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
-@cache
-def float_target(dtype: Any) -> tuple[str, np.dtype[Any]]:
+def _float_target(dtype: Any) -> tuple[str, np.dtype[Any]]:
     """The encoding and the dtype for a `dtype` argument, however it is spelled."""
     text = dtype.lower() if isinstance(dtype, str) else None
     name = text if text in ENCODINGS else BY_DTYPE.get(text or "")
@@ -50,3 +49,7 @@ def float_target(dtype: Any) -> tuple[str, np.dtype[Any]]:
     if name not in ("f32", "f16", "bf16"):
         raise ValueError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
     return name, numpy_dtype(str(ENCODINGS[name].dtype))
+
+
+# Resolving a dtype's name takes as long as decoding 50,000 values.
+float_target: Callable[[Any], tuple[str, np.dtype[Any]]] = cache(_float_target)
