@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 
 
 class Adapted(Origin):
-    """Another origin after one change. `options` say how the result is shown."""
+    """Another origin after one adapter's change. `options` say how the result is shown."""
 
-    def __init__(self, parent: Origin, change: Change, options: dict[str, Any]) -> None:
+    def __init__(self, parent: Origin, change: Change, options: dict[str, Any], label: str) -> None:
         self.handle, self.losses = apply(parent.handle, change, options)
         self._made_from = (parent, replace(change, details=None), options)
+        self._label = label
 
     def unpacked(self, handle: _core.ModelHandle) -> Origin:
         return Renamed(handle, self, tuple(_core.model_names(self.handle)), ())
@@ -40,13 +41,13 @@ class Adapted(Origin):
         return hashlib.sha256(pickle.dumps(self._made_from[1:])).hexdigest()
 
     def describe(self) -> str:
-        return f"{self._made_from[0].describe()} with an adapter"
+        return f"{self._made_from[0].describe()} + {self._label}"
 
     def token(self) -> tuple[Any, ...]:
         return (self._made_from[0].token(), self._digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Adapted, self._made_from)
+        return (Adapted, (*self._made_from, self._label))
 
 
 def _is_one(given: object) -> bool:
@@ -56,6 +57,8 @@ def _is_one(given: object) -> bool:
 def with_strengths(adapters: Any) -> Iterator[tuple[Any, float]]:
     """What `open` was given, in which one adapter need not be in a list."""
     adapters = () if adapters is None else adapters
+    if isinstance(adapters, Mapping):
+        adapters = list(adapters.items())
     is_pair = isinstance(adapters, tuple) and len(adapters) == 2
     if _is_one(adapters) or (is_pair and isinstance(adapters[1], numbers.Real)):
         adapters = [adapters]
@@ -65,8 +68,6 @@ def with_strengths(adapters: Any) -> Iterator[tuple[Any, float]]:
             raise TypeError(
                 f"an adapter is a path, an Adapter or (either, strength), not {item!r:.80}"
             )
-        if pair[0] in ("", b""):  # an unset variable, which Path takes for this folder
-            raise ValueError("an adapter's path is empty")
         if not math.isfinite(pair[1]):
             raise ValueError(f"an adapter's strength must be finite, not {pair[1]}")
         yield pair[0], float(pair[1])
@@ -91,7 +92,8 @@ def with_adapters(
             raise DataError(f"{name}: it is empty")
         change = at_strength(name, after_others(name, change, base, changed), strength, base)
         changed.update(step.target for step in change.operations)
-        origin = Adapted(origin, change, options if number == len(listed) else {})
+        label = name if strength == 1 else f"{strength:g} x {name}"
+        origin = Adapted(origin, change, options if number == len(listed) else {}, label)
         for loss in origin.losses:
             warn_loss(loss)
     return origin

@@ -17,13 +17,13 @@ from .adapters.reading import is_adapter
 from .adapters.settings import CLASSIFIERS
 from .adapters.targets import Base
 from .adapters.values import same_values
-from .checking import label, line_up, opened
+from .checking import label, line_up
 from .errors import DataError, warn_loss
-from .model import Model
+from .model import Model, opened
 from .operations import Copy, LowRank, Operation, Replace
 from .roles import role
 from .tensor import Tensor, delta
-from .writing import assemble
+from .writing import as_model, assemble
 
 if TYPE_CHECKING:
     from ._running import Progress
@@ -43,11 +43,7 @@ def _some(names: list[str]) -> str:
 
 
 def _model(side: Any) -> Model:
-    if not isinstance(side, Mapping):
-        raise TypeError(
-            f"extract_lora takes paths, Models, Records or mappings, not {type(side).__name__}"
-        )
-    model = side if isinstance(side, Model) else assemble(side)
+    model = as_model(side)
     if is_adapter(model):
         raise DataError(f"{model.path} is an adapter, not a model: to lower its rank, resize it")
     return model
@@ -89,6 +85,10 @@ class _Sides:
         elif given and not stored and self.base.tie:
             self.before[given] = self.before[embedding]
             self.untying.append(Copy(given, embedding))
+
+    def may_be_tied(self, name: str) -> bool:
+        """Whether it is the embedding or the head."""
+        return name == self.base.embedding or self.base.is_head(name)
 
     def _may_be_resized(self, name: str) -> bool:
         """Whether it has a row for each token or label."""
@@ -201,14 +201,18 @@ def extract_lora(
     base, tuned = (model.unpack() for model in stored)
     sides = _Sides(origin, base, tuned)
     whole = sides.new_and_resized()
-    changed = _selected(sides, sides.changed(whole), select)
+    every_change = sides.changed(whole)
+    changed = _selected(sides, every_change, select)
     paired = list(filter(sides.takes_a_pair, changed))
     if not paired:
-        raise DataError(f"{origin}: no matrix has changed, so there is no LoRA to extract")
+        which = "matrix" if select is None else "selected matrix"
+        raise DataError(f"{origin}: no {which} has changed, so there is no LoRA to extract")
     _warn_of_the_rest(sides, paired, is_packed=stored != [base, tuned])
     whole += [name for name in changed if not sides.takes_a_pair(name)]
-    operations = [*sides.untying, *(Replace(name, sides.after[name]) for name in whole)]
-    entries = inherited(origin, sides.base, tuned, operations)
+    untying = sides.untying if any(map(sides.may_be_tied, [*whole, *paired])) else []
+    operations = [*untying, *(Replace(name, sides.after[name]) for name in whole)]
+    keeps_tie = any(map(sides.may_be_tied, set(every_change) - set(changed)))
+    entries = inherited(origin, sides.base, tuned, operations, keeps_tie)
 
     changes = [delta(sides.before[name], sides.after[name], name) for name in paired]
     with watched("extract", threads, progress) as run:

@@ -34,6 +34,10 @@ def _plain(option: Option, value: Any) -> int | bytes:
         return to_bytes(value)
     if option.type == "text":
         raise TypeError(f"{option.name} must be a string, not {value!r}")
+    if option.type == "size" and isinstance(value, float) and value.is_integer():  # such as 4e9
+        value = int(value)
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{option.name} must be a whole number, not {value!r}")
     # The core takes 0 for its default, which only a revision could mean.
     if operator.index(value) == 0 and option.name != "revision":
         raise ValueError(f"{option.name} must be positive")

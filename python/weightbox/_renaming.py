@@ -27,8 +27,16 @@ def pairs_of(renaming: Renaming, names: Iterable[str]) -> Pairs:
     return tuple((to_bytes(old), to_bytes(new)) for old, new in changes.items())
 
 
+def subset(handle: _core.ModelHandle, names: Iterable[str]) -> _core.ModelHandle:
+    """Those tensors, with the model's metadata and files."""
+    part = _core.model_new(handle)
+    for name in map(to_bytes, names):
+        _core.model_add(part, name, _core.model_get(handle, name, True))
+    return part
+
+
 class Renamed(Origin):
-    """The tensors `names` of another origin, renamed."""
+    """The tensors `names` of another origin, unpacked and then renamed by `pairs`, if any."""
 
     def __init__(
         self, handle: _core.ModelHandle, parent: Origin, names: tuple[str, ...], pairs: Pairs
@@ -37,7 +45,6 @@ class Renamed(Origin):
         self._made_from = (parent, names, pairs)
 
     def unpacked(self, handle: _core.ModelHandle) -> Origin:
-        """An empty renaming only unpacks."""
         return Renamed(handle, self, tuple(_core.model_names(self.handle)), ())
 
     def describe(self) -> str:
@@ -52,7 +59,4 @@ class Renamed(Origin):
 
 
 def _rename_again(parent: Origin, names: tuple[str, ...], pairs: Pairs) -> Origin:
-    subset = _core.model_new(parent.handle)
-    for name in map(to_bytes, names):
-        _core.model_add(subset, name, _core.model_get(parent.handle, name, True))
-    return Renamed(_core.model_rename(subset, pairs), parent, names, pairs)
+    return Renamed(_core.model_rename(subset(parent.handle, names), pairs), parent, names, pairs)

@@ -15,11 +15,11 @@ from ._spread import spread
 from ._text import path_bytes
 from .errors import UnsupportedError
 from .hub import local_path
-from .model import Model, open
+from .model import Model, opened
 from .record import Record
 from .results import Diff, TensorDiff, Verification
 from .tensor import Tensor, as_tensor, delta
-from .writing import assemble
+from .writing import as_model
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -39,14 +39,13 @@ def line_up(
     """The two sides under the first one's names. One that needs no change is given back."""
     if not (isinstance(a, Model) and isinstance(b, Model)) and a.keys() == b.keys():
         return a, b
-    models = [side if isinstance(side, Model) else assemble(side) for side in (a, b)]
-    first, second = _core.model_line_up(models[0]._handle, models[1]._handle)
+    first, second = _core.model_line_up(as_model(a)._handle, as_model(b)._handle)
     return (a if first is None else Model(first)), (b if second is None else Model(second))
 
 
 def verify(
     path: PathLike,
-    source: PathLike | Model | None = None,
+    source: PathLike | Model | Record | None = None,
     strict: bool = False,
     *,
     threads: int | None = None,
@@ -57,10 +56,10 @@ def verify(
     `source` also proves that every tensor has the bytes that it has in that model. `strict` also
     lists departures from the letter of the format's specification. Between a GGUF and its Hugging
     Face original, where norms are widened and rows move, it is the values that must be the same.
-    So it is when `source` is a Model, such as the checkout that was merged.
+    So it is when `source` is a Model or a Record, such as the generation that was merged.
     """
     path = local_path(path)
-    if isinstance(source, Model):
+    if isinstance(source, Model | Record):
         origin = source.path or "the source"
         found = verify(path, None, strict, threads=threads, progress=progress)
         rows = diff(path, source, threads=threads, progress=progress).values() if found else ()
@@ -78,13 +77,6 @@ def verify(
 
 def _is_tensor(side: Any) -> bool:
     return hasattr(side, "__array__") and not isinstance(side, Mapping)
-
-
-def opened(side: Any) -> Any:
-    """The Model of a path or a Record, and anything else as it is."""
-    if isinstance(side, Record):
-        return open(side.path, at=side)
-    return open(side) if isinstance(side, str | os.PathLike) else side
 
 
 def _tensors(model: object) -> Mapping[str, Any]:

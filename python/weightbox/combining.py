@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 from . import _core
 from ._running import watched
-from .model import Model, open
-from .writing import assemble
+from .model import Model
+from .writing import as_model
 
 if TYPE_CHECKING:
     from ._text import PathLike
+    from .record import Record
 
-Source: TypeAlias = "PathLike | Mapping[str, Any]"
+Source: TypeAlias = "PathLike | Record | Mapping[str, Any]"
 
 
 def listed(items: Iterable[Any], what: str) -> list[Any]:
@@ -33,17 +33,13 @@ def for_core(
     normalize: bool | None,
     seed: int,
 ) -> _core.CombineOptions:
+    if not isinstance(method, str):
+        raise TypeError(f"the method is a name, not {method!r:.80}: give weights as weights=")
     if not 0 <= operator.index(seed) < 2**63:
         raise ValueError(f"seed must be from 0 to 2**63 - 1, not {seed}")
     numbers = None if weights is None else tuple(listed(weights, "weights"))
     flag = None if normalize is None else bool(normalize)
     return (method, numbers, density, t, flag, operator.index(seed))
-
-
-def _handle_of(source: Source) -> _core.ModelHandle:
-    if isinstance(source, str | bytes | os.PathLike):
-        return open(source)._handle
-    return (source if isinstance(source, Model) else assemble(source))._handle
 
 
 def combine(
@@ -57,7 +53,7 @@ def combine(
     normalize: bool | None = None,
     seed: int = 0,
 ) -> Model:
-    """A lazy model that combines paths, Models or state dicts, in any formats and encodings.
+    """A lazy model that combines paths, Models, Records or state dicts, in any encodings.
 
     The methods and defaults are mergekit's. "linear" is the weighted mean, and "slerp" goes the
     share `t` along the arc between two models. "task_arithmetic" adds the models' weighted changes
@@ -69,8 +65,7 @@ def combine(
     f32 when it is read, and `convert` rounds it once.
     """
     options = for_core(method, weights, density, t, normalize, seed)
-    handles = tuple(map(_handle_of, listed(models, "models")))
+    handles = tuple(as_model(model)._handle for model in listed(models, "models"))
+    start = None if base is None else as_model(base)._handle
     with watched("combine", None, None) as run:
-        return Model(
-            _core.combine(handles, None if base is None else _handle_of(base), options, run)
-        )
+        return Model(_core.combine(handles, start, options, run))

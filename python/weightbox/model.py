@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _options
 from ._origin import Origin, open_origin
-from ._renaming import Renamed, Renaming, pairs_of
+from ._renaming import Renamed, Renaming, pairs_of, subset
 from ._running import quiet, watched
 from ._shown import Shown
 from ._spread import Result, spread
 from ._text import to_bytes
 from .errors import UnsupportedError, warn_loss
 from .metadata import FILES, HEADER, METADATA, Table
+from .record import Record
 from .results import ModelStats, Outliers
 from .tensor import Tensor, find_outliers, measure
 
@@ -91,7 +92,7 @@ class Model(Shown, Mapping[str, Tensor]):
         """
         globs = map(to_bytes, (pattern, *more))
         matches = {name for glob in globs for name in _core.model_names(self._handle, glob)}
-        return _subset(self._handle, self._origin, (name for name in self if name in matches))
+        return Model(subset(self._handle, (name for name in self if name in matches)), self._origin)
 
     def rename(self, renaming: Renaming) -> Model:
         """A lazy model with new names, from a mapping or a function, and the same metadata.
@@ -114,8 +115,12 @@ class Model(Shown, Mapping[str, Tensor]):
         handle = _core.model_unpack(self._handle)
         if handle is None:
             return self
-        is_whole = self._origin is not None and self._origin.handle is self._handle
-        return Model(handle, self._origin.unpacked(handle) if self._origin and is_whole else None)
+        origin = self._origin
+        if origin is None:
+            return Model(handle)
+        if origin.handle is self._handle:
+            return Model(handle, origin.unpacked(handle))
+        return Model(handle, Renamed(handle, origin, tuple(self), ()))
 
     def stats(
         self,
@@ -237,7 +242,8 @@ class Model(Shown, Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{len(self)} tensors"
-        return f"<Model {self.path!r} {self.format}, {state}>"
+        source = f" {self.path!r} {self.format}," if self.path else ","
+        return f"<Model{source} {state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         handle = self._handle
@@ -263,16 +269,9 @@ def _result_or_reason(work: Callable[..., Result], tensor: Tensor, run: _core.Ru
         return str(error)
 
 
-def _subset(handle: _core.ModelHandle, origin: Origin | None, names: Iterable[str]) -> Model:
-    subset = _core.model_new(handle)
-    for name in map(to_bytes, names):
-        _core.model_add(subset, name, _core.model_get(handle, name, True))
-    return Model(subset, origin)
-
-
 def _restore(origin: Origin, identity: str, names: list[str] | None) -> Model:
     origin.require(identity)
-    return Model(origin.handle, origin) if names is None else _subset(origin.handle, origin, names)
+    return Model(origin.handle if names is None else subset(origin.handle, names), origin)
 
 
 def open(
@@ -298,8 +297,8 @@ def open(
     `unpack=True` gives each packed weight as one tensor: see `Model.unpack`. `names`, "gguf" or
     "hf", shows the model as `convert` would write it, and `architecture` is as there.
 
-    `adapters` are paths, `Adapter` objects or (either, strength). They apply in order to the
-    unpacked model, as it is read.
+    `adapters` are paths, `Adapter` objects or (either, strength), or a mapping from either to
+    strengths. They apply in order to the unpacked model, as it is read.
     """
     options = {
         "verify": verify,
@@ -317,3 +316,10 @@ def open(
         shown = _options.for_core(_options.OPEN, {"names": names})
         origin = _adapted.with_adapters(origin, listed, shown)
     return Model(origin.handle, origin)
+
+
+def opened(source: Any) -> Any:
+    """The Model of a path or a Record, and anything else as it is."""
+    if isinstance(source, Record):
+        return open(source.path, at=source)
+    return open(source) if isinstance(source, str | os.PathLike) else source

@@ -11,7 +11,8 @@ from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
 from .errors import Hint, advise, warn_loss
 from .metadata import FILES, METADATA, encode_entry, store
-from .model import Model, open
+from .model import Model, open, opened
+from .record import Record
 from .results import Report
 from .tensor import Tensor, as_tensor
 
@@ -94,6 +95,17 @@ def assemble(tensors: Mapping[str, Any], metadata: Mapping[str, Any] | None = No
         _core.model_add(handle, to_bytes(name), seen[key][1])
     store(handle, METADATA, {} if metadata is None else metadata)
     return Model(handle)
+
+
+def as_model(source: Any) -> Model:
+    """The Model of whatever may stand for one."""
+    source = opened(source)
+    if not isinstance(source, Mapping):
+        raise TypeError(
+            "a model is a path, a Model, a Record or a mapping from names to arrays, not "
+            f"{type(source).__name__}"
+        )
+    return source if isinstance(source, Model) else assemble(source)
 
 
 def save(
@@ -193,7 +205,7 @@ def _note_adapter(model: Model, report: Report) -> None:
 
 
 def convert(
-    src: PathLike | Model,
+    src: PathLike | Model | Record,
     dst: PathLike,
     encoding: EncodingRule = None,
     at: Any = None,
@@ -221,9 +233,12 @@ def convert(
     `architecture` is the path of the description of a family that is not in `ARCHITECTURES`.
     With `download=False`, a model on the Hub streams through without a local copy.
     """
-    if isinstance(src, Model) and at is not None:
+    if not isinstance(src, Model | Record):
+        model = open(src, at=at, download=download)
+    elif at is None:
+        model = as_model(src)
+    else:
         raise ValueError("at applies to a path: check the generation out, and pass that model")
-    model = src if isinstance(src, Model) else open(src, at=at, download=download)
     naming = {"names": names or "auto", "pre_tokenizer": pre_tokenizer}
     report = _write(model, dst, encoding, dry_run, options | naming)
     if (options.get("format") or os.fsdecode(dst).rpartition(".")[2].lower()) == "gguf":

@@ -221,3 +221,37 @@ def test_converting_an_adapter_leads_to_export(runnable, capsys):
     assert "--base" in capsys.readouterr().err
     assert main(["export", "adapter", "lora.gguf", "--base", "base", "--rank", "2"]) == 0
     assert_close(gain("base", "lora.gguf"), best(runnable, 2)[0])
+
+
+def test_a_mapping_gives_each_adapter_its_strength(runnable):
+    assert_close(gain("base", {"adapter": 0.5}), runnable / 2)
+    tuned = pickle.loads(pickle.dumps(wb.open("base", adapters={"adapter": 0.5})))
+    file = wb.Adapter("adapter").path
+    assert wb.diff("base", tuned).sides[1] == f"{tuned.path} + 0.5 x {file}"
+
+
+def test_an_empty_path_is_not_the_adapter_in_this_folder(runnable):
+    wb.convert("base", "m.hk")
+    for call in (wb.Adapter, wb.Lineage("m.hk").append_lora):
+        with pytest.raises(ValueError, match="path is empty"):
+            call("")
+
+
+def test_the_format_option_picks_the_program(runnable):
+    wb.Adapter("adapter", "base").save("for-llama-cpp", format="gguf")
+    assert wb.Adapter("for-llama-cpp").kind == "llama.cpp"
+    assert_close(gain("base", "for-llama-cpp"), runnable)
+
+
+def test_a_record_stands_for_its_model(runnable):
+    wb.convert("base", "m.hk")
+    lineage = wb.Lineage("m.hk")
+    record = lineage.append_lora("adapter")
+    assert wb.diff(wb.Adapter("adapter", record).base, lineage.checkout()).equal
+    assert wb.diff(wb.combine([record], "task_arithmetic", [0], base=record), record).equal
+    wb.convert(record, "tuned.hk")
+    assert wb.verify("tuned.hk", record) and not wb.verify("base", record)
+    with pytest.raises(TypeError, match="a model is a path, a Model, a Record"):
+        wb.combine([wb.Adapter("adapter")])
+    with pytest.raises(TypeError, match="give weights as weights="):
+        wb.combine([record, "base"], [1, 2])

@@ -219,3 +219,17 @@ def test_the_command(capsys):
     assert "is an adapter" in capsys.readouterr().err
     assert main(["extract", "base", "tuned", "adapter", "--rank", "1", "--overwrite"]) == 0
     assert "16 pairs, and 5 tensors kept whole" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_base_tied", [True, False])
+def test_a_head_that_is_not_selected_keeps_the_bases_tie(is_base_tied):
+    llama("base", dtype=np.float32, tied=is_base_tied)
+    settings = config(wb.open("base")) | {"tie_word_embeddings": not is_base_tied}
+    head = weights(12, 32) if is_base_tied else None
+    tune("tuned", only="q_proj", files={"config.json": settings}, **{HEAD: head})
+    with pytest.warns(wb.LossWarning, match="leaves out the changes of 'lm_head.weight'"):
+        adapter = wb.extract_lora("base", "tuned", 2, select="*_proj.weight")
+    merged = wb.open("base", adapters=[adapter])
+    assert list(merged) == list(wb.open("base")) and not adapter.others
+    assert config(merged)["tie_word_embeddings"] is is_base_tied
+    adapter.save("adapter.gguf")

@@ -122,3 +122,10 @@ def test_a_dry_run_on_the_command_line_shows_the_errors(source, capsys):
     assert re.search(
         rf"{UP} +bf16 -> \w+ .* {rows(source, size=150_000)[UP].expected_error:.2e}", shown
     )
+
+
+def test_a_size_may_be_a_whole_float(source):
+    as_float, as_text = (wb.convert(source, "m.gguf", size=s, dry_run=True) for s in (1e6, "1MB"))
+    assert as_float == as_text
+    with pytest.raises(TypeError, match="size must be a whole number"):
+        wb.convert(source, "m.gguf", size=4.5)

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import weightbox as wb
+from packed_checkpoints import packed_llama
 
 VALUES = np.random.default_rng(0).standard_normal((6, 64), np.float32)
 
@@ -133,3 +134,9 @@ def test_a_merge_rounds_once_and_is_measured_through_views(tmp_path):
     wb.save(tmp_path / "out.hk", {"fused": view}, encoding="f32")
     expected = np.hstack([base.astype(np.float32), exact["tuned"].numpy()])[::-1].T
     assert_array_equal(wb.open(tmp_path / "out.hk")["fused"].numpy(), expected)
+
+
+def test_an_unpacked_selection_pickles(tmp_path):
+    packed, twin = packed_llama(tmp_path / "packed", "fp8 blocks")
+    some = pickle.loads(pickle.dumps(wb.open(packed).select("*.[qk]_proj.weight").unpack()))
+    assert len(some) == 2 and wb.diff(some, wb.open(twin).select("*.[qk]_proj.weight")).equal

@@ -6,15 +6,15 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _linalg
 from .._shown import Shown
 from ..errors import DataError, Hint, advise
-from ..model import Model, open
+from ..model import Model
 from ..operations import Change, LowRank, Operation
+from ..writing import as_model
 from . import exporting, peft_export
 from .applying import applied
 from .peft_pairs import Peft
@@ -38,14 +38,10 @@ class Target:
     """After resizing or extracting, the share of the first change's squared norm that it holds."""
 
 
-def _unpacked(base: PathLike | Model) -> Model:
-    return (base if isinstance(base, Model) else open(base)).unpack()
-
-
 class Adapter(Shown):
     """A LoRA of PEFT, llama.cpp, kohya, diffusers, ComfyUI or mlx-lm, from its file or folder.
 
-    `base` is the model that it was trained on, as a path or a Model. With it, every key is checked
+    `base` is the model that it was trained on, as `diff` takes one. With it, every key is checked
     at once, and the adapter can be saved for another program than its own. `component`, such as
     "unet" or "text_encoder", takes only one network's keys from a file that adapts several.
     `config` and `transpose` are as in `Lineage.append_lora`.
@@ -54,14 +50,14 @@ class Adapter(Shown):
     def __init__(
         self,
         path: PathLike,
-        base: PathLike | Model | None = None,
+        base: Any = None,
         *,
         component: str | None = None,
         config: Any = None,
         transpose: bool | None = None,
     ) -> None:
         source = read(path, config, component)
-        self._start(source, None if base is None else _unpacked(base), transpose, {})
+        self._start(source, None if base is None else as_model(base).unpack(), transpose, {})
         if not source.pairs() and not source.others():
             raise DataError(f"{self.path}: it is empty")
         if self.base is not None:
@@ -88,7 +84,7 @@ class Adapter(Shown):
     ) -> Self:
         """From operations on the unpacked `base`, with at most one pair for each tensor."""
         adapter = cls.__new__(cls)
-        adapter._start(Computed(origin, "", list(operations)), _unpacked(base), None, kept)
+        adapter._start(Computed(origin, "", list(operations)), base, None, kept)
         return adapter
 
     def _change_of(self, parent: Model, transpose: bool | None = None) -> Change:
@@ -134,8 +130,8 @@ class Adapter(Shown):
 
         Anything but PEFT's adapter for PEFT needs the base, which knows the names and layouts.
         """
-        dst = Path(os.fsdecode(dst))
-        if isinstance(self._source, Peft) and not exporting.is_for_llama_cpp(dst):
+        dst = os.fsdecode(dst)
+        if isinstance(self._source, Peft) and not exporting.is_for_llama_cpp(dst, options):
             peft_export.write_again(self._source.adapter, dst, options)
             return
         if self.base is None:

@@ -17,18 +17,22 @@ from .settings import Settings
 from .targets import Base, config_of
 from .view import has_gguf_names
 
-_CONFIG = "config.json"
+_CONFIG, _TIED = "config.json", "tie_word_embeddings"
 # Keys of a config that do not change what the layers compute, or that an adapter's weights tell.
 _HARMLESS = (
     *("_name_or_path", "_version", "dtype", "use_cache", "_token_id", "dropout", "_pdrop"),
-    *("architectures", "id2label", "label2id", "vocab_size", "tie_word_embeddings"),
+    *("architectures", "id2label", "label2id", "vocab_size", _TIED),
 )
 
 
-def _config_steps(base: Base, tuned: Model, steps: list[Operation]) -> list[Operation]:
+def _config_steps(
+    base: Base, tuned: Model, steps: list[Operation], keeps_tie: bool
+) -> list[Operation]:
     """The tuned model's own config, or else the base's with what the steps have changed."""
-    if base.config and not has_gguf_names(tuned) and config_of(tuned):
-        return [SetFile(_CONFIG, tuned.files[_CONFIG])] if config_of(tuned) != base.config else []
+    own = {} if has_gguf_names(tuned) else config_of(tuned)
+    misstates_tie = keeps_tie and own.get(_TIED) != base.config.get(_TIED)
+    if base.config and own and not misstates_tie:
+        return [SetFile(_CONFIG, tuned.files[_CONFIG])] if own != base.config else []
     settings = Settings(base)
     for step in steps:
         if isinstance(step, Copy):
@@ -59,15 +63,22 @@ def _hyperparameters(model: Model) -> dict[str, Any]:
     }
 
 
-def inherited(origin: str, base: Base, tuned: Model, steps: list[Operation]) -> list[Operation]:
-    """The edits of files and metadata that go with `steps`, which hold any resized tensors."""
+def inherited(
+    origin: str, base: Base, tuned: Model, steps: list[Operation], keeps_tie: bool
+) -> list[Operation]:
+    """The edits of files and metadata that go with `steps`, which hold any resized tensors.
+
+    `keeps_tie` says that a change of the embedding or the head was left out, so that the tuned
+    model's word on their tie does not hold.
+    """
     before, after = _hyperparameters(base.model), _hyperparameters(tuned)
     if differing := [key for key in after if before.get(key, after[key]) != after[key]]:
         warn_loss(
             f"{origin}: the models differ in {', '.join(differing)}, which PEFT and llama.cpp take "
             "from the base and not from an adapter"
         )
-    result = _with_tokenizer(base.model, tuned, [*steps, *_config_steps(base, tuned, steps)])
+    config_steps = _config_steps(base, tuned, steps, keeps_tie)
+    result = _with_tokenizer(base.model, tuned, [*steps, *config_steps])
     return [
         *(SetFile(*edit) for edit in _edits(base.model.files, result.files)),
         *(SetMetadata(*edit) for edit in _edits(base.model.metadata, result.metadata)),

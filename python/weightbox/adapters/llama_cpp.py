@@ -73,7 +73,9 @@ class _Runtime:
 def _read_alpha(adapter: Model) -> float:
     metadata = adapter.metadata
     if metadata.get("general.type") != "adapter":
-        problem = f"{adapter.path} is not a llama.cpp adapter: a whole model goes in with"
+        problem = (
+            f"{adapter.path} is not a llama.cpp adapter: a whole model goes into a history with"
+        )
         raise UnsupportedError(advise(problem, APPEND_DELTA))
     if (kind := metadata.get("adapter.type")) != "lora":
         raise UnsupportedError(f"{adapter.path}: its adapter.type is {kind!r:.80}, not 'lora'")

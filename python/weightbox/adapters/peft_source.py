@@ -57,7 +57,7 @@ def _adapter_folder(path: Path) -> Path:
             errno.ENOENT,
             advise(
                 f"{path}: it has no {CONFIG_FILE}, so it is not a PEFT adapter: "
-                "a whole model goes in with",
+                "a whole model goes into a history with",
                 APPEND_DELTA,
             ),
         )

@@ -60,6 +60,8 @@ def _read_foreign(file: Model, config: Any, component: str | None) -> Source | N
 
 
 def read(given: PathLike, config: Any = None, component: str | None = None) -> Source:
+    if not os.fspath(given):  # an unset variable, which Path takes for this folder
+        raise ValueError("an adapter's path is empty")
     path = Path(os.fsdecode(local_path(given))).expanduser()
     weights, source = _weights_in(path), None
     if weights.is_file() and weights.name not in _PEFT_FILES:

@@ -9,7 +9,7 @@ from ..errors import Advice, Hint
 
 # What stands for the library's calls, and for options that the failing command may lack.
 _COMMANDS = {
-    "append_delta": "--delta",
+    "append_delta": "append --delta",
     "append_lora": "append, without --delta",
     "append_record": "--record",
     "Adapter.save": "export and its --base",
