@@ -6,16 +6,6 @@ static PyObject *finish(PyObject *module, wb_status status, wb_tensor **result,
     return status ? wbpy_raise(err) : wbpy_tensor_new(module, *result);
 }
 
-static PyObject *tensor_rename(PyObject *module, PyObject *args) {
-    const wb_tensor *tensor;
-    wb_str name;
-    wb_tensor *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_tensor, &tensor, wbpy_as_str, &name))
-        return NULL;
-    return finish(module, wb_tensor_rename(tensor, name, &result, &err), &result, &err);
-}
-
 static PyObject *tensor_reshape(PyObject *module, PyObject *args) {
     const wb_tensor *tensor;
     wbpy_shape shape;
@@ -92,7 +82,6 @@ static PyObject *model_rename(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef wbpy_view_functions[] = {
-    {"tensor_rename", tensor_rename, METH_VARARGS, NULL},
     {"tensor_reshape", tensor_reshape, METH_VARARGS, NULL},
     {"tensor_take_rows", tensor_take_rows, METH_VARARGS, NULL},
     {"tensor_transpose", tensor_transpose, METH_O, NULL},

@@ -62,14 +62,9 @@ local function delta_lined_up(first, second, name)
   return tensor.wrap(core.tensor_delta(a, b, {}))
 end
 
-local function is_record(source)
-  return type(source) == "table" and type(rawget(source, "_path")) == "string"
-end
-
 -- A model in an unknown scheme can still be compared as it is stored.
 local function values_of(source)
-  local at = is_record(source) and source or nil
-  local stored <close>, message, kind = model.from(at and source._path or source, at)
+  local stored <close>, message, kind = model.from(source)
   if not stored then
     return nil, message, kind
   end
@@ -104,7 +99,7 @@ local function with_sides(a, b, use, argument)
 end
 
 local function label(source, default)
-  if is_record(source) then
+  if model.is_record(source) then
     local name = source.name ~= "" and (" (%s)"):format(source.name) or ""
     return ("%s at generation %d%s"):format(source._path, source.generation, name)
   end

@@ -16,7 +16,7 @@ local function close_all(models)
   end
 end
 
---- A lazy Model from a list of paths, Models or tables of tensors.
+--- A lazy Model from a list of paths, Models, records or tables of tensors.
 -- Options: method, weights, base, density, t, normalize, seed.
 function combining.combine(models, options)
   options = combine_options(options)

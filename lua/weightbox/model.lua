@@ -211,12 +211,19 @@ function model.assemble(tensors)
   return model.wrap(handle)
 end
 
---- A model that the caller must close, from a path, a Model or a table of tensors.
+function model.is_record(value)
+  return type(value) == "table" and type(rawget(value, "_path")) == "string"
+end
+
+--- A model that the caller must close, from a path, a Model, a record or a table of tensors.
 function model.from(source, at)
   if type(source) == "string" then
     return model.open(source, { at = at })
   end
   assert(at == nil, "at applies to a path: check the generation out, and pass that model")
+  if model.is_record(source) then
+    return model.open(source._path, { at = source })
+  end
   return model.assemble(source)
 end
 

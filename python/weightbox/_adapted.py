@@ -31,7 +31,7 @@ class Adapted(Origin):
     def __init__(self, parent: Origin, change: Change, options: dict[str, Any], label: str) -> None:
         self.handle, self.losses = apply(parent.handle, change, options)
         self._made_from = (parent, replace(change, details=None), options)
-        self._label = label
+        self.adapters = (*parent.adapters, label)
 
     def unpacked(self, handle: _core.ModelHandle) -> Origin:
         return Renamed(handle, self, tuple(_core.model_names(self.handle)), ())
@@ -41,13 +41,13 @@ class Adapted(Origin):
         return hashlib.sha256(pickle.dumps(self._made_from[1:])).hexdigest()
 
     def describe(self) -> str:
-        return f"{self._made_from[0].describe()} + {self._label}"
+        return f"{self._made_from[0].describe()} + {self.adapters[-1]}"
 
     def token(self) -> tuple[Any, ...]:
         return (self._made_from[0].token(), self._digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Adapted, (*self._made_from, self._label))
+        return (Adapted, (*self._made_from, self.adapters[-1]))
 
 
 def _is_one(given: object) -> bool:

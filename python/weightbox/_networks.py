@@ -149,13 +149,14 @@ def to_transformers(model: Model, model_class: Any, options: dict[str, Any]) -> 
     need("torch", "to_transformers()")
     need("transformers", "to_transformers()")
     named = _as_folder(model.unpack())
+    path = model.path or "the model"
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None) or "auto"
     wants_info = options.pop("output_loading_info", False)
     settings = options.pop("config", None)
     if settings is None:
-        settings, options = _settings(named, model.path, options)
+        settings, options = _settings(named, path, options)
     network_class, settings = _concrete(model_class or _own_class(settings), settings)
-    options.setdefault("generation_config", _generation_config(named, model.path))
+    options.setdefault("generation_config", _generation_config(named, path))
     narrow = settings.dtype if dtype == "auto" else dtype
     weights = _weights(model, named, narrow and _torch_dtype(narrow))
     network, info = network_class.from_pretrained(
@@ -163,7 +164,7 @@ def to_transformers(model: Model, model_class: Any, options: dict[str, Any]) -> 
     )
     if missing := sorted(info["missing_keys"]):
         warn_loss(
-            f"{model.path}: it lacks {len(missing)} of {network_class.__name__}'s tensors, such as "
+            f"{path}: it lacks {len(missing)} of {network_class.__name__}'s tensors, such as "
             f"{missing[0]!r}, which are left untrained"
         )
     return (network, info) if wants_info else network

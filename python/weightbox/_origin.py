@@ -36,6 +36,8 @@ class Origin:
     """An opened model, shared by the Model and by each of its Tensors."""
 
     place: Place | None = None
+    adapters: tuple[str, ...] = ()
+    """Those that were applied on opening, in words."""
 
     def __init__(self, handle: _core.ModelHandle, arguments: Arguments) -> None:
         self.handle = handle

@@ -41,7 +41,7 @@ class Renamed(Origin):
     def __init__(
         self, handle: _core.ModelHandle, parent: Origin, names: tuple[str, ...], pairs: Pairs
     ) -> None:
-        self.handle = handle
+        self.handle, self.adapters = handle, parent.adapters
         self._made_from = (parent, names, pairs)
 
     def unpacked(self, handle: _core.ModelHandle) -> Origin:

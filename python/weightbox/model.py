@@ -5,17 +5,19 @@ from __future__ import annotations
 import heapq
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _options
+from ._configs import parse_object
 from ._origin import Origin, open_origin
 from ._renaming import Renamed, Renaming, pairs_of, subset
 from ._running import quiet, watched
 from ._shown import Shown
 from ._spread import Result, spread
 from ._text import to_bytes
-from .errors import UnsupportedError, warn_loss
+from .errors import FormatError, Hint, UnsupportedError, advise, warn, warn_loss
 from .metadata import FILES, HEADER, METADATA, Table
 from .record import Record
 from .results import ModelStats, Outliers
@@ -122,6 +124,19 @@ class Model(Shown, Mapping[str, Tensor]):
             return Model(handle, origin.unpacked(handle))
         return Model(handle, Renamed(handle, origin, tuple(self), ()))
 
+    def _packing(self) -> list[str]:
+        """A caution, if its config names a scheme. Unpacking would tell more, but reads scales."""
+        config = {}
+        with suppress(FormatError):  # a model with a broken config can still be looked at
+            config = parse_object(self.files.get("config.json", b"{}"), self.path)
+        settings = config.get("quantization_config")
+        scheme = settings.get("quant_method") if isinstance(settings, dict) else None
+        scheme = "mlx" if isinstance(config.get("quantization"), dict) else scheme
+        if scheme not in SCHEMES:
+            return []
+        problem = f"these are {scheme}'s codes and scales: for the weights, open the model with"
+        return [advise(problem, Hint("unpack", True))]
+
     def stats(
         self,
         bins: int = 64,
@@ -136,6 +151,8 @@ class Model(Shown, Mapping[str, Tensor]):
         a dask.distributed Client included. Its workers open the file themselves, and use one
         thread each unless `threads` says otherwise.
         """
+        for caution in self._packing():
+            warn(caution, UserWarning)
         work = partial(measure, bins=bins)
         stats = ModelStats(self._measure_each("stats", work, threads, progress, executor))
         if reasons := list(stats.skipped.values()):

@@ -322,20 +322,25 @@ def as_tensor(value: Any, name: str = "") -> _core.Tensor:
         raise
 
 
+def tensor_of(value: Any, name: str = "") -> Tensor:
+    """`as_tensor`, with a Tensor's methods."""
+    return value if isinstance(value, Tensor) else Tensor(as_tensor(value, name))
+
+
 def concat(tensors: Iterable[Any], axis: int = 0) -> Tensor:
     """Joins Tensors, arrays or torch tensors along an axis, lazily, under the first one's name.
 
     Blocks of one encoding move undecoded, and floats of unlike encodings become f32. An array is
     not copied, so the result shows any later change to it.
     """
-    parts = tuple(part if isinstance(part, Tensor) else Tensor(as_tensor(part)) for part in tensors)
+    parts = tuple(map(tensor_of, tensors))
     return _view(_core.tensor_concat(parts, axis), concat, parts, axis)
 
 
 def delta(a: Any, b: Any, name: str) -> Tensor:
     """``b - a``, lazily, in f32."""
-    pair = [side if isinstance(side, Tensor) else Tensor(as_tensor(side)) for side in (a, b)]
-    return _view(_core.tensor_delta(pair[0], pair[1], to_bytes(name)), delta, *pair, name)
+    a, b = tensor_of(a), tensor_of(b)
+    return _view(_core.tensor_delta(a, b, to_bytes(name)), delta, a, b, name)
 
 
 def quantize(

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from . import _core, _options
+from ._hub_address import is_on_hub
 from ._running import Progress, quiet, watched
 from ._text import path_bytes, to_bytes
 from .errors import Hint, advise, warn_loss
+from .hub import local_path
 from .metadata import FILES, METADATA, encode_entry, store
 from .model import Model, open, opened
 from .record import Record
@@ -39,6 +41,8 @@ def _write(
     model: Model, path: PathLike, encoding: EncodingRule, dry_run: bool, options: Mapping[str, Any]
 ) -> Report:
     imatrix = options.get("imatrix")
+    if isinstance(imatrix, str | os.PathLike) and is_on_hub(os.fsdecode(imatrix)):
+        imatrix = local_path(imatrix)
     in_memory = isinstance(imatrix, Model)
     plain = {**options, "dry_run": dry_run, "imatrix": None if in_memory else imatrix}
     given = _options.for_core(_options.WRITE, plain)
@@ -241,7 +245,7 @@ def convert(
         raise ValueError("at applies to a path: check the generation out, and pass that model")
     naming = {"names": names or "auto", "pre_tokenizer": pre_tokenizer}
     report = _write(model, dst, encoding, dry_run, options | naming)
-    if (options.get("format") or os.fsdecode(dst).rpartition(".")[2].lower()) == "gguf":
+    if _core.output_format(path_bytes(dst), options.get("format")) == "gguf":
         _note_adapter(model, report)
     return report
 

@@ -23,6 +23,14 @@ function tests.paths_models_and_tables_combine(folder)
   equal(values(wb.combine({ b, b }, { normalize = false })), { 6.0, 12.0 })
 end
 
+function tests.a_record_stands_for_its_model(folder)
+  assert(wb.save(folder .. "/m.hk", of(1, 2)))
+  local record = assert(wb.lineage(folder .. "/m.hk"):append_delta(of(3, 6)))
+  equal(values(wb.combine { record, folder .. "/m.hk" }), { 2.0, 4.0 })
+  assert(wb.convert(record, folder .. "/tuned.gguf"))
+  equal(values(wb.open(folder .. "/tuned.gguf")), { 3.0, 6.0 })
+end
+
 function tests.the_methods_take_their_options()
   local how = { method = "ties", base = of(1, 1, 1, 1), density = 0.5 }
   equal(values(wb.combine({ of(5, 2, -2, 1), of(3, 1, 2, 1) }, how)), { 4.0, 1.0, -2.0, 1.0 })

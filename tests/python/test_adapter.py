@@ -228,6 +228,7 @@ def test_a_mapping_gives_each_adapter_its_strength(runnable):
     tuned = pickle.loads(pickle.dumps(wb.open("base", adapters={"adapter": 0.5})))
     file = wb.Adapter("adapter").path
     assert wb.diff("base", tuned).sides[1] == f"{tuned.path} + 0.5 x {file}"
+    assert f"adapters: 0.5 x {file}" in str(tuned.rename({}))
 
 
 def test_an_empty_path_is_not_the_adapter_in_this_folder(runnable):

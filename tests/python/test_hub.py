@@ -9,7 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+import calibrations
 import weightbox as wb
+from language_models import llama
 from models import assert_holds, small_model, weights
 from pytorch_builder import checkpoint
 
@@ -166,3 +168,14 @@ def test_a_bare_name_gets_a_hint_and_no_download(tmp_path, monkeypatch, path, hi
     with pytest.raises(FileNotFoundError) as caught:
         wb.open(path)
     assert (f"hf://{path}" in str(caught.value)) == hinted
+
+
+def test_an_importance_matrix_may_be_on_the_hub(fake, tmp_path):
+    source = llama(tmp_path / "model")
+    path = fake.remote / "imatrix.dat"
+    calibrations.save_dat(path, calibrations.inputs_of(wb.open(source)))
+    (fake.remote / "model.gguf").write_bytes(b"not wanted")
+    for name, imatrix in (("local", path), ("remote", "hf://org/name/imatrix.dat")):
+        wb.convert(source, tmp_path / f"{name}.gguf", mix="q4_0", imatrix=imatrix)
+    assert wb.diff(tmp_path / "local.gguf", tmp_path / "remote.gguf").equal
+    assert fake.fetched() == ["imatrix.dat"]

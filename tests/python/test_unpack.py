@@ -12,6 +12,7 @@ import packed_checkpoints as schemes
 import weightbox as wb
 from manual import ROOT
 from packed_checkpoints import E2M1, KINDS, make, method, nibbles, save
+from weightbox.cli import main
 
 
 def unpacked(tmp_path, packed, **options):
@@ -252,3 +253,17 @@ def test_the_manual_and_these_tests_have_every_scheme():
     configs = (make(kind, (32, 64)).config for kind in KINDS)
     tested = {c.get("quantization_config", {}).get("quant_method", "mlx") for c in configs if c}
     assert tested == set(wb.SCHEMES)
+
+
+@pytest.mark.parametrize("kind", ["fp8 blocks", "gptq 4", "mlx 4"])
+def test_figures_of_the_codes_say_that_they_are_not_the_weights(tmp_path, capsys, kind):
+    path = save(tmp_path / "m", make(kind, (64, 64)))
+    caution = f"{kind.split()[0]}'s codes and scales"
+    with pytest.warns(UserWarning, match=f"{caution}.*unpack=True"):
+        wb.open(path).stats()
+    assert caution in str(wb.open(path)) and caution not in str(wb.open(path, unpack=True))
+    for command in ("inspect", "stats"):
+        assert main([command, str(path)]) == 0
+        assert re.search(f"{caution}.*--unpack", capsys.readouterr().err)
+        assert main([command, str(path), "--unpack"]) == 0
+        assert not capsys.readouterr().err

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _linalg, _spectrum
 from ..operations import Add, Change, LowRank, Operation
-from .values import is_stack, tensor_of
+from ..tensor import tensor_of
+from .values import is_stack
 
 if TYPE_CHECKING:
     from .._core import Run

@@ -9,14 +9,14 @@ import numpy as np
 
 from .._encodings import ENCODINGS
 from ..operations import Delta, Operation, Remove
-from ..tensor import Tensor
+from ..tensor import Tensor, tensor_of
 from . import peft_keys
 from .heads import trained_head
 from .peft_source import has_adapter, unwrap
 from .plan import Plan
 from .settings import CLASSIFIERS
 from .targets import Base
-from .values import is_packed, tensor_of
+from .values import is_packed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

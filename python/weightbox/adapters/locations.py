@@ -18,7 +18,7 @@ from .. import _core
 from ..errors import UnsupportedError
 from ..model import Model
 from ..operations import LowRank
-from .values import tensor_of
+from ..tensor import tensor_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 from ..errors import FormatError
 from ..operations import Add, Change, Copy, Entry, LowRank, Operation, Replace, ReplaceRows, Rescale
-from ..tensor import Tensor, quantize
+from ..tensor import Tensor, quantize, tensor_of
 from ..writing import save
 from . import peft_experts, peft_keys
 from .peft_config import CONFIG_FILE, Config
@@ -19,7 +19,7 @@ from .peft_naming import from_operations
 from .peft_pairs import Peft
 from .peft_source import PeftAdapter
 from .targets import Base
-from .values import as_written, is_stack, tensor_of, transpose
+from .values import as_written, is_stack, transpose
 from .view import View, model_of
 
 if TYPE_CHECKING:

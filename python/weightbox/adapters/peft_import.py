@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import DataError, Hint, UnsupportedError, advise, warn_loss
 from ..model import Model
 from ..operations import Add, Change, LowRank, ReplaceRows, Rescale
-from ..tensor import Tensor
+from ..tensor import Tensor, tensor_of
 from . import peft_experts, peft_keys
 from .heads import LOGITS_BIAS, trained_head
 from .layers import why_unmergeable
@@ -26,7 +26,6 @@ from .peft_source import PeftAdapter
 from .plan import Edit, Plan
 from .targets import Base, Tie
 from .tokenizer import new_generation_config
-from .values import tensor_of
 
 _HEADLESS_TASKS = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
 

@@ -14,13 +14,14 @@ from .._encodings import ENCODINGS
 from ..errors import Error, UnsupportedError
 from ..operations import Add, Copy, LowRank, Operation, Replace, ReplaceRows, Rescale
 from ..roles import role as role_of
+from ..tensor import tensor_of
 from . import peft_experts, peft_stacks
 from .heads import is_embedding
 from .locations import Locations, is_of_one_expert
 from .peft_config import ranks_and_scales
 from .peft_keys import PREFIX, saved_key
 from .targets import Base
-from .values import is_stack, tensor_of, transpose
+from .values import is_stack, transpose
 from .view import model_of
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import DataError
 from ..operations import Change, LowRank
+from ..tensor import tensor_of
 from . import peft_experts, peft_import, peft_keys
 from .peft_config import Config, ranks_and_scales
 from .source import ADDED, REPLACED, RESCALED
-from .values import tensor_of
 
 if TYPE_CHECKING:
     from ..model import Model

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from ..errors import DataError, MissingNameError
 from ..operations import Add, Change, Copy, Entry, LowRank, Operation, Replace, Rescale
+from ..tensor import tensor_of
 from .heads import is_embedding
 from .source import Listed
 from .targets import Base
-from .values import tensor_of
 from .view import has_gguf_names, model_of
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from .._text import to_bytes
 from ..errors import MissingNameError
 from ..model import Model
 from ..operations import Operation
-from ..tensor import Tensor
+from ..tensor import Tensor, tensor_of
 from .facts import Facts
 from .heads import head_beside, is_alias_of_shared, is_embedding, is_shared, is_usual_head
 from .locations import is_of_one_expert
-from .values import same_values, tensor_of
+from .values import same_values
 from .view import HEAD, HF_HEAD, View, has_gguf_names
 
 _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {

@@ -7,14 +7,10 @@ from .._encodings import ENCODINGS
 from .._running import quiet
 from ..model import Model
 from ..operations import LowRank, Operation, Replace
-from ..tensor import Tensor, as_tensor, quantize
+from ..tensor import Tensor, quantize, tensor_of
 
 # How much more error another encoder may leave than ours, as when it follows an importance matrix.
 _OTHER_ENCODERS = 1.5
-
-
-def tensor_of(value: Any, name: str = "") -> Tensor:
-    return value if isinstance(value, Tensor) else Tensor(as_tensor(value, name))
 
 
 def is_packed(parameter: Any) -> bool:

@@ -18,7 +18,7 @@ from .._text import to_bytes
 from ..errors import UnsupportedError, warn_loss
 from ..model import Model
 from ..operations import Add, Copy, Delta, LowRank, Operation, Replace, ReplaceRows, Rescale
-from ..tensor import as_tensor
+from ..tensor import as_tensor, tensor_of
 from .locations import (
     Block,
     Locations,
@@ -30,7 +30,6 @@ from .locations import (
     low_rank,
     zeros,
 )
-from .values import tensor_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

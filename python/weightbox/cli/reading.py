@@ -66,6 +66,13 @@ def _selected(arguments: Arguments, *models: Model) -> dict[str, Tensor]:
     return {name: tensors[name] for name in names}
 
 
+def _as_stored(arguments: Arguments) -> Model:
+    model = open_model(arguments, arguments.file, arguments.at)
+    for caution in model._packing():
+        warn(caution, UserWarning)
+    return model
+
+
 def _number(value: float, form: str = ".3g") -> str:
     return "-" if math.isnan(value) else format(value, form)
 
@@ -129,7 +136,7 @@ def _summary(data: dict[str, Any], tensor_count: int) -> Fields:
 
 
 def _inspect(arguments: Arguments) -> Outcome:
-    model = open_model(arguments, arguments.file, arguments.at)
+    model = _as_stored(arguments)
     tensors = _selected(arguments, model)
     encodings = _by_encoding(tensors.values())
     data: dict[str, Any] = {
@@ -198,7 +205,7 @@ def _stats_table(found: Mapping[str, Stats]) -> Table:
 
 
 def _stats(arguments: Arguments) -> Outcome:
-    tensors = _selected(arguments, open_model(arguments, arguments.file, arguments.at))
+    tensors = _selected(arguments, _as_stored(arguments))
     found = assemble(tensors).stats(threads=arguments.threads)
     data = {"tensors": (_stats_data(*item) for item in found.items())}
     return Outcome(data, [_stats_table(found)], remarks={"notes": list(found.skipped.values())})

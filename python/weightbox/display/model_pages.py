@@ -178,6 +178,8 @@ def model_page(model: Model) -> Page:
     arguments = getattr(model._origin, "arguments", None)  # a renamed model has none
     if arguments and isinstance(arguments.at, Record):
         facts.append(("generation", figures.generation(arguments.at)))
+    if model._origin and model._origin.adapters:
+        facts.append(("adapters", " + ".join(model._origin.adapters)))
     if architecture := _architecture(model):
         facts.append(("architecture", architecture))
     facts += [("tensors", f"{len(tensors):,}"), *_size_facts(tensors)]
@@ -186,6 +188,7 @@ def model_page(model: Model) -> Page:
         by_encoding[tensor.encoding] += tensor.nbytes
     blocks = [
         Notes("History", _history(model) if arguments and arguments.at is None else [], "warning"),
+        Notes("Packed", model._packing(), "warning"),
         Shares(list(by_encoding.items()) if len(by_encoding) > 1 else []),
         *_tensor_blocks(tensors),
         *map(_values_fold, (model.metadata, model.header, model.files)),
