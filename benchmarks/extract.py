@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import combine
-
 import harness
 import merge
 

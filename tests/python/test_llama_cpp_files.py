@@ -107,7 +107,12 @@ def test_an_update_that_llama_cpp_would_ignore_is_refused():
         ({"adapter.lora.alpha": [8.0]}, {}, wb.FormatError, "alpha"),
         ({}, {"output_norm.weight": weights(32)}, wb.UnsupportedError, "output_norm"),
         ({}, {"blk.1.attn_k.weight.lora_a": A}, wb.FormatError, "both"),
-        ({}, {"blk.7.x.weight.lora_a": A, "blk.7.x.weight.lora_b": A.T}, KeyError, "matches no tensor"),
+        (
+            {},
+            {"blk.7.x.weight.lora_a": A, "blk.7.x.weight.lora_b": A.T},
+            KeyError,
+            "matches no tensor",
+        ),
         ({}, {f"{GGUF_K}.lora_b": weights(20, 2)}, ValueError, "k_proj"),
     ],
 )

@@ -75,7 +75,9 @@ class Collector:
         ]
         for matrix in sorted(self.matrices, key=lambda matrix: matrix.expert or 0):
             self.entries[matrix.name] = Sums(matrix.name, matrix.width, (matrix.expert or 0) + 1)
-        self.hooks = [(m.module, partial(self._see_matrix, m)) for m in self.matrices]
+        self.hooks: list[tuple[Any, Callable[..., None]]] = [
+            (m.module, partial(self._see_matrix, m)) for m in self.matrices
+        ]
         for module, layer in stacks_of(model):
             self._add_stack(module, layer)
         for attention, queries, layer in latent_queries_of(model):
