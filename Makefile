@@ -127,9 +127,11 @@ coverage: $(VENV)/.has-test lua-headers clang ## The core's line coverage over `
 interop: peers built ## The tests against real peers and real models
 	$(BIN)/pytest -q --durations=10 tests/interop
 
+# pip builds the extension twice, and ccache makes the second time short.
 packaging: $(VENV)/.has-packaging built ## Install the wheel, the rock and the C library, and use them
-	@$(NEED) 'luarocks --version && pkg-config --version' luarocks pkg-config
-	$(BIN)/pytest -q -rP tests/packaging
+	@$(NEED) 'luarocks --version && pkg-config --version && ccache -V' luarocks pkg-config ccache
+	PATH=/usr/lib/ccache:$$PATH CCACHE_DIR=$(CURDIR)/build/ccache \
+		$(BIN)/pytest -q -rP --durations=6 tests/packaging
 
 TEXTS = fortunes jargon-text perl-doc python3
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some

@@ -135,5 +135,6 @@ def test_luarocks_installs_the_module(tmp_path):
         "make",
         "lua/weightbox-dev-1.rockspec",
     )
-    run(*command, cwd=tmp_path / "clone", CMAKE_BUILD_PARALLEL_LEVEL=2, **ALONE)
+    quickly = {"CMAKE_BUILD_PARALLEL_LEVEL": 2, "CMAKE_BUILD_TYPE": "None"}
+    run(*command, cwd=tmp_path / "clone", **quickly, **ALONE)
     run_installed_lua(tmp_path)
