@@ -78,6 +78,11 @@ class _Sides:
         stored, given = (
             next(filter(self.base.is_head, side), None) for side in (self.before, self.after)
         )
+        if not given and not tuned.tie and any(map(tuned.is_head, tuned.model)):
+            raise self._misfit(
+                "the tuned model has a head of its own, which the base's GGUF cannot hold: take "
+                "the Hugging Face model as the base"
+            )
         if stored and not given and tuned.tie and tuned.has_head:
             self.after[stored] = self.after[embedding]
         elif given and not stored and same_values(self.after[given], self.after[embedding]):

@@ -6,6 +6,7 @@ import pytest
 import weightbox as wb
 from language_models import llama
 from models import weights
+from peft_folders import Q, adapter, embedding_pair, pair
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA2 = {"model_type": "gemma2", "head_dim": 8, "query_pre_attn_scalar": 8}
@@ -107,3 +108,16 @@ def test_gemma4s_experts_may_lie_apart(tmp_path):
     model = wb.open(gemma(tmp_path / "hf", GEMMA4 | EXPERTS, apart), names="gguf")
     second = [apart[f"model.layers.0.experts.1.{name}_proj.weight"] for name in ("gate", "up")]
     assert np.array_equal(model["blk.0.ffn_gate_up_exps.weight"].numpy()[1], np.vstack(second))
+
+
+@pytest.mark.parametrize("keys", [embedding_pair(12, 32)[0], {"lm_head.weight": weights(12, 32)}])
+def test_a_gguf_that_has_no_place_for_a_head_is_not_untied(tmp_path, keys):
+    folder = gemma(tmp_path / "base", GEMMA2)
+    wb.convert(folder, tmp_path / "m.gguf")
+    untying = adapter(tmp_path, keys | pair(Q, 32, 32)[0], modules_to_save=["lm_head"])
+    with pytest.raises(wb.UnsupportedError, match=r"unties the head.*the Hugging Face model"):
+        wb.open(tmp_path / "m.gguf", adapters=untying)
+    tuned = wb.open(folder, adapters=untying)
+    assert "lm_head.weight" in tuned
+    with pytest.raises(wb.DataError, match="has a head of its own"):
+        wb.extract_lora(tmp_path / "m.gguf", tuned)

@@ -246,3 +246,16 @@ def test_the_command_and_what_log_and_show_say(lineage, capsys):
     for details in ([], {"combination": 3}, {"combination": {"method": 1, "sources": [{}, None]}}):
         lineage.append([LowRank("wide", *pair(24, 64))], details=details)
         assert main(["log", lineage.path]) == main(["show", lineage.path, "head"]) == 0
+
+
+def test_a_head_that_a_tied_gguf_gains_is_exported_as_a_saved_module(tmp_path):
+    wb.convert(
+        llama(tmp_path / "base", dtype=np.float32, tied=True), tmp_path / "m.hk", names="gguf"
+    )
+    keys = peft_folders.pair(peft_folders.Q, 32, 32)[0] | {"lm_head.weight": weights(12, 32)}
+    lineage = wb.Lineage(tmp_path / "m.hk")
+    lineage.append_lora(peft_folders.adapter(tmp_path, keys, modules_to_save=["lm_head"]))
+    record = lineage.combine([1, 1], "ties", rank=2)
+    lineage.export_adapter(tmp_path / "exported")
+    applied = wb.open(tmp_path / "base", adapters=tmp_path / "exported")
+    assert all(row.relative_error < 1e-5 for row in wb.diff(record, applied).values())

@@ -22,7 +22,7 @@ from .peft_config import ranks_and_scales
 from .peft_keys import PREFIX, saved_key
 from .targets import Base
 from .values import is_stack, transpose
-from .view import model_of
+from .view import HEAD, has_gguf_names, model_of
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -285,6 +285,9 @@ def _with_head(parent: Model, operations: list[Operation]) -> Model:
         for step in operations
         if isinstance(step, Copy) and step.source in parent and step.target not in parent
     }
+    if HEAD not in parent and has_gguf_names(parent):  # a view names only what is stored
+        steps = (step for step in operations if step.target == HEAD)
+        copies |= {step.target: step.values for step in steps if isinstance(step, Replace)}
     return model_of(dict(parent) | copies, parent) if copies else parent
 
 

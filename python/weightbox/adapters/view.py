@@ -168,6 +168,15 @@ class View:
             operations.append(Add(target.name, spread.reshape(target.shape), step.scale))
         return operations
 
+    def _require_room_for_head(self) -> None:
+        """In some families llama.cpp always uses the embedding, and loads no file with a head."""
+        head = model_of({HF_HEAD: self.stored[EMBEDDING]})
+        if HEAD not in Model(_core.model_arrange_part(head._handle, self.stored._handle)):
+            raise UnsupportedError(
+                f"{self.stored.path}: the change unties the head from the embedding, which a GGUF "
+                "of this family cannot hold: apply it to the Hugging Face model, for transformers"
+            )
+
     def _renamed(self, step: Operation, values: dict[str, Tensor]) -> Operation:
         """A step on a tensor that does not move, or on no tensor."""
         target = self._unmoved(step.target) or step.target
@@ -182,6 +191,9 @@ class View:
 
         Only the order of the steps on tied tensors matters beyond this: new values, updates, DoRA.
         """
+        is_tied = self._is_gguf and EMBEDDING in self.stored and HEAD not in self.stored
+        if is_tied and any(step.target == HF_HEAD for step in steps):
+            self._require_room_for_head()
         stores = [step for step in steps if isinstance(step, Replace | Delta)]
         values, updates = self._new_values(stores), Updates(self.locations)
         in_order: list[Operation] = []
