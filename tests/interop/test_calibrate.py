@@ -235,7 +235,7 @@ def test_the_command_refuses_what_it_cannot_use(capsys):
         (["hf", "text.txt", "absent/c.gguf"], 1, "no such folder"),
         (["hf", "text.txt", "text.txt"], 1, "is no calibration"),
         (["hf", "text.txt", "hf/model.safetensors"], 1, "is no calibration"),
-        (["hf/model.safetensors", "text.txt", "c.gguf"], 2, "is a file"),
+        (["hf/model.safetensors", "text.txt", "c.gguf"], 1, "is a file"),
         (["hf", "text.txt", "c.gguf", "--device", "cuda:99"], 2, "--device"),
         (["hf", "text.txt", "c.gguf"], 2, "--context 256"),
     ]:

@@ -73,7 +73,8 @@ def _load(folder: str, arguments: Arguments) -> Any:
 def _check_paths(folder: str, arguments: Arguments) -> None:
     """Before the run, which may take hours."""
     if os.path.isfile(folder):
-        raise UsageError(f"{folder} is a file: weightbox convert makes a folder of it")
+        reason = "it is a file: weightbox convert makes a folder of a model"
+        raise NotADirectoryError(errno.ENOTDIR, reason, folder)
     for path in (folder, os.path.dirname(arguments.out) or "."):
         if not os.path.isdir(path):
             raise NotADirectoryError(errno.ENOTDIR, "there is no such folder", path)
