@@ -139,7 +139,7 @@ def test_tied_tensors_are_stored_once_in_hk(tmp_path, encoding):
         ("m.hk", {"aligment": 128}, TypeError, "unknown option 'aligment'"),
         ("m.hk", {"threads": 0}, ValueError, "threads"),
         ("m.hk", {"encoding": "q9"}, ValueError, "unknown encoding"),
-        ("m.hk", {"encoding": "iq2_xs"}, wb.UnsupportedError, "importance matrix"),
+        ("m.hk", {"encoding": "iq2_xs"}, wb.UnsupportedError, "without calibration"),
         ("m.gguf", {"encoding": "dq4"}, wb.UnsupportedError, "no code"),
         ("m.hk", {"metadata": {"weightbox.crc": 1}}, ValueError, "reserved"),
         ("m.hk", {"metadata": {"k": object()}}, TypeError, "metadata 'k'"),
