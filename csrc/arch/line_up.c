@@ -23,6 +23,23 @@ static bool has_all_names(const wb_model *model, const wb_model *of) {
     return true;
 }
 
+static const wb_tensor *embedding_of(const wb_model *model) {
+    const wb_tensor *tensor;
+    for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++)
+        if (wb_role_group_of(tensor->name) == WB_GROUP_EMBEDDING)
+            return tensor;
+    return NULL;
+}
+
+/* Such a head is part of the model, even where llama.cpp has no place for it. */
+static bool is_untied_head(wb_converter *converter, const wb_model *model,
+                           const wb_tensor *tensor) {
+    if (wb_role_group_of(tensor->name) != WB_GROUP_HEAD)
+        return false;
+    const wb_tensor *embedding = embedding_of(model);
+    return !embedding || !wb_converter_same(converter, tensor, embedding);
+}
+
 /* ---- Between the conventions ---------------------------------------------------------------- */
 
 static void to_gguf_names(wb_converter *converter, const wb_model *model, const wb_model *settings,
@@ -35,7 +52,8 @@ static void to_gguf_names(wb_converter *converter, const wb_model *model, const 
     for (const wb_placed *placed = all.begin; placed != all.end; placed++) {
         if (placed->match.rule && !wb_model_find(to, placed->name))
             wb_add_placed(converter, to, placed->name, placed, NULL);
-        else if (!placed->dropped && !wb_is_buffer(&converter->family, placed->name))
+        else if (placed->dropped ? is_untied_head(converter, model, placed->tensor)
+                                 : !wb_is_buffer(&converter->family, placed->name))
             add(converter, to, placed->name, placed->tensor);
     }
 }
@@ -228,7 +246,7 @@ static const wb_model *comparable(wb_converter *converter, const wb_model *model
         bool own = model == gguf ? wb_is_generated(family, tensor->name)
                                  : wb_is_buffer(family, tensor->name) ||
                                        wb_dropped_part(family, &scope, tensor->name);
-        if (!own)
+        if (!own || is_untied_head(converter, model, tensor))
             add(converter, to, tensor->name, tensor);
     }
     if (model == gguf && embedding && !wb_model_find(model, wb_cstr(WB_HEAD)) &&
@@ -306,14 +324,11 @@ static const wb_model *part_onto_gguf(wb_converter *converter, const wb_model *p
 static const wb_model *without_tied_head(wb_converter *converter, const wb_model *part,
                                          const wb_model *model) {
     wb_model *to = wb_converter_model(converter, NULL);
-    const wb_tensor *tensor, *embedding = NULL;
-    for (size_t i = 0; !embedding && (tensor = wb_model_tensor(part, i)); i++)
-        if (wb_role_group_of(tensor->name) == WB_GROUP_EMBEDDING)
-            embedding = tensor;
+    const wb_tensor *tensor;
     for (size_t i = 0; (tensor = wb_model_tensor(part, i)); i++) {
-        bool is_tied = embedding && wb_role_group_of(tensor->name) == WB_GROUP_HEAD &&
+        bool is_tied = wb_role_group_of(tensor->name) == WB_GROUP_HEAD &&
                        !wb_model_find(model, tensor->name) &&
-                       wb_converter_same(converter, tensor, embedding);
+                       !is_untied_head(converter, part, tensor);
         if (!is_tied)
             add(converter, to, tensor->name, tensor);
     }

@@ -340,7 +340,9 @@ const wb_model *wb_to_gguf(wb_converter *converter, const wb_model *from, const 
     else if (wb_family_of_config(config, from, &converter->family) &&
              wb_matches_any(&converter->family, from))
         return from_hf_names(converter, from, naming, config);
-    else
+    else if (wb_model_count(from))
         explain_unknown(converter, config, naming);
+    else
+        wb_report_add(converter->report, WB_NOTE_LOSS, "the model has no tensors");
     return from;
 }

@@ -17,6 +17,7 @@ from .adapters.reading import is_adapter
 from .adapters.settings import CLASSIFIERS
 from .adapters.targets import Base
 from .adapters.values import same_values
+from .adapters.view import EMBEDDING, HF_HEAD
 from .checking import label, line_up
 from .errors import DataError, warn_loss
 from .model import Model, opened
@@ -78,7 +79,7 @@ class _Sides:
         stored, given = (
             next(filter(self.base.is_head, side), None) for side in (self.before, self.after)
         )
-        if not given and not tuned.tie and any(map(tuned.is_head, tuned.model)):
+        if embedding == EMBEDDING and HF_HEAD in self.after:
             raise self._misfit(
                 "the tuned model has a head of its own, which the base's GGUF cannot hold: take "
                 "the Hugging Face model as the base"

@@ -312,3 +312,9 @@ def test_the_manual_lists_each_family_with_its_model_types():
         )
         for name, family in wb.ARCHITECTURES.items()
     }
+
+
+def test_an_empty_selection_is_not_called_an_unknown_family():
+    with pytest.warns(wb.LossWarning) as caught:
+        wb.convert(wb.open(llama("hf")).select("nothing"), "m.gguf")
+    assert str(caught[0].message) == "the model has no tensors"

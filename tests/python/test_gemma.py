@@ -121,3 +121,16 @@ def test_a_gguf_that_has_no_place_for_a_head_is_not_untied(tmp_path, keys):
     assert "lm_head.weight" in tuned
     with pytest.raises(wb.DataError, match="has a head of its own"):
         wb.extract_lora(tmp_path / "m.gguf", tuned)
+
+
+def test_a_head_that_llama_cpp_has_no_place_for_still_counts_in_a_comparison(tmp_path):
+    base, gguf = gemma(tmp_path / "base", GEMMA2), tmp_path / "m.gguf"
+    wb.convert(base, gguf)
+    embedding = wb.open(base)["model.embed_tokens.weight"].numpy()
+    tied = gemma(tmp_path / "tied", GEMMA2, {"lm_head.weight": embedding})
+    untied = gemma(tmp_path / "untied", GEMMA2, {"lm_head.weight": embedding + 1})
+    assert "lm_head.weight" not in wb.diff(gguf, tied)
+    assert wb.diff(gguf, untied)["lm_head.weight"].status == "added"
+    assert wb.diff(untied, gguf)["lm_head.weight"].status == "removed"
+    with pytest.raises(wb.DataError, match="lm_head"):
+        wb.combine([gguf, untied])

@@ -98,7 +98,8 @@ static void find_head(wb_group *group) {
     const wb_tensor *head = NULL;
     for (size_t i = 0; i < group->count && !head; i++)
         head = find_matrix(group->members[i].arranged, "output");
-    if (!head)
+    /* One that did not take GGUF's name has no place in that family's GGUF. */
+    if (!head || (wb_has_gguf_names(group->lead->arranged) && !wb_str_is(head->name, WB_HEAD)))
         return;
     for (size_t i = 0; i < group->count; i++)
         if (!has_head_or_tie(group, &group->members[i], head->name))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._configs import parse_object
+from ..hub import local_path
 from .targets import config_of
 from .view import has_gguf_names
 
@@ -41,9 +42,9 @@ def new_generation_config(network: Any, parent: Model) -> bytes | None:
 
 @contextmanager
 def as_folder(tokenizer: Any, generation_config: bytes | None = None) -> Iterator[Path | None]:
-    """A folder that holds both, for as long as the block lasts. A path is taken as it is."""
+    """A folder that holds both, for as long as the block lasts. A path is taken as a model's is."""
     if isinstance(tokenizer, str | os.PathLike):
-        yield Path(tokenizer).expanduser()
+        yield Path(local_path(tokenizer)).expanduser()
     elif tokenizer is False or (tokenizer is None and generation_config is None):
         yield None
     elif tokenizer is None or hasattr(tokenizer, "save_pretrained"):
