@@ -1,5 +1,6 @@
 /* Combining models and generations. */
 #include "binding.h"
+#include "weightbox_private.h"
 
 /* The options, with the values that they point at. */
 typedef struct request {

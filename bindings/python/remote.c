@@ -1,5 +1,6 @@
 /* Files that lie elsewhere: which of them to download, or else reading them by ranges. */
 #include "binding.h"
+#include "weightbox_private.h"
 
 #include <errno.h>
 #include <stdio.h>

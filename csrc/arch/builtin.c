@@ -2,6 +2,7 @@
  * library. */
 #include "arch/embed.h"
 #include "arch/family.h"
+#include "weightbox_private.h"
 
 #define FAMILY(name) WB_EMBEDDED_FILE("arch/families/" name ".json")
 

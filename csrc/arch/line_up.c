@@ -6,6 +6,7 @@
 #include "arch/roles.h"
 #include "arch/settings.h"
 #include "base/text.h"
+#include "weightbox_private.h"
 
 static void add(wb_converter *converter, wb_model *to, wb_str name, const wb_tensor *tensor) {
     if (wb_converter_failed(converter))

@@ -2,6 +2,7 @@
  * hold their own addresses, so this cannot disagree with a conversion. */
 #include "arch/naming.h"
 #include "arch/settings.h"
+#include "weightbox_private.h"
 
 typedef struct addresses {
     wb_source source;

@@ -5,6 +5,7 @@
 #include "arch/match.h"
 #include "base/bytes.h"
 #include "base/text.h"
+#include "weightbox_private.h"
 
 /* ---- Roots ---------------------------------------------------------------------------------- */
 

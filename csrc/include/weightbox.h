@@ -291,22 +291,6 @@ typedef enum wb_table {
 /* Whether a folder's file, by its path inside the folder, belongs in WB_FILES. */
 WB_API bool wb_is_side_file(wb_str name);
 
-/* A tree of files that lie elsewhere, such as a repository on the Hub. */
-typedef struct wb_remote {
-    const char *name;         /* for messages */
-    const char *const *paths; /* relative, with slashes */
-    size_t count;
-    /* Gives the path of a local copy, valid until the next call, or NULL to cancel. It is asked
-     * only for a config or an index. */
-    const char *(*fetch)(void *user, size_t index);
-    void *user;
-} wb_remote;
-
-/* Sets `needed[i]` for each file that wb_open would read. `path` names a file or a folder in the
- * tree, and is "" for its top. */
-WB_API WB_CHECKED wb_status wb_needed_files(const wb_remote *remote, const char *path, bool *needed,
-                                            wb_error *err);
-
 #define WB_REASON_SIZE 512
 
 /* Files that the caller reads, by ranges. */
@@ -423,31 +407,6 @@ WB_API WB_CHECKED wb_status wb_model_arrange_like(const wb_model *model, const w
 /* For comparing: both models under the first one's names, less what only one runtime stores. */
 WB_API WB_CHECKED wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **first,
                                              wb_model **second, wb_error *err);
-
-/* New values for some of a model's tensors, such as a state dict, under the model's names and in
- * its layouts. A stack of which only some experts are given keeps the others. A tied head is left
- * out. */
-WB_API WB_CHECKED wb_status wb_model_arrange_part(const wb_model *part, const wb_model *model,
-                                                  wb_model **out, wb_error *err);
-
-/* Finds a model's tensors under the names that they have once transformers has loaded them, with or
- * without a root. With `usual_roots_only`, "ema.w" is not taken for "w". */
-typedef struct wb_matcher wb_matcher;
-
-WB_API WB_CHECKED wb_status wb_matcher_new(const wb_model *model, bool usual_roots_only,
-                                           wb_matcher **out, wb_error *err);
-WB_API const wb_tensor *wb_matcher_find(const wb_matcher *matcher, wb_str name); /* or NULL */
-WB_API void wb_matcher_free(wb_matcher *matcher);
-/* The JSON table of what tensors do not tell about each model_type, such as its head's name. */
-WB_API const char *wb_model_types(void);
-
-#define WB_POSITION_BITS 40
-
-/* The model under "gguf" or "hf" names, the latter in every form. In place of each value is its
- * address, a lazy uint64: its tensor's index in the model, shifted up by WB_POSITION_BITS, plus its
- * position in that tensor. */
-WB_API WB_CHECKED wb_status wb_model_locate(const wb_model *model, const char *names,
-                                            wb_model **out, wb_error *err);
 
 /* ---- Combining models ----------------------------------------------------------------------- */
 
@@ -806,8 +765,8 @@ typedef struct wb_append_options {
     /* A folder or a model whose tokenizer, chat templates and generation config the generation
      * takes. What it does not mention stays the parent's. */
     const char *tokenizer;
-    bool
-        is_part; /* of a model: its names are matched with the parent's, whose other tensors stay */
+    /* The model is only a part: its names are matched with the parent's, whose others stay. */
+    bool is_part;
     wb_str run_name; /* labels the training run, so that "<run_name>/<name>" is a ref */
 } wb_append_options;
 
@@ -833,22 +792,6 @@ WB_API WB_CHECKED wb_status wb_lineage_combine(const char *path, const wb_ref *r
                                                const wb_combine_options *how,
                                                const wb_append_options *options, wb_log **out,
                                                wb_report **report, wb_error *err);
-
-/* What wb_lineage_combine would append, for a caller that changes it first. */
-typedef struct wb_combination {
-    const char *kind;
-    wb_ref on;
-    wb_str details;
-    const wb_op *ops; /* if it combines adapters */
-    size_t op_count;
-    const wb_model *model; /* otherwise */
-} wb_combination;
-
-WB_API WB_CHECKED wb_status wb_combination_new(const char *path, const wb_ref *refs, size_t count,
-                                               const wb_combine_options *how, wb_ref base,
-                                               wb_combination **out, wb_report **report,
-                                               wb_error *err);
-WB_API void wb_combination_free(wb_combination *combination);
 
 /* Makes `ref` head. With `discard`, also cuts off every record after it. */
 WB_API WB_CHECKED wb_status wb_lineage_rollback(const char *path, wb_ref ref, bool discard,

@@ -8,6 +8,7 @@
 #include "lineage/unpacking.h"
 #include "model/deferred.h"
 #include "os/clock.h"
+#include "weightbox_private.h"
 
 typedef struct request {
     /* One of these three. */

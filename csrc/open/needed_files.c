@@ -8,6 +8,7 @@
 #include "open/open_shards.h"
 #include "open/side_files.h"
 #include "open/weight_files.h"
+#include "weightbox_private.h"
 
 enum { MOST_SUGGESTED = 20 };
 

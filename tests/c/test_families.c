@@ -3,6 +3,7 @@
 #include "arch/naming.h"
 #include "check.h"
 #include "simulator.h"
+#include "weightbox_private.h"
 
 #define JSON(...) #__VA_ARGS__
 

@@ -3,6 +3,7 @@
 #include "fuzz.h"
 
 #include "arch/naming.h"
+#include "weightbox_private.h"
 
 static void add_tensor(wb_model *model, const char *line) {
     static const uint16_t zeros[4096];

@@ -29,7 +29,8 @@ def sources(folder):
 
 
 def includes(text):
-    return [Path(name) for name in re.findall(r'#include "(.+)"', text) if name != "weightbox.h"]
+    names = re.findall(r'#include "(.+)"', text)
+    return [Path(name) for name in names if not name.startswith("weightbox")]
 
 
 def test_no_layer_includes_one_above_or_beside_it():
@@ -40,7 +41,8 @@ def test_no_layer_includes_one_above_or_beside_it():
 
 
 def test_no_layer_calls_one_above_it_through_the_public_header():
-    public = set(re.findall(r"\b(wb_\w+)\(", (ROOT / "csrc/include/weightbox.h").read_text()))
+    headers = "".join(text for _, text in sources("csrc/include"))
+    public = set(re.findall(r"\b(wb_\w+)\(", headers))
     layers = [(path, text) for path, text in sources("csrc") if path.parts[0] != "include"]
     homes = {
         name: path.parts[0]

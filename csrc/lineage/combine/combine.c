@@ -7,6 +7,7 @@
 #include "lineage/appendix.h"
 #include "lineage/combine/adapters.h"
 #include "model/op_kinds.h"
+#include "weightbox_private.h"
 
 typedef struct combination {
     wb_combination plan;
