@@ -21,7 +21,7 @@
 extern "C" {
 #endif
 
-#define WB_VERSION "0.1.0"
+#define WB_VERSION "0.2.0"
 
 #ifdef WB_BUILD_SHARED
 #define WB_API __attribute__((visibility("default")))

@@ -1,8 +1,8 @@
--- Every Lua name in tests/fixtures/public-names.txt is still there.
+-- Every Lua name in the lists of tests/fixtures is still there.
 local wb = require "weightbox"
 local support = require "support"
 
-local LIST = arg[0]:gsub("[^/]*$", "../fixtures/public-names.txt")
+local FIXTURES = arg[0]:gsub("[^/]*$", "../fixtures/")
 
 local function specimens(folder)
   local path, array = folder .. "/m.hk", support.weights(2, 2)
@@ -23,16 +23,22 @@ local function specimens(folder)
   }
 end
 
+local function check(objects, list)
+  local checked = 0
+  for line in io.lines(FIXTURES .. list) do
+    local object, member = line:match "^lua (%w+)%.(.+)"
+    if object then
+      assert(objects[object][member] ~= nil, line)
+      checked = checked + 1
+    end
+  end
+  assert(checked > 0)
+end
+
 support.run {
   no_name_is_lost = function(folder)
-    local objects, checked = specimens(folder), 0
-    for line in io.lines(LIST) do
-      local object, member = line:match "^lua (%w+)%.(.+)"
-      if object then
-        assert(objects[object][member] ~= nil, line)
-        checked = checked + 1
-      end
-    end
-    assert(checked > 0)
+    local objects = specimens(folder)
+    check(objects, "public-names.txt")
+    check(objects, "public-names-v2.txt")
   end,
 }

@@ -1,6 +1,6 @@
-"""The public Python, C and command-line names are those in tests/fixtures/public-names.txt.
+"""The public Python, C and command-line names are those in tests/fixtures/public-names*.txt.
 
-A new name is added to that list on purpose. None ever leaves it. Lua's are checked from Lua.
+A new name is added to the newest list on purpose. None ever leaves one. Lua's are checked from Lua.
 C's signatures, fields and numbers are pinned too, in tests/fixtures/c-interface-*.txt.
 """
 
