@@ -17,6 +17,7 @@
 #define V1_LIMIT(folder, quota) \
     folder "/cpu.cfs_quota_us", quota "\n", folder "/cpu.cfs_period_us", "100000\n"
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma): the macros join their strings on purpose */
 static const struct host {
     const char *name;
     uint64_t processors;
@@ -49,6 +50,7 @@ static const struct host {
      {GROUPS, "3:cpu,cpuacct:/job\n0::/\n", MOUNTS, V2 V1("/"), V1_LIMIT("cpu/job", "600000"),
       "cg/cpu.max", "1 1\n"}},
 };
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 static void put(const char *root, const char *name, const char *text) {
     char path[256];
