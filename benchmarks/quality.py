@@ -38,6 +38,7 @@ class Subject:
     judged_chunks: int = 4
     mixes: tuple[str, ...] = MIXES
     ways: tuple[str, ...] = WAYS
+    dtype: str = "float32"  # for calibrating
 
     @property
     def name(self) -> str:
@@ -49,8 +50,10 @@ class Subject:
         return folder / name
 
 
-SMALL = (Subject("openai-community/gpt2"), Subject("HuggingFaceTB/SmolLM2-135M"))
-LARGE = Subject("HuggingFaceTB/SmolLM2-1.7B-Instruct", 8, 2, ("q4_k_m", "q2_k"), ("calibration",))
+SMALL = (Subject("openai-community/gpt2"), Subject("HuggingFaceTB/SmolLM2-135M", judged_chunks=2))
+LARGE = Subject(
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8, 1, ("q4_k_m", "q2_k"), ("calibration",), "bfloat16"
+)
 
 
 def installed(pattern: str) -> str:
@@ -134,7 +137,7 @@ def calibration_of(subject: Subject) -> Path:
     path = subject.file("calibration.gguf")
     if not path.exists():
         amount = ("--context", CONTEXT, "--chunks", subject.calibration_chunks)
-        extra = () if "size" in subject.ways else ("--no-sensitivity",)
+        extra = ("--dtype", subject.dtype, *["--no-sensitivity"] * ("size" not in subject.ways))
         ours("calibrate", folder_of(subject), texts()["calibration"], path, *amount, *extra)
     return path
 

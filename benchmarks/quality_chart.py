@@ -30,6 +30,17 @@ def ticks(low: float, high: float) -> list[float]:
     return [tick for tick in every if low <= tick <= high]
 
 
+def labels(names: list[str], points: list[tuple[float, float]]) -> list[str]:
+    """Above and to the right of each point, or below it if the next label would be there."""
+    parts = []
+    for name, (x, y) in zip(names, points, strict=True):
+        if any(0 < next_x - x < 50 and abs(next_y - y) < 10 for next_x, next_y in points):
+            parts.append(text(x + 2, y + 16, name))
+        else:
+            parts.append(text(x + 5, y - 6, name))
+    return parts
+
+
 def panel(left: int, name: str, mixes: dict[str, Any]) -> list[str]:
     every = [ways[way] for ways in mixes.values() for way in LINES]
     sizes, errors = [each["bytes"] / 1e6 for each in every], list(map(divergence, every))
@@ -57,7 +68,7 @@ def panel(left: int, name: str, mixes: dict[str, Any]) -> list[str]:
         )
         parts += (f'<circle class="{kind}" cx="{x:.0f}" cy="{y:.0f}" r="3.5"/>' for x, y in points)
         if kind == "peer":
-            parts += (text(x + 5, y - 6, mix) for mix, (x, y) in zip(order, points, strict=True))
+            parts += labels(order, points)
     return parts
 
 
@@ -66,7 +77,7 @@ def draw(results: dict[str, Any]) -> str:
     width, height = LEFT + len(results) * (WIDTH + GAP) - GAP + 36, TOP + HEIGHT + 34
     every = [ways for mixes in results.values() for ways in mixes.values()]
     ratios = (divergence(ways["size"]) / divergence(ways["llama-quantize"]) for ways in every)
-    title = f"In the same bytes, {harness.geometric_mean(ratios):.2f}&#215; llama-quantize's error"
+    title = f"On small models, {harness.geometric_mean(ratios):.2f}&#215; llama-quantize's error"
     parts = [
         box("page", 0.5, 0.5, width - 1, height - 1),
         text(16, 30, title, 'class="title"'),
