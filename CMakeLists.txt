@@ -31,6 +31,7 @@ if(WB_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+set(system_libraries Threads::Threads m ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Darwin>:iconv>)
 
 # The directory is the list of sources, here as in setup.py.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/*.c)
@@ -43,7 +44,7 @@ target_compile_definitions(weightbox_objects PRIVATE WB_BUILD_SHARED)
 # Linked into the bindings and the tests.
 add_library(weightbox_static STATIC $<TARGET_OBJECTS:weightbox_objects>)
 target_include_directories(weightbox_static PUBLIC csrc/include)
-target_link_libraries(weightbox_static PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(weightbox_static PUBLIC ${system_libraries})
 
 include(GNUInstallDirs)
 if(WB_LIBRARY)

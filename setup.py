@@ -1,6 +1,7 @@
 """Builds weightbox._core. Everything else about the package is in pyproject.toml."""
 
 import re
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -37,7 +38,7 @@ core = Extension(
         "-fno-wrapv",
         "-fvisibility=hidden",
     ],
-    libraries=["m", "dl", "pthread"],
+    libraries=["m", "dl", "pthread", *(["iconv"] if sys.platform == "darwin" else [])],
     py_limited_api=abi3,
 )
 

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 add_library(weightbox SHARED $<TARGET_OBJECTS:weightbox_objects>)
 target_include_directories(weightbox INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(weightbox PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(weightbox PRIVATE ${system_libraries})
 # Options structs grow at their ends, so a program is compiled again for each minor version.
 set_target_properties(weightbox PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

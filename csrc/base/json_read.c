@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <iconv.h>
+
 #include "base/bytes.h"
 #include "base/index.h"
 #include "base/text.h"
@@ -351,62 +353,34 @@ wb_status wb_json_load_streaming(wb_str text, const wb_json_stream *stream, wb_a
         (parser){.text = text, .arena = arena, .err = err, .lenient = true, .stream = stream}, out);
 }
 
-/* UTF-16 or UTF-32. */
-typedef struct wide_encoding {
-    size_t unit; /* in bytes; 0 for UTF-8 */
-    bool big_endian;
-} wide_encoding;
-
-/* JSON starts with ASCII or a byte-order mark, so its first bytes tell. */
-static wide_encoding encoding_of(wb_str text) {
+/* JSON starts with ASCII or a byte-order mark, so its first bytes tell. NULL means UTF-8. */
+static const char *wide_encoding(wb_str text) {
     uint32_t first = text.size >= 4 ? wb_load_u32(text.data) : UINT32_MAX;
     if (first >> 16 == 0)
-        return (wide_encoding){4, false};
+        return "UTF-32LE";
     if ((first & 0xFFFF) == 0)
-        return (wide_encoding){4, true};
+        return "UTF-32BE";
     if (wb_str_starts_with(text, "\xFE\xFF") || (text.size > 1 && !text.data[0]))
-        return (wide_encoding){2, true};
+        return "UTF-16BE";
     if (wb_str_starts_with(text, "\xFF\xFE") || (text.size > 1 && !text.data[1]))
-        return (wide_encoding){2, false};
-    return (wide_encoding){0, false};
+        return "UTF-16LE";
+    return NULL;
 }
 
-/* UINT32_MAX if the text ends first. */
-static uint32_t first_unit(wb_str text, wide_encoding encoding) {
-    if (text.size < encoding.unit)
-        return UINT32_MAX;
-    uint32_t unit = 0;
-    for (size_t i = 0; i < encoding.unit; i++)
-        unit = unit << 8 | (uint8_t)text.data[encoding.big_endian ? i : encoding.unit - 1 - i];
-    return unit;
-}
-
-/* As wb_utf8_next. */
-static size_t next_wide(wb_str text, wide_encoding encoding, uint32_t *code_point) {
-    uint32_t high = *code_point = first_unit(text, encoding);
-    if (high < 0xD800 || (high > 0xDFFF && high <= 0x10FFFF))
-        return encoding.unit;
-    if (encoding.unit != 2 || high > 0xDBFF)
-        return 0;
-    uint32_t low = first_unit(wb_str_after(text, 2), encoding);
-    *code_point = 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
-    return low >= 0xDC00 && low <= 0xDFFF ? 4 : 0;
-}
-
-static wb_status to_utf8(wb_str *text, wide_encoding encoding, wb_arena *arena, wb_error *err) {
-    char *utf8 = wb_arena_alloc(arena, 2 * text->size, 1);
+static wb_status to_utf8(wb_str *text, const char *encoding, wb_arena *arena, wb_error *err) {
+    size_t left = text->size, room = 2 * text->size;
+    char *from = (char *)text->data, *utf8 = wb_arena_alloc(arena, room, 1), *to = utf8;
     if (!utf8)
         return wb_fail_memory(err);
-    size_t size = 0;
-    for (size_t at = 0, length; at < text->size; at += length) {
-        uint32_t code_point;
-        length = next_wide(wb_str_after(*text, at), encoding, &code_point);
-        if (!length)
-            return wb_fail(err, WB_ERR_FORMAT, "invalid UTF-%zu at byte %zu", 8 * encoding.unit,
-                           at);
-        size += wb_utf8_encode(code_point, utf8 + size);
-    }
-    *text = (wb_str){utf8, size};
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return wb_fail(err, WB_ERR_UNSUPPORTED, "%s cannot be read here: save it as UTF-8",
+                       encoding);
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    if (left)
+        return wb_fail(err, WB_ERR_FORMAT, "invalid %.6s at byte %zu", encoding, text->size - left);
+    *text = (wb_str){utf8, (size_t)(to - utf8)};
     return WB_OK;
 }
 
@@ -425,8 +399,8 @@ static wb_status drop_carriage_returns(wb_str *text, wb_arena *arena, wb_error *
 }
 
 wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err) {
-    wide_encoding encoding = encoding_of(*text);
-    if (encoding.unit)
+    const char *encoding = wide_encoding(*text);
+    if (encoding)
         WB_TRY(to_utf8(text, encoding, arena, err));
     if (wb_str_starts_with(*text, "\xEF\xBB\xBF"))
         *text = wb_str_after(*text, 3);

@@ -15,3 +15,16 @@ set(CMAKE_MODULE_LINKER_FLAGS_INIT -shared)
 # Debian's luaconf.h includes this, for the sake of a path.
 file(WRITE ${CMAKE_BINARY_DIR}/include/lua5.4-deb-multiarch.h "")
 include_directories(SYSTEM ${CMAKE_BINARY_DIR}/include)
+
+# zig has the header of the system's libiconv, but not its list of symbols.
+file(WRITE ${CMAKE_BINARY_DIR}/system/libiconv.tbd [[
+--- !tapi-tbd
+tbd-version: 4
+targets: [ x86_64-macos, arm64-macos ]
+install-name: '/usr/lib/libiconv.2.dylib'
+exports:
+  - targets: [ x86_64-macos, arm64-macos ]
+    symbols: [ _iconv, _iconv_close, _iconv_open ]
+...
+]])
+link_directories(${CMAKE_BINARY_DIR}/system)
