@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,8 @@ def make_model(path: Path) -> None:
         "llama.attention.head_count": 32,
         "llama.attention.layer_norm_rms_epsilon": 1e-5,
     }
-    wb.save(path, tensors, keys)
+    with warnings.catch_warnings(action="ignore", category=wb.LossWarning):  # it has only layers
+        wb.save(path, tensors, keys)
 
 
 def make_calibration(path: Path, block: int) -> None:

@@ -52,7 +52,12 @@ class Subject:
 
 SMALL = (Subject("openai-community/gpt2"), Subject("HuggingFaceTB/SmolLM2-135M", judged_chunks=2))
 LARGE = Subject(
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8, 1, ("q4_k_m", "q2_k"), ("calibration",), "bfloat16"
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    calibration_chunks=8,
+    judged_chunks=1,
+    mixes=("q4_k_m", "q2_k"),
+    ways=("calibration",),
+    dtype="bfloat16",
 )
 
 
