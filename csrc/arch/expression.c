@@ -63,7 +63,9 @@ bool wb_is_true(const wb_json *value) {
 static char peek(parser *p) {
     while (p->at < p->text.size && p->text.data[p->at] == ' ')
         p->at++;
-    return p->at < p->text.size ? p->text.data[p->at] : '\0';
+    if (p->at >= p->text.size)
+        return '\0';
+    return p->text.data[p->at];
 }
 
 static bool is_digit(char c) {

@@ -53,10 +53,12 @@ WB_CHECKED wb_status wb_json_load_streaming(wb_str text, const wb_json_stream *s
 WB_CHECKED wb_status wb_json_clean(wb_str *text, wb_arena *arena, wb_error *err);
 
 /* These accept NULL, so that lookups chain. */
+static inline bool wb_json_is(const wb_json *value, wb_json_type type) {
+    return value && value->type == type;
+}
 const wb_json *wb_json_get(const wb_json *object, const char *key);
 const wb_json *wb_json_find(const wb_json *object, wb_str key);
 const wb_json *wb_json_at(const wb_json *array, size_t index);
-bool wb_json_is(const wb_json *value, wb_json_type type);
 bool wb_json_to_u64(const wb_json *value, uint64_t *out); /* plain digits only */
 bool wb_json_to_double(const wb_json *value, double *out);
 bool wb_json_is_integer(const wb_json *value); /* written without a point or an exponent */

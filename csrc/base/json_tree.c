@@ -6,10 +6,6 @@
 
 #include "base/text.h"
 
-bool wb_json_is(const wb_json *value, wb_json_type type) {
-    return value && value->type == type;
-}
-
 bool wb_json_is_text(const wb_json *value, const char *text) {
     return wb_json_is(value, WB_JSON_STRING) && wb_str_is(value->text, text);
 }

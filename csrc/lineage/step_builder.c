@@ -252,7 +252,9 @@ static wb_status add_value(wb_step_builder *builder, wb_step step, wb_error *err
 
 wb_status wb_step_builder_add(wb_step_builder *builder, const wb_op *op, wb_error *err) {
     const wb_op_traits *traits = wb_op_traits_of(op->kind);
-    bool has_a = traits && traits->operands >= 1, has_b = traits && traits->operands == 2;
+    bool computes = traits && traits->effect == WB_EFFECT_ARITHMETIC;
+    bool stores = traits && traits->effect == WB_EFFECT_STORE;
+    bool has_a = computes || stores, has_b = has_a && traits->operands == 2;
     if (!traits || (has_a && !op->a) || (has_b && !op->b))
         return wb_fail(err, WB_ERR_ARGUMENT, "the operation on '%.*s' lacks a kind or an operand",
                        WB_SHOW(op->target));
@@ -263,9 +265,9 @@ wb_status wb_step_builder_add(wb_step_builder *builder, const wb_op *op, wb_erro
     wb_step step = {.op = *op};
     step.op.a = has_a ? op->a : NULL;
     step.op.b = has_b ? op->b : NULL;
-    if (traits->effect == WB_EFFECT_ARITHMETIC)
+    if (computes)
         return add_arithmetic(builder, step, has_b, err);
-    if (traits->effect == WB_EFFECT_STORE)
+    if (stores)
         return add_values(builder, step, err);
     return traits->effect == WB_EFFECT_ENTRY ? add_value(builder, step, err)
                                              : apply_and_push(builder, &step, err);

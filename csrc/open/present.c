@@ -25,7 +25,7 @@ static wb_status unpack(wb_model **model, wb_error *err) {
 static wb_status describe(wb_model **model, const char *path, wb_error *err) {
     wb_converter converter;
     wb_model *described;
-    wb_str text;
+    wb_str text = {0};
     wb_converter_start(&converter, err);
     wb_model *copy = wb_converter_copy(&converter, *model);
     WB_THEN(&converter.reading, wb_read_side_file(&converter.reading.arena, path, &text, err));

@@ -26,6 +26,7 @@ WRAP(char *, wb_arena_printf, wb_arena *arena, const char *format, ...) {
     char text[1024];
     va_list args;
     va_start(args, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it overlooks the va_start above */
     CHECK(vsnprintf(text, sizeof text, format, args) < (int)sizeof text);
     va_end(args);
     return __wrap_wb_arena_copy(arena, wb_cstr(text));

@@ -14,6 +14,7 @@ static wb_error err;
 static uint64_t seed = 12;
 
 static uint64_t below(uint64_t limit) {
+    CHECK(limit > 0);
     return random_next(&seed) % limit;
 }
 

@@ -35,9 +35,9 @@ const char *wb_p64_role_name(uint16_t role) {
 }
 
 static uint16_t role_named(wb_str name) {
-    for (uint16_t role = 0; role <= WB_P64_SHARED_DOWN; role++)
+    for (int role = 0; role <= WB_P64_SHARED_DOWN; role++)
         if (role_names[role] && wb_str_is(name, role_names[role]))
-            return role;
+            return (uint16_t)role;
     return WB_P64_NO_ROLE;
 }
 
