@@ -90,6 +90,7 @@ wb_status wb_calibrated_encode(const wb_tensor *input, wb_str name, const wb_enc
     self->source.unit = statistics->columns / to->block_elements * to->block_bytes;
     self->source.inputs[0] = wb_tensor_retain(input);
     self->source.inputs[1] = wb_tensor_retain(statistics->tensor);
+    self->source.inputs[2] = statistics->counts ? wb_tensor_retain(statistics->counts) : NULL;
     self->source.loaded_size = wb_guide_bytes(statistics) * statistics->experts;
     wb_source_raise_grain(&self->source, rows_at_once(self) * self->source.unit);
     return wb_tensor_of_source(name, &form, &self->source, out, err);

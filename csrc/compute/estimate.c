@@ -87,6 +87,8 @@ static wb_status measure(sample *s, const wb_pass *pass, wb_error *err) {
     WB_TRY(wb_tensor_prepare_values(wb_tensor_exact(s->tensor), pass, err));
     if (s->statistics.tensor)
         WB_TRY(wb_tensor_prepare_values(s->statistics.tensor, pass, err));
+    if (s->statistics.counts)
+        WB_TRY(wb_tensor_prepare_values(s->statistics.counts, pass, err));
     s->values = malloc((s->rows + 1) * s->statistics.columns * sizeof(float));
     if (!s->values)
         return wb_fail_memory(err);

@@ -8,9 +8,12 @@
 #include "base/bytes.h"
 #include "os/parallel.h"
 
-/* Correlations in one text are partly chance and partly its own, so only this share is trusted.
- * That also makes the moments of a short text, which are singular, safe to factor. */
-#define TRUSTED_SHARE 0.85f
+/* Correlations in one text are partly chance and partly its own, so at most this share is
+ * trusted. That also makes the moments of a short text, which are singular, safe to factor. */
+#define MOST_TRUST 0.85f
+/* With this many tokens for each column, half as much is trusted. Feedback that trusts a short text
+ * more does worse on other texts than no feedback at all. */
+#define HALF_TRUST_TOKENS 3
 /* An input that was silent may not stay so: this share of the median is added to every mean
  * square. The mean would not do, as a few inputs can be a million times the rest. */
 #define DAMPING 0.1
@@ -61,8 +64,8 @@ static bool fits(const wb_form *matrix, const wb_encode_options *options, wb_sta
 wb_status wb_statistics_for(const wb_tensor *matrix, const wb_encode_options *options,
                             wb_statistics *out, wb_error *err) {
     uint64_t columns = wb_form_row_length(&matrix->form);
-    *out =
-        (wb_statistics){options->moments ? options->moments : options->importance, 1, columns, 1};
+    const wb_tensor *given = options->moments ? options->moments : options->importance;
+    *out = (wb_statistics){given, 1, columns, 1, options->counts};
     if (!out->tensor)
         return WB_OK;
     if (!fits(&matrix->form, options, out))
@@ -73,6 +76,11 @@ wb_status wb_statistics_for(const wb_tensor *matrix, const wb_encode_options *op
                        wb_form_shape_text(&out->tensor->form).text,
                        wb_form_shape_text(&matrix->form).text, columns, columns, columns,
                        matrix->form.ndim == 3 ? ", with or without a first axis of experts" : "");
+    if (out->counts && out->counts->size != out->experts)
+        return wb_fail(err, WB_ERR_ARGUMENT, "it has %" PRIu64 " counts, for %zu sets of moments",
+                       out->counts->size, out->experts);
+    if (out->counts)
+        WB_TRY(wb_tensor_require_values(out->counts, err));
     return wb_tensor_require_values(out->tensor, err);
 }
 
@@ -95,6 +103,16 @@ wb_status wb_statistics_mean_squares(const wb_statistics *from, size_t expert, f
     return WB_OK;
 }
 
+static wb_status find_trust(const wb_statistics *from, size_t expert, double *out, wb_error *err) {
+    float tokens = FLT_MAX;
+    if (from->counts)
+        WB_TRY(wb_tensor_values(from->counts, expert, 1, &tokens, err));
+    if (!(tokens >= 0 && tokens <= FLT_MAX))
+        return wb_fail(err, WB_ERR_DATA, "its count of inputs is %g", tokens);
+    *out = MOST_TRUST * (tokens / (tokens + HALF_TRUST_TOKENS * (double)from->columns));
+    return WB_OK;
+}
+
 static int compare_floats(const void *a, const void *b) {
     float left = *(const float *)a, right = *(const float *)b;
     return (left > right) - (left < right);
@@ -103,7 +121,7 @@ static int compare_floats(const void *a, const void *b) {
 /* Turns mean squares into weights, and returns what a weight of one stands for. The product of two
  * inputs' `gains` does the same for their second moment. If every input was silent, as an expert's
  * may be, all weigh the same. */
-static double weigh(float *squares, size_t count, double *gains, float *sorted) {
+static double weigh(float *squares, size_t count, double trust, double *gains, float *sorted) {
     size_t heard = 0;
     for (size_t i = 0; i < count; i++)
         if (squares[i] > 0)
@@ -113,7 +131,7 @@ static double weigh(float *squares, size_t count, double *gains, float *sorted) 
     double damping = fmax(DAMPING * median, LEAST_WEIGHT * largest);
     for (size_t i = 0; i < count; i++) {
         double share = LOUDEST * median / fmax(squares[i], LOUDEST * median);
-        gains[i] = sqrt(TRUSTED_SHARE * share / (largest + damping));
+        gains[i] = sqrt(trust * share / (largest + damping));
         squares[i] = (float)((squares[i] + damping) / (largest + damping));
     }
     return largest + damping;
@@ -262,8 +280,10 @@ static wb_status allocate(const wb_statistics *from, wb_guide *guide, wb_error *
 
 static wb_status fill_guide(filling *context, float *squares, const wb_run *run, wb_error *err) {
     wb_guide *guide = context->guide;
+    double trust;
+    WB_TRY(find_trust(context->from, context->expert, &trust, err));
     WB_TRY(wb_statistics_mean_squares(context->from, context->expert, squares, err));
-    guide->scale = weigh(squares, context->from->columns, context->gains, guide->weights);
+    guide->scale = weigh(squares, context->from->columns, trust, context->gains, guide->weights);
     WB_TRY(order_runs(guide, squares, err));
     if (!guide->tiles)
         return WB_OK;
@@ -272,7 +292,7 @@ static wb_status fill_guide(filling *context, float *squares, const wb_run *run,
                   .count = guide->runs,
                   .scratch_size = guide->segment_runs * WB_RUN * sizeof(float)};
     WB_TRY(wb_parallel_for(&job, run, err));
-    return wb_guide_factor(guide, 1 - TRUSTED_SHARE, run, err);
+    return wb_guide_factor(guide, 1 - MOST_TRUST, run, err);
 }
 
 wb_status wb_guide_load(const wb_statistics *from, size_t expert, const wb_run *run, wb_guide *out,

@@ -11,14 +11,15 @@ typedef struct wb_statistics {
     const wb_tensor *tensor; /* NULL if there are none */
     size_t experts;          /* 1 if all share them */
     size_t columns, width;
+    const wb_tensor *counts; /* of the inputs behind each expert's moments, or NULL */
 } wb_statistics;
 
 /* Checks the shapes of `options->importance` and `options->moments`, and reads nothing. */
 WB_CHECKED wb_status wb_statistics_for(const wb_tensor *matrix, const wb_encode_options *options,
                                        wb_statistics *out, wb_error *err);
 
-/* The tensor must be prepared for values, and `columns` be whole runs. The guide must be freed even
- * if this fails. */
+/* The tensors must be prepared for values, and `columns` be whole runs. The guide must be freed
+ * even if this fails. */
 WB_CHECKED wb_status wb_guide_load(const wb_statistics *statistics, size_t expert,
                                    const wb_run *run, wb_guide *out, wb_error *err);
 void wb_guide_free(wb_guide *guide);

@@ -260,6 +260,9 @@ typedef struct wb_encode_options {
      * used instead: [in, in], or diagonal blocks as [blocks, n, n] or [in, n], or [experts, in, n].
      * An `importance` of shape [in, in], or with three axes, is taken as `moments`. */
     const wb_tensor *importance, *moments;
+    /* The number of inputs behind the moments, or one for each expert. The fewer there were, the
+     * less the moments are trusted. NULL means very many. */
+    const wb_tensor *counts;
 } wb_encode_options;
 
 WB_API WB_CHECKED wb_status wb_tensor_encode(const wb_tensor *tensor, const wb_encoding *encoding,

@@ -21,7 +21,7 @@ enum { SCAN_STEP = 8192, KEY_SIZE = 256 };
 
 typedef struct entry {
     wb_str name; /* the matrix's */
-    const wb_tensor *squares, *moments;
+    const wb_tensor *squares, *counts, *moments;
     double tokens, sensitivity;
     bool has_twin; /* another entry has the same role */
 } entry;
@@ -134,13 +134,13 @@ static wb_status read_moments(wb_calibration *c, entry *e, wb_error *err) {
 }
 
 static wb_status read_entry(wb_calibration *c, entry *e, wb_error *err) {
-    const wb_tensor *counts, *sensitivity;
+    const wb_tensor *sensitivity;
     double mean;
-    WB_TRY(find_part(c, e->name, WB_COUNTS_SUFFIX, &counts, err));
-    if (!counts)
+    WB_TRY(find_part(c, e->name, WB_COUNTS_SUFFIX, &e->counts, err));
+    if (!e->counts)
         return wb_fail(err, WB_ERR_FORMAT, "'%.*s' has sums but no counts", WB_SHOW(e->name));
     WB_TRY(find_mean(e->squares, 0, &mean, err));
-    WB_TRY(find_mean(counts, 0, &e->tokens, err));
+    WB_TRY(find_mean(e->counts, 0, &e->tokens, err));
     WB_TRY(find_part(c, e->name, SENSITIVITY_SUFFIX, &sensitivity, err));
     if (sensitivity)
         WB_TRY(find_mean(sensitivity, 0, &e->sensitivity, err));
@@ -298,8 +298,20 @@ static wb_status take(const wb_calibration *c, const entry *e, const wb_tensor *
     if (form->ndim != 3 || form->shape[0] != own || form->shape[1] != width ||
         form->shape[2] == 0 || form->shape[2] > width)
         return refuse_shape(c, e->moments, matrix, err);
+    if (e->counts->size != own)
+        return refuse_shape(c, e->counts, matrix, err);
     out->moments = wb_tensor_retain(e->moments);
-    return WB_OK;
+    return wb_tensor_reshape(e->counts, 1, &own, &out->counts, err);
+}
+
+static wb_status select_expert(const wb_inputs *all, uint64_t expert, wb_inputs *out,
+                               wb_error *err) {
+    *out = (wb_inputs){.tokens = all->tokens, .sensitivity = all->sensitivity};
+    WB_TRY(wb_tensor_slice(all->squares, 0, expert, 1, &out->squares, err));
+    if (!all->moments)
+        return WB_OK;
+    WB_TRY(wb_tensor_slice(all->moments, 0, expert, 1, &out->moments, err));
+    return wb_tensor_slice(all->counts, 0, expert, 1, &out->counts, err);
 }
 
 /* For one expert's own matrix, from an entry for the whole stack. */
@@ -307,13 +319,10 @@ static wb_status take_one_expert(const wb_calibration *c, const entry *e, const 
                                  uint64_t expert, wb_inputs *out, wb_error *err) {
     wb_inputs all = {0};
     wb_status status = take(c, e, matrix, 0, &all, err);
-    if (!status && expert >= all.squares->form.shape[0])
+    if (!status && expert >= e->squares->size / wb_form_row_length(&matrix->form))
         status = refuse_shape(c, e->squares, matrix, err);
-    *out = (wb_inputs){.tokens = all.tokens, .sensitivity = all.sensitivity};
     if (!status)
-        status = wb_tensor_slice(all.squares, 0, expert, 1, &out->squares, err);
-    if (!status && all.moments)
-        status = wb_tensor_slice(all.moments, 0, expert, 1, &out->moments, err);
+        status = select_expert(&all, expert, out, err);
     wb_inputs_release(&all);
     return status;
 }
@@ -331,7 +340,10 @@ static wb_status stack(const wb_inputs *each, size_t count, const wb_tensor **pa
         if (!parts[i])
             return WB_OK;
     }
-    return wb_tensor_concat(parts, count, 0, &out->moments, err);
+    WB_TRY(wb_tensor_concat(parts, count, 0, &out->moments, err));
+    for (size_t i = 0; i < count; i++)
+        parts[i] = each[i].counts;
+    return wb_tensor_concat(parts, count, 0, &out->counts, err);
 }
 
 /* For a stack, from an entry for each expert. `role` is the stack's. */
@@ -340,6 +352,7 @@ static wb_status take_each_expert(const wb_calibration *c, wb_role role, const w
     for (role.expert = 0; (size_t)role.expert < count; role.expert++)
         if (!entry_with_input(c, role))
             return WB_OK;
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): the stack is not empty */
     wb_inputs *each = calloc(count, sizeof *each);
     const wb_tensor **parts = (const wb_tensor **)calloc(count, sizeof(void *));
     wb_status status = each && parts ? WB_OK : wb_fail_memory(err);
@@ -393,6 +406,7 @@ wb_status wb_calibration_look_up(const wb_calibration *calibration, const wb_ten
 void wb_inputs_release(wb_inputs *inputs) {
     wb_tensor_release(inputs->squares);
     wb_tensor_release(inputs->moments);
+    wb_tensor_release(inputs->counts);
 }
 
 /* ---- Labelling ------------------------------------------------------------------------------ */

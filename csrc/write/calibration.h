@@ -16,6 +16,7 @@ typedef struct wb_calibration wb_calibration;
 typedef struct wb_inputs {
     wb_tensor *squares; /* summed over the tokens; NULL if there is no entry */
     wb_tensor *moments; /* means, or NULL */
+    wb_tensor *counts;  /* with the moments: the tokens that each expert saw */
     double tokens;      /* that an expert saw, on average */
     double sensitivity; /* of the model's loss to an output, on average; 0 if unknown */
 } wb_inputs;

@@ -36,7 +36,8 @@ wb_encode_options wb_encode_options_for(const wb_choices *choices, const wb_choi
                                .prune = choices->options->prune,
                                .run = choices->options->run,
                                .importance = choice->inputs.squares,
-                               .moments = choice->inputs.moments};
+                               .moments = choice->inputs.moments,
+                               .counts = choice->inputs.counts};
 }
 
 wb_status wb_choices_find_encoding(const wb_choices *choices, const char *name,

@@ -89,11 +89,20 @@ def test_matrices_with_one_input_share_their_moments(source, seen):
     assert quantized(source, imatrix=save("none.gguf", shared)).fingerprint != expected
 
 
+def as_of_an_endless_text(seen):
+    """Moments that are trusted as far as an array's."""
+    counts = {f"{name}.counts": np.full((len(x), 1), 1e30, np.float32) for name, x in seen.items()}
+    return with_moments(seen) | counts
+
+
 def test_either_kind_of_name_serves_either_kind_of_model(source, seen):
     folder = Path(source.path).with_name("hf")
     by_role = {wb.role(name).name: x for name, x in seen.items()}
     renamed = {name: by_role[t.role.name] for name, t in wb.open(folder).items() if "proj" in name}
-    files = save("gguf.gguf", with_moments(seen)), save("hf.hk", with_moments(renamed))
+    files = [
+        save("gguf.gguf", as_of_an_endless_text(seen)),
+        save("hf.hk", as_of_an_endless_text(renamed)),
+    ]
     assert len({quantized(folder, imatrix=file).fingerprint for file in files}) == 1
 
     expected = wb.quantize(source[DOWN], "q4_k", importance=calibrations.moments(seen[DOWN])[0])
@@ -101,7 +110,7 @@ def test_either_kind_of_name_serves_either_kind_of_model(source, seen):
     assert np.array_equal(kept["model.layers.0.mlp.down_proj.weight"].raw, expected.raw)
 
 
-@pytest.mark.parametrize("make", [importance, with_moments])
+@pytest.mark.parametrize("make", [importance, as_of_an_endless_text])
 def test_experts_stacked_apart_or_fused(make):
     stack = weights(3, 4, 256)
     x = np.stack([calibrations.inputs(256, seed) for seed in range(3)])
@@ -113,7 +122,7 @@ def test_experts_stacked_apart_or_fused(make):
         save("apart.hk", make({name: x[i : i + 1] for i, name in enumerate(apart)})),
     ]
     files += [save_dat("old.dat", {STACK: x})] if make is importance else []
-    statistics = make({"": x})[".moments" if make is with_moments else ".in_sum2"]
+    statistics = make({"": x})[".in_sum2" if make is importance else ".moments"]
     expected = [wb.quantize(stack[i], "q2_k", importance=statistics[i]).raw for i in range(3)]
     for file in files:
         for tensors in ({STACK: stack}, dict(zip(apart, stack, strict=True))):
@@ -252,3 +261,24 @@ def test_the_stored_calibration_still_guides():
         return np.linalg.norm(found[:, ::2] + found[:, 1::2])
 
     assert error(imatrix=FIXTURES / "calibration-v1.gguf") < 0.9 * error()
+
+
+@pytest.mark.parametrize("calibrated_apart", [False, True])
+@pytest.mark.parametrize("stored_apart", [False, True])
+def test_moments_of_few_tokens_are_trusted_less(calibrated_apart, stored_apart):
+    """Independent inputs only seem to be correlated, so here all feedback does harm."""
+    apart = [f"model.layers.0.mlp.experts.{i}.up_proj.weight" for i in range(2)]
+    stack = weights(2, 64, 256)
+    x = np.random.default_rng(1).normal(size=(2, calibrations.TOKENS, 256))
+    seen = {apart[0]: x[:1], apart[1]: x[1:]} if calibrated_apart else {STACK: x}
+    model = dict(zip(apart, stack, strict=True)) if stored_apart else {STACK: stack}
+    tensors = with_moments(seen)
+    tensors[f"{[*seen][-1]}.counts"][-1] = 1e9
+
+    def errors(tensors):
+        wb.save("m.hk", model, encoding="q4_k", imatrix=save("calibration.gguf", tensors))
+        found = np.stack([tensor.dequantize() for tensor in wb.open("m.hk").values()])
+        return np.square(found.reshape(stack.shape) - stack).sum((1, 2))
+
+    few, claimed_many = errors(tensors) / errors(importance(seen))
+    assert few < 1.03 and claimed_many > 1.1
