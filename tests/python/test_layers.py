@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+from weightbox import adapters
+
 ROOT = Path(__file__).parents[2]
 RANKS = {
     "base": 0,
@@ -73,7 +75,7 @@ def test_bindings_use_only_the_public_header():
 
 
 def test_adapters_know_nothing_of_histories():
-    files = sorted((ROOT / "python/weightbox/adapters").glob("*.py"))
+    files = sorted(Path(adapters.__file__).parent.glob("*.py"))
     assert files
     for path in files:
         for node in ast.walk(ast.parse(path.read_text())):
