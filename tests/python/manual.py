@@ -10,7 +10,10 @@ from weightbox.cli import main
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
-PAGES_WITH_PEERS = ["docs/hub.md", "docs/lua.md", "docs/notebooks.md", "docs/training.md"]
+PAGES_WITH_PEERS = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("hub", "lua", "notebooks", "training")),
+]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 
 

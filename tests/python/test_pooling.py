@@ -66,7 +66,7 @@ def test_an_edited_key_wins(tmp_path, name, has_modules):
         ({"pooling_mode": "cls"}, "Normalize", {PROMPTS: {"default_prompt_name": "q"}}, "'q'"),
     ],
 )
-@pytest.mark.filterwarnings("default::weightbox.LossWarning")
+@pytest.mark.filterwarnings("ignore:gguf cannot hold the folder's")
 def test_what_llama_cpp_does_not_run_is_a_loss(tmp_path, pooling, last, files, text):
     with pytest.warns(wb.LossWarning, match=text):
         wb.convert(embedder(tmp_path, pooling, last, files), tmp_path / "m.gguf")
