@@ -24,7 +24,8 @@ static wb_guide load_guide(size_t columns, size_t width) {
         squares[i] = moments[i * columns + i];
     wb_tensor *tensor = wrap_floats(width > 1 ? moments : squares, 2, (uint64_t[]){columns, width});
     wb_guide guide;
-    CHECK_OK(wb_guide_load(&(wb_statistics){tensor, 1, columns, width}, 0, NULL, &guide, &err));
+    CHECK_OK(
+        wb_guide_load(&(wb_statistics){tensor, 1, columns, width, NULL}, 0, NULL, &guide, &err));
     wb_tensor_release(tensor);
     return guide;
 }
