@@ -22,19 +22,31 @@ MIXED_TEXT = (
 )
 
 
+# These print through a thread that they do not wait for, so on a busy machine they can succeed
+# with the end of their output missing. Whole output holds this text.
+LAST_WORDS = {
+    "llama-completion": "total time",
+    "llama-embedding": "]]\n",
+    "llama-perplexity": "Final estimate",
+}
+
+
 def run(program, *arguments, status=0):
     """What it printed, on both streams."""
     path = Path(os.environ["WEIGHTBOX_LLAMA_CPP"], "bin", program)
-    done = subprocess.run(
-        [path, *map(str, arguments)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=900,
-    )
-    assert done.returncode == status, done.stderr[-3000:]
-    return done
+    for _ in range(5):
+        done = subprocess.run(
+            [path, *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=900,
+        )
+        assert done.returncode == status, done.stderr[-3000:]
+        if status or LAST_WORDS.get(program, "") in done.stdout + done.stderr:
+            return done
+    raise AssertionError(f"{program} never printed all its output: {done.stderr[-3000:]}")
 
 
 def tokenize(model, text):
