@@ -20,7 +20,7 @@ CHUNK = 1 << 18
 def scatter(count, seed):
     """Multiples of 2**-16 in [-1, 1), the same with any NumPy."""
     mixed = (np.arange(count, dtype="u8") + seed) ** 3 * 2654435761 >> 11
-    return ((mixed % 2**17).astype("f4") - 2**16) / 2**16
+    return ((mixed % 2**17).astype("f4") - 2.0**16) / 2.0**16
 
 
 def generation(number):
