@@ -473,6 +473,20 @@ def test_an_unknown_dtype_is_listed_and_copied_but_not_decoded(path, tmp_path):
     assert (copy.entries[0].dtype, copy.blob(copy.entries[0])) == (999, b"opaque")
 
 
+def test_an_unknown_dtype_does_not_become_a_type_of_ggmls(path, tmp_path):
+    build([Blob("w", bytes(40), (64, 2), dtype=42)], flags=3).save(path)
+    assert wb.open(path)["w"].encoding == "unknown"
+    with pytest.raises(wb.UnsupportedError, match="means q2_0 in a GGUF"):
+        wb.convert(path, tmp_path / "m.gguf")
+
+
+@pytest.mark.filterwarnings("ignore::weightbox.LossWarning")
+def test_a_forks_layout_goes_to_a_gguf_where_its_size_shows(path, tmp_path):
+    build([Blob(name, bytes(34 * 64), (128, 64), dtype=42) for name in "ab"], flags=3).save(path)
+    wb.convert(path, tmp_path / "m.gguf")
+    assert {tensor.encoding for tensor in wb.open(tmp_path / "m.gguf").values()} == {"unknown"}
+
+
 @pytest.mark.parametrize(("size", "encoding"), [(128, "fp8_e4m3"), (72, "nvfp4")])
 def test_the_size_tells_what_code_40_is(path, size, encoding):
     build([Blob("w", bytes(size), (64, 2), dtype=40)]).save(path)

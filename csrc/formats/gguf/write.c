@@ -139,6 +139,33 @@ static void put_description(wb_buffer *head, const wb_tensor *tensor, uint64_t o
     wb_buffer_put_uint(head, offset, sizeof(uint64_t));
 }
 
+/* A fork's layout under a new code is told by the room before the next tensor, so it needs one. */
+static bool shows_its_size(const wb_model *model, uint32_t code) {
+    for (size_t i = 0; i + 1 < wb_model_count(model); i++) {
+        const wb_form *form = &wb_model_tensor(model, i)->form;
+        if (form->encoding->id == WB_UNKNOWN && form->foreign_code == code)
+            return true;
+    }
+    return false;
+}
+
+/* A code that another container left unknown must not come to mean one of ggml's types. */
+static wb_status check_foreign_code(const writer *w, const wb_tensor *tensor, wb_error *err) {
+    if (tensor->form.encoding->id != WB_UNKNOWN)
+        return WB_OK;
+    const wb_encoding *taken_for = wb_encoding_from_ggml(tensor->form.foreign_code);
+    const wb_model *origin = wb_model_origin(w->model);
+    if (!taken_for || !origin || !origin->format || strcmp(origin->format, "gguf") == 0)
+        return WB_OK;
+    if (wb_encoding_is_new_in_ggml(taken_for) &&
+        shows_its_size(w->model, tensor->form.foreign_code))
+        return WB_OK;
+    return wb_fail(err, WB_ERR_UNSUPPORTED,
+                   "tensor '%.*s' has a type that is not known, whose code means %s in a GGUF: "
+                   "skip the tensor, or keep its format",
+                   WB_SHOW(tensor->name), taken_for->name);
+}
+
 static wb_status write_file(writer *w, wb_placement *placements, wb_error *err) {
     size_t count = wb_model_count(w->model);
     wb_buffer_put_str(&w->head, wb_cstr("GGUF"));
@@ -150,6 +177,7 @@ static wb_status write_file(writer *w, wb_placement *placements, wb_error *err) 
     for (size_t i = 0; i < count; i++) {
         const wb_tensor *tensor = wb_model_tensor(w->model, i);
         WB_TRY(wb_gguf_check_tensor(tensor, err));
+        WB_TRY(check_foreign_code(w, tensor, err));
         placements[i] = (wb_placement){.tensor = tensor, .offsets = {data_size}};
         put_description(&w->head, tensor, data_size);
         data_size = wb_round_up(data_size + wb_tensor_nbytes(tensor), w->alignment);
