@@ -166,7 +166,7 @@ class _Cache:
         while span.data is None:
             if failure := span.error or self._failure:
                 raise failure
-            self._changed.wait()
+            self._changed.wait(0.1)  # an endless wait would miss a Ctrl-C just before it
         if span in self._by_use:
             self._by_use.move_to_end(span)
         return span.data
