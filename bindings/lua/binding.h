@@ -9,7 +9,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "weightbox.h"
+#include "weightbox_private.h"
 
 #if LUA_VERSION_NUM != 504
 #error "weightbox needs Lua 5.4"

@@ -157,7 +157,7 @@ static wb_append_options append_options(lua_State *L, const request *r) {
         .target = wblua_field_str(L, r->options, "target"),
         .details = wblua_field_str(L, r->options, "details"),
         .uncompressed = wblua_field_flag(L, r->options, "uncompressed"),
-        .is_part = wblua_field_flag(L, r->options, "is_part"),
+        .partial = wblua_field_flag(L, r->options, "partial"),
         .tokenizer = wblua_field_text(L, r->options, "tokenizer"),
         .run_name = wblua_field_str(L, r->options, "run"),
         .run = r->call.run,

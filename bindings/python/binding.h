@@ -6,7 +6,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "weightbox.h"
+#include "weightbox_private.h"
 
 typedef struct wbpy_state {
     PyObject *tensor_type;

@@ -1,6 +1,5 @@
 /* Combining models and generations. */
 #include "binding.h"
-#include "weightbox_private.h"
 
 /* The options, with the values that they point at. */
 typedef struct request {
@@ -97,8 +96,8 @@ static PyObject *lineage_combination(PyObject *module, PyObject *args) {
 static PyObject *combine_methods(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *names = PyList_New(0);
-    for (size_t i = 0; names && wb_combine_method(i); i++)
-        wbpy_append(&names, PyUnicode_FromString(wb_combine_method(i)));
+    for (size_t i = 0; names && wb_combine_method_name(i); i++)
+        wbpy_append(&names, PyUnicode_FromString(wb_combine_method_name(i)));
     return names;
 }
 

@@ -151,7 +151,8 @@ static PyObject *lineage_log_in(PyObject *module, PyObject *args) {
     wb_log *log;
     wb_report *report;
     if (!PyArg_ParseTuple(args, "O&yO&", wbpy_as_tree, &tree, &path, wbpy_as_call, &call) ||
-        !WBPY_RUN(&call, wb_lineage_log_in(tree, path, &call.run, &log, &report, &call.err)))
+        !WBPY_RUN(&call,
+                  wb_lineage_log_in_tree(tree, path, NULL, &call.run, &log, &report, &call.err)))
         return NULL;
     return records_and_report(log, report);
 }

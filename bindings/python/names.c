@@ -1,6 +1,5 @@
 /* Families of models, and the matching of names between two models. */
 #include "binding.h"
-#include "weightbox_private.h"
 
 static PyObject *family_descriptions(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;

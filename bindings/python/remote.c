@@ -1,6 +1,5 @@
 /* Files that lie elsewhere: which of them to download, or else reading them by ranges. */
 #include "binding.h"
-#include "weightbox_private.h"
 
 #include <errno.h>
 #include <stdio.h>

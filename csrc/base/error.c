@@ -66,7 +66,7 @@ void wb_error_set_os(wb_error *err, int os_errno, const char *format, ...) {
     va_end(args);
     join(err, err->message, ": ", strerror(os_errno));
     err->os_errno = os_errno;
-    err->names_file = true;
+    err->internal |= WB_NAMES_FILE;
 }
 
 void wb_error_prefix(wb_error *err, const char *format, ...) {
@@ -81,16 +81,16 @@ void wb_error_prefix(wb_error *err, const char *format, ...) {
 }
 
 void wb_error_name_file(wb_error *err, const char *path) {
-    if (!err->names_file)
+    if (!(err->internal & WB_NAMES_FILE))
         wb_error_prefix(err, "%s", path);
-    err->names_file = true;
+    err->internal |= WB_NAMES_FILE;
 }
 
 void wb_error_name_tensor(wb_error *err, wb_str name) {
-    if (err->names_tensor || name.size == 0)
+    if ((err->internal & WB_NAMES_TENSOR) || name.size == 0)
         return;
     wb_error_prefix(err, "tensor '%.*s'", WB_SHOW(name));
-    err->names_tensor = true;
+    err->internal |= WB_NAMES_TENSOR;
 }
 
 wb_hint wb_hint_for_tensor(const char *option, wb_str name, const char *value) {

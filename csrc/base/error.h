@@ -47,4 +47,8 @@ void wb_error_hint(wb_error *err, wb_hint hint);
 #define wb_fail_os(err, os_errno, ...) (wb_error_set_os(err, os_errno, __VA_ARGS__), WB_ERR_IO)
 #define wb_fail_memory(err) wb_fail(err, WB_ERR_MEMORY, "out of memory")
 
+/* The bits of an error's `internal`: what its message names, so that it names each once. */
+#define WB_NAMES_FILE 1u
+#define WB_NAMES_TENSOR 2u
+
 #endif

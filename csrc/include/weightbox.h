@@ -65,7 +65,7 @@ typedef struct wb_error {
     int os_errno;
     char message[1024]; /* valid UTF-8, with control characters escaped */
     wb_hint hint;
-    bool names_file, names_tensor; /* whether the message does, so that it names each once */
+    unsigned internal; /* the library's own */
 } wb_error;
 
 /* Bytes with a length: names from files may hold anything, NUL included. */
@@ -152,27 +152,6 @@ WB_API bool wb_value_to_int(const wb_value *value, int64_t *out);
 WB_API bool wb_value_to_float(const wb_value *value, double *out); /* any number */
 /* Takes the first item off a copy of an array; false once it is empty. */
 WB_API bool wb_value_next(wb_value *array, wb_value *item);
-
-typedef enum wb_node_kind {
-    WB_NODE_NULL,
-    WB_NODE_VALUE,
-    WB_NODE_ARRAY,
-    WB_NODE_OBJECT
-} wb_node_kind;
-
-/* JSON is a list of these, in which an array or an object is followed by all that it holds. */
-typedef struct wb_json_node {
-    wb_node_kind kind;
-    wb_str key;     /* within an object */
-    size_t count;   /* of an array's or an object's own members */
-    wb_value value; /* a bool, a string, an i64, or any other number as an f64 */
-} wb_json_node;
-
-/* Reads what Python's json.load does, a byte-order mark too. Release the nodes with free. */
-WB_API WB_CHECKED wb_status wb_json_decode(wb_str text, wb_json_node **out, wb_error *err);
-/* Writes as Python's json.dumps does, or indented as a file. Release the text with free. */
-WB_API WB_CHECKED wb_status wb_json_encode(const wb_json_node *nodes, size_t count, bool indent,
-                                           char **out, wb_error *err);
 
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
@@ -380,9 +359,11 @@ WB_API size_t wb_model_entry_count(const wb_model *model, wb_table table);
 WB_API const wb_value *wb_model_entry(const wb_model *model, wb_table table, size_t index,
                                       wb_str *key);
 WB_API const wb_value *wb_model_lookup(const wb_model *model, wb_table table, wb_str key);
-/* A folder in a tree is opened without reading its side files, but for its config. Until this reads
- * one, or a write or a renaming reads them all, its `data` is empty and its `count` is its size. */
+/* A folder in a tree is opened without reading its side files, but for its config. Until one is
+ * fetched, its `data` is empty and its `count` is its size. A write or a renaming fetches them all.
+ * For any other model these two do nothing. */
 WB_API WB_CHECKED wb_status wb_model_fetch_file(const wb_model *model, wb_str name, wb_error *err);
+WB_API WB_CHECKED wb_status wb_model_fetch_files(const wb_model *model, wb_error *err);
 /* Copies the value in; NULL removes the key. An existing key keeps its place. */
 WB_API WB_CHECKED wb_status wb_model_set(wb_model *model, wb_table table, wb_str key,
                                          const wb_value *value, wb_error *err);
@@ -402,12 +383,8 @@ WB_API WB_CHECKED wb_status wb_model_identity(const wb_model *model, const wb_ru
 /* The JSON of each built-in description of a family; NULL past the end. */
 WB_API const char *wb_family_description(size_t index);
 
-/* The model's tensors, lazily, under the names and in the arrangement that they have in `like`:
- * with or without a root, under GGUF's names, fused or stacked. The others keep their names. Like
- * the next call, it gives a new reference to a model that needs no change. */
-WB_API WB_CHECKED wb_status wb_model_arrange_like(const wb_model *model, const wb_model *like,
-                                                  wb_model **out, wb_error *err);
-/* For comparing: both models under the first one's names, less what only one runtime stores. */
+/* For comparing: both models under the first one's names, less what only one runtime stores. A
+ * model that needs no change is given as a new reference to itself. */
 WB_API WB_CHECKED wb_status wb_model_line_up(const wb_model *a, const wb_model *b, wb_model **first,
                                              wb_model **second, wb_error *err);
 
@@ -426,7 +403,7 @@ typedef struct wb_combine_options {
 } wb_combine_options;
 
 /* Walks the names of the methods; NULL past their end. */
-WB_API const char *wb_combine_method(size_t index);
+WB_API const char *wb_combine_method_name(size_t index);
 /* A lazy model with the first one's names, settings and tokenizer. It computes in f32, and a write
  * rounds it once. Models that do not line up, or have other vocabularies, are WB_ERR_DATA. */
 WB_API WB_CHECKED wb_status wb_combine(const wb_model *const *models, size_t count,
@@ -547,34 +524,6 @@ WB_API WB_CHECKED wb_status wb_set_metadata(const char *path, const wb_update *u
                                             wb_error *err);
 /* Stores the SHA-256 of a whole HK file in its header. Each shard of a set gets its own. */
 WB_API WB_CHECKED wb_status wb_seal(const char *path, const wb_run *run, wb_error *err);
-
-/* ---- Options by name ------------------------------------------------------------------------ */
-
-/* For bindings: the fields of wb_write_options and wb_open_options that are plain values. */
-typedef enum wb_option_table { WB_WRITE_OPTIONS, WB_OPEN_OPTIONS } wb_option_table;
-
-typedef enum wb_option_type {
-    WB_OPTION_FLAG,
-    WB_OPTION_COUNT,
-    WB_OPTION_SIZE, /* a count of bytes, or text such as "5GB" or "512MiB" */
-    WB_OPTION_TEXT,
-    WB_OPTION_PATH
-} wb_option_type;
-
-typedef struct wb_option {
-    const char *name;
-    wb_option_type type;
-    const char *choices; /* the words that it may be, with spaces between; or NULL for any */
-    const char *formats; /* likewise, the formats that it applies to */
-    const char *help;
-} wb_option;
-
-WB_API const wb_option *wb_option_at(wb_option_table table, size_t index); /* NULL past the end */
-/* `options` is the struct of the option's table. Text is borrowed. */
-WB_API WB_CHECKED wb_status wb_option_set_number(const wb_option *option, void *options,
-                                                 uint64_t number, wb_error *err);
-WB_API WB_CHECKED wb_status wb_option_set_text(const wb_option *option, void *options,
-                                               const char *text, wb_error *err);
 
 /* ---- Checking and measuring ----------------------------------------------------------------- */
 
@@ -738,10 +687,10 @@ WB_API void wb_log_free(wb_log *log);
 /* Every record; or with `only`, the one that it names, which is none for the base. */
 WB_API WB_CHECKED wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run,
                                            wb_log **out, wb_report **report, wb_error *err);
-/* The whole log of a file in a tree. */
-WB_API WB_CHECKED wb_status wb_lineage_log_in(const wb_tree *tree, const char *path,
-                                              const wb_run *run, wb_log **out, wb_report **report,
-                                              wb_error *err);
+/* The same, for a path inside a tree. */
+WB_API WB_CHECKED wb_status wb_lineage_log_in_tree(const wb_tree *tree, const char *path,
+                                                   const wb_ref *only, const wb_run *run,
+                                                   wb_log **out, wb_report **report, wb_error *err);
 /* A log of that one record, with its operations. A delta's `a` is the tensor that it yields. */
 WB_API WB_CHECKED wb_status wb_lineage_operations(const char *path, wb_ref ref, const wb_run *run,
                                                   wb_log **out, wb_error *err);
@@ -769,7 +718,7 @@ typedef struct wb_append_options {
      * takes. What it does not mention stays the parent's. */
     const char *tokenizer;
     /* The model is only a part: its names are matched with the parent's, whose others stay. */
-    bool is_part;
+    bool partial;
     wb_str run_name; /* labels the training run, so that "<run_name>/<name>" is a ref */
 } wb_append_options;
 

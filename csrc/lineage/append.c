@@ -6,7 +6,6 @@
 #include "lineage/log.h"
 #include "lineage/shared.h"
 #include "lineage/unpacking.h"
-#include "model/deferred.h"
 #include "os/clock.h"
 #include "weightbox_private.h"
 
@@ -247,7 +246,7 @@ static wb_status make_steps(request *self, wb_report *report, wb_error *err) {
                                       .run = self->history->run,
                                       .report = report};
     uint64_t rows = wb_step_builder_embedding_rows(&self->builder);
-    bool is_whole = self->model && !self->options.is_part;
+    bool is_whole = self->model && !self->options.partial;
     if (self->builder.is_adapter)
         WB_TRY(wb_model_refuse_rotated(self->parent.state.tables, err));
     for (size_t i = 0; i < self->op_count; i++)
@@ -304,7 +303,7 @@ static wb_status append(const char *path, request *self, const wb_append_options
     wb_status status = describe(self, err);
     if (status)
         wb_error_prefix(err, "%s", path);
-    if (!status && self->model && !self->options.is_part)
+    if (!status && self->model && !self->options.partial)
         status = wb_model_fetch_files(self->model, err);
     if (!status)
         status =

@@ -67,7 +67,7 @@ wb_status wb_frame_is_in_place(const wb_file *file, const wb_frame *frame, bool 
 }
 
 wb_status wb_frame_blame(const wb_file *file, const wb_frame *frame, wb_error *err) {
-    if (err->names_file)
+    if (err->internal & WB_NAMES_FILE)
         return err->status;
     if (frame->name.size)
         wb_error_prefix(err, "generation %u ('%.*s')", frame->generation, WB_SHOW(frame->name));

@@ -153,19 +153,18 @@ static wb_status read_log(wb_history *history, void *context, wb_error *err) {
     return list(history, self->ref, self->log, self->notes, err);
 }
 
-wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run, wb_log **out,
-                         wb_report **report, wb_error *err) {
+wb_status wb_lineage_log_in_tree(const wb_tree *tree, const char *path, const wb_ref *only,
+                                 const wb_run *run, wb_log **out, wb_report **report,
+                                 wb_error *err) {
+    const wb_open_options options = {.tree = tree, .run = run ? *run : (wb_run){0}};
     reading self = {.ref = only};
-    wb_status status = wb_history_read(path, NULL, run, read_log, &self, err);
+    wb_status status = wb_history_read(path, tree ? &options : NULL, run, read_log, &self, err);
     return wb_log_finish(self.log, wb_report_finish(self.notes, status, report, err), out);
 }
 
-wb_status wb_lineage_log_in(const wb_tree *tree, const char *path, const wb_run *run, wb_log **out,
-                            wb_report **report, wb_error *err) {
-    const wb_open_options options = {.tree = tree, .run = run ? *run : (wb_run){0}};
-    reading self = {0};
-    wb_status status = wb_history_read(path, &options, run, read_log, &self, err);
-    return wb_log_finish(self.log, wb_report_finish(self.notes, status, report, err), out);
+wb_status wb_lineage_log(const char *path, const wb_ref *only, const wb_run *run, wb_log **out,
+                         wb_report **report, wb_error *err) {
+    return wb_lineage_log_in_tree(NULL, path, only, run, out, report, err);
 }
 
 /* ---- Checkouts and operations --------------------------------------------------------------- */

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "model/value.h"
+#include "weightbox_private.h"
 
 /* The nodes and their text lie in one allocation. */
 typedef struct filler {

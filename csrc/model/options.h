@@ -3,6 +3,7 @@
 #define WB_MODEL_OPTIONS_H
 
 #include "base/error.h"
+#include "weightbox_private.h"
 
 /* Refuses text that is none of an option's choices, and an option that is not for `format`, which
  * may be NULL. */

@@ -278,7 +278,7 @@ wb_status wb_tensor_status_for_values(const wb_tensor *tensor) {
 
 wb_status wb_tensor_blame(const wb_tensor *tensor, wb_error *err) {
     const wb_file *file = file_behind(tensor->streams[WB_STREAM_DATA]);
-    if (err->status == WB_ERR_CANCELLED || err->names_file)
+    if (err->status == WB_ERR_CANCELLED || (err->internal & WB_NAMES_FILE))
         return err->status;
     if (err->status == WB_ERR_DATA)
         err->status = wb_tensor_status_for_values(tensor);

@@ -1,7 +1,6 @@
 #include "open/present.h"
 
 #include "arch/unpack/bundles.h"
-#include "model/deferred.h"
 #include "model/options.h"
 #include "open/side_files.h"
 

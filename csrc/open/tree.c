@@ -184,7 +184,7 @@ static wb_status read_member(void *state, uint64_t offset, void *out, size_t siz
                  reader->paths[self->position], WB_REASON_SIZE,
                  reason[0] ? reason : strerror(code));
     err->os_errno = code;
-    err->names_file = true;
+    err->internal |= WB_NAMES_FILE;
     return err->status;
 }
 

@@ -3,7 +3,6 @@
 
 #include "arch/naming.h"
 #include "base/text.h"
-#include "model/deferred.h"
 #include "model/options.h"
 #include "open/present.h"
 #include "write/choose.h"

@@ -172,7 +172,7 @@ function Lineage:append_delta(weights, options)
     return append(self, whole._handle, options)
   end
   local part <close> = model.assemble(weights)
-  options.is_part = true
+  options.partial = true
   return append(self, part._handle, options)
 end
 

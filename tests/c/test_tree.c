@@ -74,6 +74,8 @@ static void test_side_file(const wb_model *model) {
     CHECK_OK(wb_model_fetch_file(model, name, &err));
     file = wb_model_lookup(other, WB_FILES, name);
     CHECK(file->data.size == strlen(words) && memcmp(file->data.data, words, strlen(words)) == 0);
+    CHECK_OK(wb_model_fetch_files(model, &err));
+    CHECK(wb_model_lookup(model, WB_FILES, name) == file);
     wb_model_release(other);
 }
 

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "compute/update.h"
 #include "hash/hash.h"
-#include "model/deferred.h"
 #include "model/renaming.h"
 #include "model/stream.h"
 #include "model/ties.h"

@@ -5,6 +5,7 @@
 #include "arch/roles.h"
 #include "arch/settings.h"
 #include "base/text.h"
+#include "weightbox_private.h"
 
 enum { MOST_NAMED = 4 };
 

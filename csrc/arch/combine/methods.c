@@ -16,7 +16,7 @@ static const wb_method methods[] = {
     {"dare_ties", WB_KEEP_AT_RANDOM, .needs_base = true, .votes = true},
 };
 
-const char *wb_combine_method(size_t index) {
+const char *wb_combine_method_name(size_t index) {
     return index < WB_COUNT(methods) ? methods[index].name : NULL;
 }
 

@@ -3,7 +3,6 @@
 #include "arch/tokenizer/keys.h"
 
 #include "base/text.h"
-#include "model/deferred.h"
 #include "model/report.h"
 
 /* A GGUF made from a folder keeps these files as text under "hf." and their names. */

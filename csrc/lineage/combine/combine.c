@@ -373,7 +373,7 @@ wb_status wb_lineage_combine(const char *path, const wb_ref *refs, size_t count,
     own.kind = plan->kind;
     own.on = plan->on;
     own.details = plan->details;
-    own.is_part = false;
+    own.partial = false;
     wb_status status =
         plan->model ? wb_lineage_append_model(path, plan->model, &own, out, report, err)
                     : wb_lineage_append(path, plan->ops, plan->op_count, &own, out, report, err);
