@@ -3,12 +3,14 @@ and caching, in bounded memory. It knows nothing of HTTP."""
 
 from __future__ import annotations
 
+import _thread
 import errno
 import os
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeAlias
@@ -24,6 +26,7 @@ _LEAST_AHEAD, _MOST_AHEAD = 256 << 10, 32 << 20
 _LARGEST_REQUEST = 8 << 20
 _CAPACITY = 96 << 20
 _CONNECTIONS = 8
+_PATIENCE = 0.1  # seconds after which a thread that waits looks for a reason to stop
 
 _by_start = attrgetter("start")
 
@@ -37,6 +40,10 @@ class _Span:
     end: int
     data: memoryview | None = None
     error: Exception | None = None
+    pending: _thread.LockType = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.pending.acquire()
 
 
 @dataclass(slots=True)
@@ -84,29 +91,34 @@ def _whole_blocks(size: int) -> int:
 
 class _Cache:
     """Threads that end when they are idle make the requests, so a reader only waits, and Ctrl-C
-    reaches it. `_changed` guards everything."""
+    reaches it.
+
+    Ctrl-C can land between the taking of a lock and the block that would release it. So no wait
+    here is endless, and none outlasts `abandon`. The conditions and threads of `threading` cannot
+    promise that.
+    """
 
     def __init__(self, sizes: Sequence[int], fetch: Fetch) -> None:
         self._fetch = fetch
         self._files = [_File(size) for size in sizes]
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
         self._queue: deque[_Span] = deque()
         self._by_use: OrderedDict[_Span, None] = OrderedDict()  # those that have their data
         self._held = self._threads = 0
         self._failure: Exception | None = None
 
     def read(self, index: int, start: int, end: int, ahead: bool) -> list[memoryview]:
-        with self._changed:
+        with self._locked():
             if ahead:
                 self._earn(self._files[index], start, end)
             spans = self._cover(index, start, end)
             if ahead:
                 self._read_ahead(index, start, spans[-1])
-            pieces = [(span.start, self._wait_for(span)) for span in spans]
+        pieces = [(span.start, self._wait_for(span)) for span in spans]
         return [data[max(start - first, 0) : end - first] for first, data in pieces]
 
     def expect(self, index: int, offset: int, size: int) -> None:
-        with self._changed:
+        with self._locked():
             file = self._files[index]
             if size:
                 file.announce(offset, offset + size)
@@ -115,10 +127,17 @@ class _Cache:
 
     def abandon(self, cause: BaseException) -> None:
         interrupted = InterruptedError(errno.EINTR, "the reading was interrupted")
-        with self._changed:
-            self._failure = self._failure or (cause if isinstance(cause, OSError) else interrupted)
-            self._queue.clear()
-            self._changed.notify_all()
+        self._failure = self._failure or (cause if isinstance(cause, OSError) else interrupted)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        while not self._lock.acquire(timeout=_PATIENCE):
+            if self._failure:
+                raise self._failure
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     # ---- What to request ----
 
@@ -134,6 +153,8 @@ class _Cache:
         at, last = start - start % _BLOCK, max(_whole_blocks(end), _HEAD)
         while at < end:
             span = self._files[index].span_at(at) or self._request(index, at, last, is_urgent=True)
+            if span in self._by_use:
+                self._by_use.move_to_end(span)
             spans.append(span)
             at = span.end
         return spans
@@ -158,7 +179,7 @@ class _Cache:
         file.credit = max(file.credit - (span.end - start), 0)
         self._queue.insert(0 if is_urgent else len(self._queue), span)
         if self._threads < _CONNECTIONS:
-            threading.Thread(target=self._work, name="weightbox-ranges", daemon=True).start()
+            _thread.start_new_thread(self._work, ())
             self._threads += 1
         return span
 
@@ -166,29 +187,35 @@ class _Cache:
         while span.data is None:
             if failure := span.error or self._failure:
                 raise failure
-            self._changed.wait(0.1)  # an endless wait would miss a Ctrl-C just before it
-        if span in self._by_use:
-            self._by_use.move_to_end(span)
+            if span.pending.acquire(timeout=_PATIENCE):
+                span.pending.release()
         return span.data
 
     # ---- The threads ----
 
     def _work(self) -> None:
-        while span := self._take():
-            try:
-                self._keep(span, memoryview(self._fetch(span.index, span.start, span.end)))
-            except Exception as error:  # those who wait for the span raise it
-                self._fail(span, error)
+        with suppress(OSError):  # the cache is abandoned, with its lock held
+            while span := self._take():
+                self._serve(span)
+                span.pending.release()
+
+    def _serve(self, span: _Span) -> None:
+        try:
+            data = memoryview(self._fetch(span.index, span.start, span.end))
+        except Exception as error:  # those who wait for the span raise it
+            self._fail(span, error)
+        else:
+            self._keep(span, data)
 
     def _take(self) -> _Span | None:
-        with self._changed:
-            if self._queue:
+        with self._locked():
+            if self._queue and not self._failure:
                 return self._queue.popleft()
             self._threads -= 1
             return None
 
     def _keep(self, span: _Span, data: memoryview) -> None:
-        with self._changed:
+        with self._locked():
             span.data = data
             self._by_use[span] = None
             self._held += len(data)
@@ -196,15 +223,13 @@ class _Cache:
                 oldest, _ = self._by_use.popitem(last=False)
                 self._files[oldest.index].spans.remove(oldest)
                 self._held -= oldest.end - oldest.start
-            self._changed.notify_all()
 
     def _fail(self, span: _Span, error: Exception) -> None:
-        with self._changed:
+        with self._locked():
             span.error = error
             file = self._files[span.index]
             file.spans.remove(span)  # if nobody waits for it, a later read asks again
             file.credit = 0
-            self._changed.notify_all()
 
 
 class RangeReader:
@@ -225,16 +250,24 @@ class RangeReader:
         try:
             pieces = cache.read(index, offset, offset + size, self.reads_ahead)
         except BaseException as error:
-            # The core's other threads must stop waiting before the call can end. Ctrl-C may have
-            # come in the midst of a change, and requests that are on their way may fail as well.
-            if self._cache is cache:
-                self.start_afresh()
-            cache.abandon(error)
+            self._give_up(cache, error)
             raise
         return pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
     def expect(self, index: int, offset: int, size: int) -> None:
-        self._cache.expect(index, offset, size)
+        cache = self._cache
+        try:
+            cache.expect(index, offset, size)
+        except BaseException as error:
+            self._give_up(cache, error)
+            raise
+
+    def _give_up(self, cache: _Cache, cause: BaseException) -> None:
+        """The core's other threads must stop waiting before the call can end. Ctrl-C may have come
+        in the midst of a change, and requests that are on their way may fail as well."""
+        if self._cache is cache:
+            self.start_afresh()
+        cache.abandon(cause)
 
 
 _readers: WeakSet[RangeReader] = WeakSet()

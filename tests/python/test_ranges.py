@@ -313,6 +313,36 @@ def test_ctrl_c_ends_a_conversion_that_waits_for_a_stalled_server(
     assert np.array_equal(model["w"].numpy(), array)
 
 
+@pytest.mark.parametrize("call", ["read", "expect"])
+def test_no_reader_waits_for_a_lock_that_ctrl_c_left_held(call):
+    asked, resume, errors = threading.Event(), threading.Event(), []
+
+    def fetch(index, start, end):
+        asked.set()
+        resume.wait(60)
+        return bytes(end - start)
+
+    def read():
+        with pytest.raises(InterruptedError) as caught:
+            reader.read(0, 0, 8)
+        errors.append(caught.value)
+
+    class Interrupted:
+        def __index__(self):  # runs under the lock
+            cache._lock.acquire()
+            raise KeyboardInterrupt
+
+    reader = _ranges.RangeReader([MIB], fetch)
+    cache, other = reader._cache, threading.Thread(target=read, daemon=True)
+    other.start()
+    assert asked.wait(60)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(reader, call)(Interrupted(), 0, 8)
+    resume.set()
+    other.join(60)
+    assert errors and reader.read(0, 0, 8) == bytes(8)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_in_the_midst_of_a_request_reads_for_itself(remote):
     array, asked, resume = weights(256, 1024), threading.Event(), threading.Event()
