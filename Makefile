@@ -13,7 +13,7 @@ export WEIGHTBOX_LLAMA_CPP
 NEED := .ci/need
 CONFIGURE := $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DWB_WERROR=$(WERROR)
 BUILD := $(BIN)/cmake --build
-CTEST := $(BIN)/ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
+CTEST := $(BIN)/ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600 --test-dir
 C_FILES = $(shell find csrc bindings tests examples benchmarks -name '*.[ch]')
 
 .PHONY: packaging help demo test test-arm test-avx512 interop bench lint format clean configure extension lua-headers

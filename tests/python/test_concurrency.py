@@ -27,7 +27,9 @@ PATHS = {"a.hk": {}, "b.hk": {}, "set.hk": {"max_shard_size": 1024}}
 
 def start(target, *arguments):
     def watched():
-        faulthandler.dump_traceback_later(PATIENCE, exit=True, file=2)
+        # Not dump_traceback_later, which would wait for the thread that it has in the parent.
+        faulthandler.register(signal.SIGALRM, file=2, chain=True)
+        signal.alarm(PATIENCE)
         target(*arguments)
 
     child = fork.Process(target=watched)
