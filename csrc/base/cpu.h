@@ -20,6 +20,18 @@ enum { WB_CPU_SHA256 = 1, WB_CPU_VPCLMUL = 2, WB_CPU_ARM_CRC = 4, WB_CPU_BF16 = 
     __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi,bmi2," \
                           "popcnt,sse4.2,pclmul")))
 
+/* The current tier's table of kernels: name_scalar, name_avx2, name_avx512 or name_neon. */
+#if defined(__x86_64__)
+#define WB_OF_TIER(name)                              \
+    (wb_cpu_tier() == WB_TIER_AVX512 ? &name##_avx512 \
+     : wb_cpu_tier() == WB_TIER_AVX2 ? &name##_avx2   \
+                                     : &name##_scalar)
+#elif defined(__aarch64__)
+#define WB_OF_TIER(name) (wb_cpu_tier() == WB_TIER_NEON ? &name##_neon : &name##_scalar)
+#else
+#define WB_OF_TIER(name) (&name##_scalar)
+#endif
+
 wb_tier wb_cpu_tier(void);
 bool wb_cpu_has(unsigned feature);
 bool wb_cpu_supports(wb_tier tier);

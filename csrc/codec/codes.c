@@ -7,16 +7,7 @@
 #define EACH_BYTE UINT64_C(0x0101010101010101)
 
 const wb_code_kernels *wb_codes(void) {
-    static const wb_code_kernels *const tiers[WB_TIER_COUNT] = {
-        [WB_TIER_SCALAR] = &wb_codes_scalar,
-#if defined(__x86_64__)
-        [WB_TIER_AVX2] = &wb_codes_avx2,
-        [WB_TIER_AVX512] = &wb_codes_avx512,
-#elif defined(__aarch64__)
-        [WB_TIER_NEON] = &wb_codes_neon,
-#endif
-    };
-    return tiers[wb_cpu_tier()];
+    return WB_OF_TIER(wb_codes);
 }
 
 /* `shift` is added to eight codes at once. No sum leaves its byte, so nothing carries. */

@@ -26,16 +26,7 @@ typedef struct wb_lane_kernels {
 extern const wb_lane_kernels wb_lanes_scalar, wb_lanes_avx2, wb_lanes_avx512, wb_lanes_neon;
 
 static inline const wb_lane_kernels *wb_lanes(void) {
-    static const wb_lane_kernels *const tiers[WB_TIER_COUNT] = {
-        [WB_TIER_SCALAR] = &wb_lanes_scalar,
-#if defined(__x86_64__)
-        [WB_TIER_AVX2] = &wb_lanes_avx2,
-        [WB_TIER_AVX512] = &wb_lanes_avx512,
-#elif defined(__aarch64__)
-        [WB_TIER_NEON] = &wb_lanes_neon,
-#endif
-    };
-    return tiers[wb_cpu_tier()];
+    return WB_OF_TIER(wb_lanes);
 }
 
 #endif

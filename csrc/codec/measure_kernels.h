@@ -57,16 +57,7 @@ extern const wb_measure_kernels wb_measures_scalar, wb_measures_avx2, wb_measure
     wb_measures_neon;
 
 static inline const wb_measure_kernels *wb_measures(void) {
-    static const wb_measure_kernels *const tiers[WB_TIER_COUNT] = {
-        [WB_TIER_SCALAR] = &wb_measures_scalar,
-#if defined(__x86_64__)
-        [WB_TIER_AVX2] = &wb_measures_avx2,
-        [WB_TIER_AVX512] = &wb_measures_avx512,
-#elif defined(__aarch64__)
-        [WB_TIER_NEON] = &wb_measures_neon,
-#endif
-    };
-    return tiers[wb_cpu_tier()];
+    return WB_OF_TIER(wb_measures);
 }
 
 #endif
