@@ -156,3 +156,20 @@ void wb_decode_trits(const void *bytes, size_t byte_count, float scale, float *o
     wb_decoders spare;
     current_decoders(&spare)->trits(bytes, byte_count, scale, out);
 }
+
+static wb_groups_16_fn *groups_kernel(wb_encoding_id id, const wb_encoding *as) {
+    wb_decoders spare;
+    const wb_decoders *kernels = current_decoders(&spare);
+    if (as->id == WB_F32)
+        return NULL;
+    return as->id == WB_F16 ? kernels->groups_to_f16[id] : kernels->groups_to_bf16[id];
+}
+
+bool wb_can_narrow_groups(wb_encoding_id id, const wb_encoding *as) {
+    return groups_kernel(id, as) != NULL;
+}
+
+void wb_narrow_groups(wb_encoding_id id, wb_groups groups, const wb_encoding *as, void *out,
+                      bool bypass_cache) {
+    groups_kernel(id, as)(groups, bypass_cache && (uintptr_t)out % 16 == 0, out);
+}

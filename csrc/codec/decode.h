@@ -31,4 +31,16 @@ void wb_decode_scaled(wb_encoding_id id, const void *codes, const void *scales, 
 /* P64's ternary: five values from each byte. */
 void wb_decode_trits(const void *bytes, size_t byte_count, float scale, float *out);
 
+/* Groups of `size` codes, each with an f32 scale. P64's ternary is a single group. */
+typedef struct wb_groups {
+    const uint8_t *codes, *scales;
+    size_t size, count;
+} wb_groups;
+
+/* Whether this tier takes a dq type or ternary straight to `as`, with no tile of f32 between. */
+bool wb_can_narrow_groups(wb_encoding_id id, const wb_encoding *as);
+/* Does so, for groups that hold a multiple of 16 values, or of 80 if ternary. */
+void wb_narrow_groups(wb_encoding_id id, wb_groups groups, const wb_encoding *as, void *out,
+                      bool bypass_cache);
+
 #endif

@@ -7,7 +7,7 @@
 #ifndef WB_CODEC_DECODERS_H
 #define WB_CODEC_DECODERS_H
 
-#include "codec/encoding.h"
+#include "codec/decode.h"
 
 /* `count` is in blocks, which for a dense type are elements. */
 typedef void wb_decode_fn(const uint8_t *restrict in, size_t count, float *restrict out);
@@ -18,6 +18,7 @@ typedef void wb_decode_16_fn(const uint8_t *restrict in, size_t count, bool stre
                              uint8_t *restrict out);
 typedef void wb_scaled_fn(const uint8_t *restrict codes, const uint8_t *restrict scales,
                           size_t group_size, size_t groups, float *restrict out);
+typedef void wb_groups_16_fn(wb_groups groups, bool streamed, uint8_t *restrict out);
 typedef void wb_trits_fn(const uint8_t *restrict in, size_t byte_count, float scale,
                          float *restrict out);
 
@@ -28,6 +29,7 @@ typedef struct wb_decoders {
     wb_narrow_fn *to_f16, *to_bf16;
     /* NULL where the two above, in turn, are as fast. */
     wb_decode_16_fn *straight_to_f16[WB_ENCODING_COUNT], *straight_to_bf16[WB_ENCODING_COUNT];
+    wb_groups_16_fn *groups_to_f16[WB_ENCODING_COUNT], *groups_to_bf16[WB_ENCODING_COUNT];
     wb_scaled_fn *dq4, *dq8, *dqt;
     wb_trits_fn *trits;
     /* Copies whole cache lines to an aligned `out`, past the caches; NULL if the tier cannot.

@@ -18,6 +18,12 @@ WB_CHECKED wb_status wb_packed_prepare(const wb_tensor *tensor, const wb_run *ru
 WB_CHECKED wb_status wb_packed_values(const wb_tensor *tensor, uint64_t first, size_t count,
                                       float *out, wb_error *err);
 
+/* Some forms in memory go straight to 16 bits, in ranges that start and end on multiples of a unit.
+ * The first function gives that unit, or zero if this tensor cannot. */
+size_t wb_packed_narrow_unit(const wb_tensor *tensor, const wb_encoding *as);
+void wb_packed_narrow(const wb_tensor *tensor, uint64_t first, size_t count, const wb_encoding *as,
+                      void *out, bool bypass_cache);
+
 /* A lazy row-major twin with exactly the same values: dense elements keep their type, and
  * everything else becomes f32. */
 WB_CHECKED wb_status wb_packed_expand(const wb_tensor *tensor, wb_tensor **out, wb_error *err);

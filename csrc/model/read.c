@@ -135,7 +135,7 @@ static size_t next_packed_tile(void *context, void *out) {
     return count * rest->as->block_bytes;
 }
 
-static wb_status decode_packed(request range, wb_error *err) {
+static wb_status decode_packed_tiles(request range, wb_error *err) {
     packed_reader reader = {range, WB_OK, err};
     if (range.bypass_cache && range.tensor->form.layout == WB_ROW_MAJOR)
         wb_write_past_cache(next_packed_tile, &reader, range.out);
@@ -145,6 +145,21 @@ static wb_status decode_packed(request range, wb_error *err) {
         while (reader.rest.count && !reader.status)
             next_packed_tile(&reader, reader.rest.out);
     return reader.status;
+}
+
+/* Where the form can go straight to 16 bits, only the ends of the range pass through a tile. */
+static wb_status decode_packed(request range, wb_error *err) {
+    size_t unit = wb_packed_narrow_unit(range.tensor, range.as);
+    if (!unit || range.count / 2 < unit)
+        return decode_packed_tiles(range, err);
+    request lead = range;
+    lead.count = wb_round_up(range.first, unit) - range.first;
+    WB_TRY(decode_packed_tiles(lead, err));
+    advance(&range, lead.count);
+    size_t count = range.count / unit * unit;
+    wb_packed_narrow(range.tensor, range.first, count, range.as, range.out, range.bypass_cache);
+    advance(&range, count);
+    return decode_packed_tiles(range, err);
 }
 
 /* Decodes from the front of the range: whole blocks, or else the part of one that it covers. */

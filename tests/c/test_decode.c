@@ -128,6 +128,18 @@ static void test_every_bit_pattern(wb_tier tier, const wb_encoding *from) {
     check_decode(tier, from, input_room, count, AT_END);
 }
 
+/* The groups' values are in `expected`. */
+static void check_narrowed_groups(wb_encoding_id id, wb_groups groups, placement where) {
+    for (size_t i = 0; i < 4; i++) {
+        const wb_encoding *as = WB_ENCODING(i / 2 ? WB_BF16 : WB_F16);
+        if (!wb_can_narrow_groups(id, as))
+            continue;
+        output out = marked_output(as, groups.count * groups.size, where);
+        wb_narrow_groups(id, groups, as, out.start, i % 2);
+        check_output(&out, WB_ENCODING(id));
+    }
+}
+
 static void check_scaled(wb_tier tier, wb_encoding_id id, size_t per_byte, size_t group_bytes,
                          placement where) {
     size_t groups = random_next(&seed) % 12, group_size = group_bytes * per_byte;
@@ -142,6 +154,8 @@ static void check_scaled(wb_tier tier, wb_encoding_id id, size_t per_byte, size_
         marked_output(WB_ENCODING(WB_F32), groups * group_size, where == ODD ? ON_A_FLOAT : where);
     wb_decode_scaled(id, codes, scales, group_size, groups, (float *)(void *)out.start);
     check_output(&out, WB_ENCODING(id));
+    if (group_size % 16 == 0)
+        check_narrowed_groups(id, (wb_groups){codes, scales, group_size, groups}, where);
 }
 
 static void check_trits(wb_tier tier, size_t byte_count, placement where) {
@@ -155,6 +169,8 @@ static void check_trits(wb_tier tier, size_t byte_count, placement where) {
         marked_output(WB_ENCODING(WB_F32), 5 * byte_count, where == ODD ? ON_A_FLOAT : where);
     wb_decode_trits(in, byte_count, wb_load_f32(scale), (float *)(void *)out.start);
     check_output(&out, WB_ENCODING(WB_TERNARY));
+    if (byte_count % 16 == 0)
+        check_narrowed_groups(WB_TERNARY, (wb_groups){in, scale, 5 * byte_count, 1}, where);
 }
 
 static void test_tier(wb_tier tier) {

@@ -21,6 +21,17 @@ static size_t random_length(size_t left) {
     return wb_min(left, random_next(&seed) % (random_next(&seed) % 2 ? 40 : 10000));
 }
 
+static void check_narrowed(const wb_tensor *tensor, size_t first, size_t count, const float *values,
+                           const wb_encoding *as) {
+    uint16_t *found = allocate(2 * count), *expected = allocate(2 * count);
+    wb_decode(WB_ENCODING(WB_F32), values, count, as, expected, false);
+    CHECK_OK(wb_tensor_read(tensor, first, count, as, found, NULL, &err));
+    CHECK_THAT(memcmp(found, expected, 2 * count) == 0, "%s as %s: %zu from %zu",
+               tensor->form.encoding->name, as->name, count, first);
+    free(found);
+    free(expected);
+}
+
 static void check_values(const wb_tensor *tensor, const float *expected) {
     for (int round = 0; round < 200; round++) {
         size_t first = round ? random_next(&seed) % tensor->size : 0;
@@ -29,6 +40,7 @@ static void check_values(const wb_tensor *tensor, const float *expected) {
         CHECK_OK(wb_tensor_read(tensor, first, count, WB_ENCODING(WB_F32), found, NULL, &err));
         CHECK_THAT(memcmp(found, expected + first, count * sizeof *found) == 0, "%s: %zu from %zu",
                    tensor->form.encoding->name, count, first);
+        check_narrowed(tensor, first, count, found, WB_ENCODING(round % 2 ? WB_F16 : WB_BF16));
         free(found);
     }
 }
@@ -52,10 +64,10 @@ static wb_tensor *wrap(const float *values) {
     return tensor;
 }
 
-static void test_encoder(const float *values, wb_encoding_id id) {
+static void test_encoder(const float *values, wb_encoding_id id, bool residual) {
     static float decoded[SIZE];
     wb_tensor *input = wrap(values), *lazy, *loaded;
-    wb_encode_options options = {.residual = true, .prune = true};
+    wb_encode_options options = {.residual = residual, .prune = true};
     CHECK_OK(wb_tensor_encode(input, WB_ENCODING(id), &options, &lazy, &err));
     CHECK_OK(wb_tensor_load(lazy, NULL, &loaded, &err));
     CHECK_OK(wb_tensor_read(loaded, 0, SIZE, WB_ENCODING(WB_F32), decoded, NULL, &err));
@@ -139,7 +151,8 @@ int main(void) {
     for (size_t i = 0; i < SIZE; i++) /* with runs of zeros longer than a piece */
         values[i] = i / 9000 % 2 && random_next(&seed) % 4 ? random_unit(&seed) : 0;
     for (size_t i = 0; i < WB_COUNT(ids); i++)
-        test_encoder(values, ids[i]);
+        for (int residual = 0; residual < 2; residual++)
+            test_encoder(values, ids[i], residual);
     test_columns_and_tiles(values);
     test_padded_rows();
     test_input_that_changes_is_an_error(values);

@@ -77,6 +77,12 @@ static void test_other_kernels(size_t short_by) {
     wb_sha256_start(&sha);
     for (wb_encoding_id id = WB_DQ4; id <= WB_DQT; id++)
         CHECK_CLEARS(wb_decode_scaled(id, bytes, values, 32 - 4 * short_by, 8, decoded), wb_isa());
+    for (wb_encoding_id id = 0; id < WB_ENCODING_COUNT; id++)
+        for (wb_encoding_id as = WB_F16; as <= WB_BF16; as++)
+            if (wb_can_narrow_groups(id, WB_ENCODING(as)))
+                CHECK_CLEARS(wb_narrow_groups(id, (wb_groups){bytes, bytes, 160, 2},
+                                              WB_ENCODING(as), decoded, short_by),
+                             wb_isa());
     CHECK_CLEARS(wb_decode_trits(bytes, count / 8, 1, decoded), wb_isa());
     CHECK_CLEARS(lanes->low_rank_add(decoded, 8, 96 - short_by, 96, values, values, 4, 1),
                  wb_isa());

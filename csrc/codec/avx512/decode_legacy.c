@@ -73,9 +73,10 @@ DECODER(q8_1) {
 }
 
 DECODER(q8_k) {
-    out->may_be_subnormal = true;
-    for (; count--; in += 292)
+    for (; count--; in += 292) {
+        expect_multiples(out, wb_load_f32(in));
         emit_bytes(out, in + 4, 256, wb_load_f32(in));
+    }
 }
 
 void wb_avx512_legacy_decoders(wb_decoders *table) {

@@ -2,19 +2,20 @@
 #include "codec/decoders.h"
 
 #if defined(__x86_64__)
-#include "codec/avx512/decode.h"
-#include "codec/steps.h"
+#include "codec/avx512/emit_groups.h"
 
-INLINE WB_STEP(from_dq4) {
-    put(out, pick(scale * _mm512_loadu_ps(wb_nf4_levels), nibbles_of(in)));
+SCALED_DECODER(dq4, 8, 16) {
+    emit_levels_in_order(out, scale * _mm512_loadu_ps(wb_nf4_levels), in);
 }
 
-INLINE WB_STEP(from_dq8) {
-    put(out, scale * signed_floats(load_16(in)));
+SCALED_DECODER(dq8, 16, 16) {
+    expect_multiples(out, scale);
+    emit(out, scale * signed_floats(load_16(in)));
 }
 
-INLINE WB_STEP(from_dqt) {
-    put(out, pick(scale * _mm512_setr4_ps(0, 1, -1, -1), repeat_word(in) >> 2 * LANE));
+SCALED_DECODER(dqt, 4, 16) {
+    expect_multiples(out, scale);
+    emit_pairs_in_order(out, scale * _mm512_setr4_ps(0, 1, -1, -1), in);
 }
 
 WB_STEPPED_GROUPS(dq4, 4)
@@ -25,5 +26,8 @@ void wb_avx512_scaled_decoders(wb_decoders *table) {
     table->dq4 = decode_dq4;
     table->dq8 = decode_dq8;
     table->dqt = decode_dqt;
+    OFFER_GROUPS(table, WB_DQ4, dq4);
+    OFFER_GROUPS(table, WB_DQ8, dq8);
+    OFFER_GROUPS(table, WB_DQT, dqt);
 }
 #endif

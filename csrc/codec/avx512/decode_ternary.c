@@ -2,21 +2,31 @@
 #include "codec/decoders.h"
 
 #if defined(__x86_64__)
-#include "codec/avx512/emit.h"
-#include "codec/steps.h"
+#include "codec/avx512/emit_groups.h"
 
-/* The first base-3 digit of the fraction bytes * multipliers / 65536, less one, and scaled. */
-INLINE __m512 first_digits(i32x16 bytes, i32x16 multipliers, float scale) {
-    __m512i fractions = _mm512_mullo_epi16((__m512i)bytes, (__m512i)multipliers);
-    return pick(scale * floats(LANE - 1),
-                (i32x16)_mm512_mulhi_epu16(fractions, _mm512_set1_epi16(3)));
+/* Emits the first base-3 digits of the fractions byte * multiplier / 65536, less one, and scaled.
+ * Each lane has the one of sixteen bytes that `indexes` picks. */
+INLINE void emit_digits(sink *out, const uint8_t *bytes, i32x16 indexes, i32x16 multipliers,
+                        float scale) {
+    __m512 levels = scale * floats(LANE - 1);
+    if (out->as == WB_F32) {
+        __m512i fractions =
+            _mm512_mullo_epi16((__m512i)pick_bytes(load_16(bytes), indexes), (__m512i)multipliers);
+        emit(out, pick(levels, (i32x16)_mm512_mulhi_epu16(fractions, _mm512_set1_epi16(3))));
+    } else {
+        __m256i repeated = _mm256_broadcastsi128_si256(load_16(bytes));
+        u16x16 picks = __builtin_convertvector(indexes, u16x16) | 0x8000;
+        u16x16 fractions = (u16x16)_mm256_shuffle_epi8(repeated, (__m256i)picks) *
+                           __builtin_convertvector(multipliers, u16x16);
+        __m256i codes = _mm256_mulhi_epu16((__m256i)fractions, _mm256_set1_epi16(3));
+        emit_halves(out, _mm256_permutexvar_epi16(codes, narrow(out, levels)));
+    }
 }
 
 INLINE void emit_five_digits(sink *out, const uint8_t *bytes, size_t byte_count, float scale) {
     for (int power = 1; power <= 81; power *= 3)
         for (size_t i = 0; i < byte_count; i += 16)
-            emit(out,
-                 first_digits(widen(bytes + i), (i32x16)_mm512_set1_epi32(256 * power), scale));
+            emit_digits(out, bytes + i, LANE, (i32x16){0} + 256 * power, scale);
 }
 
 DECODER(tq1_0) {
@@ -25,26 +35,20 @@ DECODER(tq1_0) {
         float scale = half(in + 52);
         emit_five_digits(out, in, 32, scale);
         emit_five_digits(out, in + 32, 16, scale);
-        emit(out, first_digits(pick_bytes(load_16(in + 36), 12 + LANE % 4), 256 * powers, scale));
+        emit_digits(out, in + 36, 12 + LANE % 4, 256 * powers, scale);
     }
 }
 
-/* A 2-bit plane gives each byte to four groups of 16. For the bytes of group number `group`: its
- * codes among the lowest four bits, and the code that each value of those bits holds. */
-INLINE i32x16 two_bit_codes(const uint8_t *plane, size_t group) {
-    return widen(plane + group / 8 * 32 + group % 2 * 16) >> (int)(group & 4);
-}
-
-INLINE __m512 two_bit_levels(size_t group) {
-    return group & 2 ? floats(LANE / 4) : floats(LANE % 4);
-}
-
+/* A 2-bit plane gives each byte to four groups of 16. Two of them share a nibble, and so differ
+ * only in the level that each value of that nibble stands for. */
 DECODER(tq2_0) {
     for (; count--; in += 66) {
         float scale = half(in + 64);
+        __m512 low = scale * floats(LANE % 4 - 1), high = scale * floats(LANE / 4 - 1);
         UNROLLED
         for (size_t group = 0; group < 16; group++)
-            emit(out, pick(scale * (two_bit_levels(group) - 1.0f), two_bit_codes(in, group)));
+            emit_levels(out, group & 2 ? high : low, in + group / 8 * 32 + group % 2 * 16,
+                        (int)(group & 4));
     }
 }
 
@@ -53,25 +57,24 @@ DECODER(q2_0) {
         __m512 levels = halves(in)[0] * floats(LANE % 4 - 1);
         UNROLLED
         for (size_t word = 2; word < 18; word += 4)
-            emit(out, pick(levels, repeat_word(in + word) >> 2 * LANE));
+            emit_pairs_in_order(out, levels, in + word);
     }
 }
 
 /* Digit k of a byte is the first digit after the point of byte / 3^(k + 1). */
-INLINE WB_STEP(put_80_trits) {
+SCALED_DECODER(trits, 16, 80) {
     UNROLLED
     for (size_t first = 0; first < 80; first += 16) {
         i32x16 value = LANE + (int)first, k = value % 5;
         i32x16 divisor =
             (3 & (k == 0)) | (9 & (k == 1)) | (27 & (k == 2)) | (81 & (k == 3)) | (243 & (k == 4));
-        put((float *)out + first,
-            first_digits(pick_bytes(load_16(in), value / 5), 65536 / divisor + 1, scale));
+        emit_digits(out, in, value / 5, 65536 / divisor + 1, scale);
     }
 }
 
 KERNEL decode_trits(const uint8_t *restrict in, size_t byte_count, float scale,
                     float *restrict out) {
-    wb_in_steps((wb_step){put_80_trits, 16, 320}, in, byte_count, scale, out);
+    wb_in_steps((wb_step){from_trits, 16, 320}, in, byte_count, scale, out);
 }
 
 void wb_avx512_ternary_decoders(wb_decoders *table) {
@@ -79,5 +82,6 @@ void wb_avx512_ternary_decoders(wb_decoders *table) {
     OFFER(table, WB_TQ2_0, tq2_0);
     OFFER(table, WB_Q2_0, q2_0);
     table->trits = decode_trits;
+    OFFER_GROUPS(table, WB_TERNARY, trits);
 }
 #endif

@@ -3,6 +3,7 @@
 #define WB_CODEC_AVX512_EMIT_H
 
 #include "codec/avx512/decode.h"
+#include "codec/half.h"
 
 typedef uint16_t u16x16 __attribute__((vector_size(32)));
 
@@ -15,6 +16,11 @@ typedef struct sink {
     bool streamed;
     bool may_be_subnormal; /* as an f32, which no whole multiple of an f16 or an fp8 is */
 } sink;
+
+/* Says that the next values are whole multiples of an f32, so subnormal only if that is. */
+INLINE void expect_multiples(sink *out, float scale) {
+    out->may_be_subnormal = (wb_f32_bits(scale) & 0x7F800000) == 0;
+}
 
 /* The bf16 is in the top half of each lane. */
 INLINE __m512i round_to_bf16(__m512 values) {
@@ -94,6 +100,18 @@ INLINE void emit_levels_in_order(sink *out, __m512 levels, const uint8_t *bytes)
         __m256i repeated = _mm256_set1_epi64x((long long)wb_load_u64(bytes));
         u16x16 codes =
             (u16x16)_mm256_shuffle_epi8(repeated, (__m256i)(HALF_LANE / 2)) >> HALF_LANE % 2 * 4;
+        emit_halves(out, _mm256_permutexvar_epi16((__m256i)codes, narrow(out, levels)));
+    }
+}
+
+/* The same for the pairs of bits of four bytes, where the levels repeat after four. */
+INLINE void emit_pairs_in_order(sink *out, __m512 levels, const uint8_t *bytes) {
+    if (out->as == WB_F32) {
+        emit(out, pick(levels, repeat_word(bytes) >> 2 * LANE));
+    } else {
+        __m256i repeated = _mm256_set1_epi32((int)wb_load_u32(bytes));
+        u16x16 codes =
+            (u16x16)_mm256_shuffle_epi8(repeated, (__m256i)(HALF_LANE / 4)) >> HALF_LANE % 4 * 2;
         emit_halves(out, _mm256_permutexvar_epi16((__m256i)codes, narrow(out, levels)));
     }
 }

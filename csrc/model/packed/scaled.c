@@ -179,3 +179,44 @@ static wb_status ternary_piece(const wb_tensor *tensor, uint64_t first, size_t *
 }
 
 const wb_packed_form wb_packed_ternary = {check_ternary, NULL, ternary_piece};
+
+/* ---- Straight to 16 bits ---- */
+
+enum { TERNARY_UNIT = 80 };
+
+size_t wb_packed_narrow_unit(const wb_tensor *tensor, const wb_encoding *as) {
+    const wb_source *scales = tensor->streams[WB_STREAM_SCALES];
+    wb_encoding_id id = tensor->form.encoding->id;
+    if (tensor->form.layout != WB_ROW_MAJOR || !tensor->streams[WB_STREAM_DATA]->data ||
+        !wb_can_narrow_groups(id, as))
+        return 0;
+    if (id == WB_TERNARY)
+        return TERNARY_UNIT;
+    size_t group = geometry_of(&tensor->form).group;
+    bool is_plain = scales && scales->data && !wb_packed_missing_scales(tensor) &&
+                    !wb_tensor_stream_size(tensor, WB_STREAM_RESIDUAL);
+    return is_plain && group % 16 == 0 ? group : 0;
+}
+
+static const uint8_t *visit(const wb_tensor *tensor, wb_stream stream, uint64_t offset,
+                            size_t size) {
+    wb_source_visit(tensor->streams[stream], offset, size, 1, 0);
+    return (const uint8_t *)tensor->streams[stream]->data + offset;
+}
+
+static wb_groups groups_of(const wb_tensor *tensor, uint64_t first, size_t count) {
+    if (tensor->form.encoding->id == WB_TERNARY)
+        return (wb_groups){visit(tensor, WB_STREAM_DATA, 4 + first / 5, count / 5),
+                           visit(tensor, WB_STREAM_DATA, 0, 4), count, 1};
+    geometry shape = geometry_of(&tensor->form);
+    size_t groups = count / shape.group;
+    return (wb_groups){
+        visit(tensor, WB_STREAM_DATA, first / shape.per_byte, count / shape.per_byte),
+        visit(tensor, WB_STREAM_SCALES, first / shape.group * 4, groups * 4), shape.group, groups};
+}
+
+void wb_packed_narrow(const wb_tensor *tensor, uint64_t first, size_t count, const wb_encoding *as,
+                      void *out, bool bypass_cache) {
+    wb_narrow_groups(tensor->form.encoding->id, groups_of(tensor, first, count), as, out,
+                     bypass_cache);
+}
