@@ -23,6 +23,7 @@ CACHED_ROWS = 16  # 256 KiB of output: it stays in the second-level cache
 MATRIX_ROWS = 4096
 HUGE_ROWS = 16384  # 256 MiB of output
 CALLS = 8
+SWEEPS = 5  # over all the types, so that a busy moment cannot spoil all of one type's turns
 HUGE_PAGE = 2 << 20
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -84,8 +85,7 @@ def cached_times(name: str) -> list[float]:
 
 def in_cache(names: list[str]) -> dict[str, tuple[float, float]]:
     """Returns our speed and ggml's, for the types that both decode."""
-    # Several sweeps, so that a busy moment cannot spoil all of one type's turns.
-    sweeps = [[cached_times(name) for name in names] for _ in range(5)]
+    sweeps = [[cached_times(name) for name in names] for _ in range(SWEEPS)]
     rows, speeds = [], {}
     for name, *times in zip(names, *sweeps, strict=True):
         ours, half, brain, *theirs = (WEIGHTS.size / np.min(times, axis=0) / 1e9).tolist()
@@ -116,20 +116,22 @@ def memset(pool: ThreadPoolExecutor, threads: int, out: np.ndarray, byte: int = 
     return out
 
 
-def memory_row(name: str, room: np.ndarray, fills: list[Callable[..., object]]) -> list[float]:
-    """Percentages of memset's speed: into `room` as each of DTYPES, then into a new array."""
+def large_times(
+    name: str, room: np.ndarray, fills: list[Callable[..., object]]
+) -> list[tuple[float, float]]:
+    """Our seconds and memset's: into `room` as each of DTYPES, then into a new array."""
     tensor = tensor_of(name, HUGE_ROWS)
 
-    def share(ours: Callable[[], object], buffer: Callable[[], np.ndarray]) -> float:
+    def times(ours: Callable[[], object], buffer: Callable[[], np.ndarray]) -> tuple[float, float]:
         peers = (lambda fill=fill: fill(buffer()) for fill in fills)
-        seconds, *filling = harness.race(ours, *peers, rounds=4)
-        return 100 * min(filling) / seconds
+        seconds, *filling = harness.race(ours, *peers, rounds=3)
+        return seconds, min(filling)
 
-    def reusing(dtype: str) -> float:
+    def reusing(dtype: str) -> tuple[float, float]:
         out = shaped(room, dtype, HUGE_ROWS)
-        return share(lambda: tensor.dequantize(dtype, out), lambda: out)
+        return times(lambda: tensor.dequantize(dtype, out), lambda: out)
 
-    return [*map(reusing, DTYPES), share(tensor.dequantize, lambda: np.empty_like(room))]
+    return [*map(reusing, DTYPES), times(tensor.dequantize, lambda: np.empty_like(room))]
 
 
 def in_memory(names: list[str]) -> None:
@@ -137,7 +139,10 @@ def in_memory(names: list[str]) -> None:
     threads = min(len(os.sched_getaffinity(0)), 16)
     with ThreadPoolExecutor(threads) as pool:
         fills = [functools.partial(memset, pool, count) for count in {1, threads}]
-        rows = [(name, *memory_row(name, room, fills)) for name in names]
+        sweeps = [[large_times(name, room, fills) for name in names] for _ in range(SWEEPS)]
+        best = np.min(sweeps, axis=0)
+        percents = (100 * best[..., 1] / best[..., 0]).tolist()
+        rows = [(name, *row) for name, row in zip(names, percents, strict=True)]
         filling, zeroing = (
             min(harness.race(*(functools.partial(fill, room, byte) for fill in fills)))
             for byte in (0x3C, 0)
