@@ -56,7 +56,12 @@ static size_t mode_of(wb_fields config) {
     if (!config.json)
         return 0;
     WB_JSON_EACH(member, config.json) {
-        flags += wb_str_starts_with(member->key, FLAG_PREFIX) && member->type == WB_JSON_TRUE;
+        if (!wb_str_starts_with(member->key, FLAG_PREFIX))
+            continue;
+        if (member->type == WB_JSON_TRUE)
+            flags++;
+        else if (member->type != WB_JSON_FALSE && member->type != WB_JSON_NULL)
+            wb_field_wrong(config, wb_reading_text(config.reading, member->key), "true or false");
     }
     if (wb_json_is(word, WB_JSON_ARRAY) && word->count == 1)
         word = word->first;

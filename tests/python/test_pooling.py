@@ -72,6 +72,13 @@ def test_what_llama_cpp_does_not_run_is_a_loss(tmp_path, pooling, last, files, t
         wb.convert(embedder(tmp_path, pooling, last, files), tmp_path / "m.gguf")
 
 
+@pytest.mark.parametrize("value", ["true", 1])
+@pytest.mark.parametrize("flag", ["pooling_mode_cls_token", "pooling_mode_max_tokens"])
+def test_a_flag_of_another_type_is_named(tmp_path, flag, value):
+    with pytest.raises(wb.FormatError, match=f"'{flag}' must be true or false"):
+        wb.convert(embedder(tmp_path, {flag: value}), tmp_path / "m.gguf")
+
+
 @pytest.mark.parametrize("modules", [b"[", {"type": "x"}, [3], [{"path": ""}]])
 def test_a_damaged_list_of_modules_is_named(tmp_path, modules):
     with pytest.raises(wb.FormatError, match=r"modules\.json"):

@@ -267,3 +267,52 @@ def test_figures_of_the_codes_say_that_they_are_not_the_weights(tmp_path, capsys
         assert re.search(f"{caution}.*--unpack", capsys.readouterr().err)
         assert main([command, str(path), "--unpack"]) == 0
         assert not capsys.readouterr().err
+
+
+def respelled(value, change):
+    if isinstance(value, dict):
+        return {key: respelled(item, change) for key, item in value.items()}
+    return change(value)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda value: value.upper() if type(value) is str else value, id="capitals"),
+        pytest.param(lambda value: float(value) if type(value) is int else value, id="points"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["auto-round", "compressed int8", "compressed 3", "gptq 4", "awq"])
+def test_another_spelling_of_the_settings_gives_the_same_values(tmp_path, kind, change):
+    packed = make(kind, (32, 64))
+    packed.config = respelled(packed.config, change)
+    assert_values(unpacked(tmp_path, packed)["layer.weight"], packed.values)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("gptq 4", "bits"),
+        ("gptq 4", "group_size"),
+        ("compressed 4", "num_bits"),
+        ("compressed 4", "group_size"),
+    ],
+)
+def test_a_setting_in_quotes_is_named(tmp_path, kind, key):
+    packed = make(kind, (32, 64))
+    packed.config = json.loads(re.sub(rf'("{key}": )(\d+)', r'\1"\2"', json.dumps(packed.config)))
+    with pytest.raises(wb.FormatError, match=rf"config\.json: .*{key}' must be an integer"):
+        unpacked(tmp_path, packed)
+
+
+def test_a_group_size_of_minus_one_is_a_whole_row(tmp_path):
+    packed = make(partial(schemes.gptq, group=64, config=method("gptq", group_size=-1)), (32, 64))
+    assert_values(unpacked(tmp_path, packed)["layer.weight"], packed.values)
+
+
+def test_the_settings_are_found_in_a_stored_config_in_utf16(tmp_path):
+    packed = make("gptq 4", (32, 64))
+    tensors = {f"layer.{end}": member for end, member in packed.members.items()}
+    files = {"config.json": json.dumps(packed.config).encode("utf-16")}
+    wb.save(tmp_path / "m.hk", tensors, files=files)
+    assert_values(wb.open(tmp_path / "m.hk", unpack=True)["layer.weight"], packed.values)

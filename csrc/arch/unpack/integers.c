@@ -124,8 +124,7 @@ static wb_status fit_input_groups(wb_unpacker *self, const wb_tensor *zeros,
                                   const wb_tensor *order) {
     wb_quantized *weight = &self->weight;
     const wb_tensor *scales = weight->scales.tensor;
-    uint64_t count = scales->form.shape[0], stated = 0;
-    wb_json_to_u64(wb_field(self->settings->fields, "group_size"), &stated);
+    uint64_t count = scales->form.shape[0], stated = self->settings->group_size;
     uint64_t lengths[] = {stated, wb_evident_group_length(weight->columns, count),
                           order ? wb_div_up(weight->columns, count) : 0};
     /* Where the zeros agree with the config, it is the scales that are wrong. */

@@ -34,8 +34,9 @@ typedef struct wb_scheme_settings {
     wb_buffer groups;       /* of wb_group_shape: if there are any, a scale must fit one */
     bool zeros_are_one_low; /* GPTQ's first format */
     bool all_have_zeros;
-    uint64_t bits;   /* of GPTQ's or compressed-tensors' codes, though layers may differ; or 0 */
-    bool has_conv1d; /* the float model stores its layers [in, out], as GPT-2 does */
+    uint64_t bits; /* of GPTQ's or compressed-tensors' codes, though layers may differ; or 0 */
+    uint64_t group_size;    /* likewise, of GPTQ and AWQ */
+    bool has_conv1d;        /* the float model stores its layers [in, out], as GPT-2 does */
     wb_fields comfy_layers; /* ComfyUI's header entry for each module */
 } wb_scheme_settings;
 

@@ -16,10 +16,11 @@ static const struct {
                  {"hf_quant_config.json", "modelopt"},
                  {"quantization_config.json", ""}};
 
-static bool is_one_of(wb_str word, const char *const *words) {
+/* The word as the list spells it, whatever its case; or NULL. */
+static const char *find_word(wb_str word, const char *const *words) {
     while (*words && !wb_str_is_caseless(word, *words))
         words++;
-    return *words != NULL;
+    return *words;
 }
 
 static void refuse_variant(const wb_scheme_settings *settings, const char *key, wb_str value) {
@@ -29,16 +30,24 @@ static void refuse_variant(const wb_scheme_settings *settings, const char *key, 
                     settings->fields.where, WB_SHOW(settings->method_name), key, WB_SHOW(value));
 }
 
-/* The key's text, which is the first of the known ones if it is missing. */
+/* Which of the known words the key holds: the first if it is missing. */
 static wb_str require_variant(const wb_scheme_settings *settings, wb_fields fields, const char *key,
                               const char *const *known) {
     wb_str value = wb_field_text(fields, key, known[0]);
-    if (!is_one_of(value, known))
+    const char *word = find_word(value, known);
+    if (!word)
         refuse_variant(settings, key, value);
-    return value;
+    return word ? wb_cstr(word) : value;
 }
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* 0 if it is missing, or -1, which stands for a whole row. */
+static uint32_t stated_group_size(wb_fields fields) {
+    double number;
+    bool is_whole_row = wb_json_to_double(wb_field(fields, "group_size"), &number) && number == -1;
+    return is_whole_row ? 0 : wb_field_index(fields, "group_size", 0);
+}
 
 static void allow_groups(wb_scheme_settings *settings, uint64_t rows, uint64_t columns) {
     wb_buffer_put(&settings->groups, &(wb_group_shape){rows, columns}, sizeof(wb_group_shape));
@@ -63,17 +72,16 @@ static void read_config_group(wb_scheme_settings *settings, wb_fields weights) {
     wb_str strategy =
         require_variant(settings, weights, "strategy",
                         WORDS("", "tensor", "channel", "group", "tensor_group", "block"));
-    const wb_json *group_size = wb_field(weights, "group_size");
-    uint64_t columns;
+    uint32_t columns = stated_group_size(weights);
     if (wb_str_is(strategy, "block"))
         allow_blocks(settings, weights, "block_structure");
-    else if (wb_json_to_u64(group_size, &columns) && columns)
+    else if (columns)
         allow_groups(settings, 1, columns);
-    else if (wb_str_is(strategy, "channel") || group_size)
+    else if (wb_str_is(strategy, "channel") || wb_field(weights, "group_size"))
         allow_groups(settings, 1, 0); /* a scale for each row */
     else
         allow_groups(settings, 0, 0); /* one for the whole tensor */
-    wb_json_to_u64(wb_field(weights, "num_bits"), &settings->bits);
+    settings->bits = wb_field_index(weights, "num_bits", (int64_t)settings->bits);
     settings->all_have_zeros &= !wb_field_flag(weights, "symmetric", true);
 }
 
@@ -110,7 +118,7 @@ static void read_gptq(wb_scheme_settings *settings) {
     const char *key =
         wb_field(settings->fields, "checkpoint_format") ? "checkpoint_format" : "format";
     wb_str format = require_variant(settings, settings->fields, key, WORDS("gptq", "gptq_v2"));
-    settings->zeros_are_one_low = wb_str_is_caseless(format, "gptq");
+    settings->zeros_are_one_low = wb_str_is(format, "gptq");
     if (wb_field_flag(settings->fields, "is_marlin_format", false))
         refuse_variant(settings, "format", wb_cstr("marlin"));
 }
@@ -195,8 +203,11 @@ static bool find_in_config(wb_fields config, wb_scheme_settings *out) {
 /* A config without a word of quantization is not parsed, so it may hold anything. */
 static wb_fields relevant_config(wb_reading *reading, const wb_model *model) {
     const wb_value *file = wb_model_lookup(model, WB_FILES, wb_cstr(CONFIG));
-    bool relevant = file && (wb_str_find(file->data, "\"quantization") != SIZE_MAX ||
-                             wb_str_find(file->data, "\"compression_config") != SIZE_MAX);
+    wb_str text = file ? file->data : wb_cstr("");
+    wb_error ignored;
+    bool relevant = !wb_json_clean(&text, &reading->arena, &ignored) &&
+                    (wb_str_find(text, "\"quantization") != SIZE_MAX ||
+                     wb_str_find(text, "\"compression_config") != SIZE_MAX);
     return relevant ? wb_fields_of_file(reading, model, CONFIG)
                     : wb_fields_of_json(reading, NULL, wb_model_label(model));
 }
@@ -240,7 +251,8 @@ static void read_method(wb_scheme_settings *settings) {
     for (size_t i = 0; i < WB_COUNT(methods); i++) {
         if (wb_str_is_caseless(settings->method_name, methods[i].name)) {
             settings->method = methods[i].method;
-            wb_json_to_u64(wb_field(settings->fields, "bits"), &settings->bits);
+            settings->bits = wb_field_index(settings->fields, "bits", 0);
+            settings->group_size = stated_group_size(settings->fields);
             if (methods[i].read)
                 methods[i].read(settings);
             return;
@@ -264,7 +276,7 @@ wb_status wb_scheme_settings_read(wb_reading *reading, const wb_model *model,
     out->model_type = model_type(config);
     out->has_conv1d =
         out->method && wb_json_is(family, WB_JSON_STRING) &&
-        is_one_of(family->text, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
+        find_word(family->text, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
     wb_fields comfy = wb_fields_document(wb_fields_of_metadata(reading, model), COMFY_KEY);
     out->comfy_layers = wb_fields_part(comfy, "layers");
     reading->arena.failed |= out->groups.failed;
