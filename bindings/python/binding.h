@@ -36,6 +36,8 @@ void wbpy_enter(wbpy_call *call);
 /* Retakes the GIL. False, with an exception set, if the call failed. */
 bool wbpy_leave(wbpy_call *call, wb_status status);
 
+/* For any call that may read a tensor. With the GIL held, it would wait for ever for a worker
+ * thread that needs the GIL to read by ranges. */
 #define WBPY_RUN(call, expression) (wbpy_enter(call), wbpy_leave(call, expression))
 
 /* Raises the core's error, and returns NULL. */

@@ -54,14 +54,11 @@ static PyObject *model_new(PyObject *module, PyObject *like_handle) {
 static PyObject *model_unpack(PyObject *module, PyObject *handle) {
     (void)module;
     wb_model *model, *unpacked;
-    wb_error err;
-    if (!wbpy_as_model(handle, &model))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!wbpy_as_model(handle, &model) ||
+        !WBPY_RUN(&call, wb_model_unpack(model, &unpacked, &call.err)))
         return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    wb_status status = wb_model_unpack(model, &unpacked, &err);
-    PyEval_RestoreThread(thread);
-    if (status)
-        return wbpy_raise(&err);
     if (unpacked != model)
         return wbpy_model_new(unpacked);
     wb_model_release(unpacked);

@@ -38,11 +38,11 @@ static PyObject *model_line_up(PyObject *module, PyObject *args) {
     (void)module;
     const wb_model *a, *b;
     wb_model *first, *second;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &a, wbpy_as_model, &b))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &a, wbpy_as_model, &b) ||
+        !WBPY_RUN(&call, wb_model_line_up(a, b, &first, &second, &call.err)))
         return NULL;
-    if (wb_model_line_up(a, b, &first, &second, &err))
-        return wbpy_raise(&err);
     return Py_BuildValue("NN", changed(first, a), changed(second, b));
 }
 
@@ -50,11 +50,12 @@ static PyObject *model_arrange_like(PyObject *module, PyObject *args) {
     (void)module;
     const wb_model *model, *like;
     wb_model *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &model, wbpy_as_model, &like))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &model, wbpy_as_model, &like) ||
+        !WBPY_RUN(&call, wb_model_arrange_like(model, like, &result, &call.err)))
         return NULL;
-    return wb_model_arrange_like(model, like, &result, &err) ? wbpy_raise(&err)
-                                                             : changed(result, model);
+    return changed(result, model);
 }
 
 static PyObject *model_locate(PyObject *module, PyObject *args) {
@@ -62,21 +63,24 @@ static PyObject *model_locate(PyObject *module, PyObject *args) {
     const wb_model *model;
     const char *names;
     wb_model *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&s", wbpy_as_model, &model, &names))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!PyArg_ParseTuple(args, "O&s", wbpy_as_model, &model, &names) ||
+        !WBPY_RUN(&call, wb_model_locate(model, names, &result, &call.err)))
         return NULL;
-    return wb_model_locate(model, names, &result, &err) ? wbpy_raise(&err) : wbpy_model_new(result);
+    return wbpy_model_new(result);
 }
 
 static PyObject *model_arrange_part(PyObject *module, PyObject *args) {
     (void)module;
     const wb_model *part, *model;
     wb_model *result;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &part, wbpy_as_model, &model))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!PyArg_ParseTuple(args, "O&O&", wbpy_as_model, &part, wbpy_as_model, &model) ||
+        !WBPY_RUN(&call, wb_model_arrange_part(part, model, &result, &call.err)))
         return NULL;
-    return wb_model_arrange_part(part, model, &result, &err) ? wbpy_raise(&err)
-                                                             : wbpy_model_new(result);
+    return wbpy_model_new(result);
 }
 
 static PyObject *model_types(PyObject *module, PyObject *unused) {
@@ -96,11 +100,11 @@ static PyObject *matcher_new(PyObject *module, PyObject *args) {
     const wb_model *model;
     int usual_roots_only;
     wb_matcher *matcher;
-    wb_error err;
-    if (!PyArg_ParseTuple(args, "O&p", wbpy_as_model, &model, &usual_roots_only))
+    wbpy_call call;
+    wbpy_call_start(&call);
+    if (!PyArg_ParseTuple(args, "O&p", wbpy_as_model, &model, &usual_roots_only) ||
+        !WBPY_RUN(&call, wb_matcher_new(model, usual_roots_only, &matcher, &call.err)))
         return NULL;
-    if (wb_matcher_new(model, usual_roots_only, &matcher, &err))
-        return wbpy_raise(&err);
     PyObject *capsule = PyCapsule_New(matcher, MATCHER_CAPSULE, free_matcher);
     if (!capsule)
         wb_matcher_free(matcher);

@@ -69,16 +69,17 @@ static PyObject *model_rename(PyObject *module, PyObject *args) {
     const wb_model *model;
     PyObject *pairs;
     wb_model *result;
-    wb_error err;
+    wbpy_call call;
+    wbpy_call_start(&call);
     if (!PyArg_ParseTuple(args, "O&O!", wbpy_as_model, &model, &PyTuple_Type, &pairs))
         return NULL;
     wb_renaming *renamings = wbpy_convert_each(pairs, sizeof *renamings, as_renaming);
     if (!renamings)
         return NULL;
-    wb_status status =
-        wb_model_rename(model, renamings, (size_t)PyTuple_Size(pairs), &result, &err);
+    size_t count = (size_t)PyTuple_Size(pairs);
+    bool done = WBPY_RUN(&call, wb_model_rename(model, renamings, count, &result, &call.err));
     PyMem_Free(renamings);
-    return status ? wbpy_raise(&err) : wbpy_model_new(result);
+    return done ? wbpy_model_new(result) : NULL;
 }
 
 PyMethodDef wbpy_view_functions[] = {

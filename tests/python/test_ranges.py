@@ -363,6 +363,24 @@ def test_a_child_forked_in_the_midst_of_a_request_reads_for_itself(remote):
     assert child.exitcode == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_matching_names_lets_the_cores_threads_read(remote, tmp_path):
+    """To see whether the head is tied, SLERP's angle is found by threads that need the GIL."""
+
+    def compare():
+        mixed = wb.combine([by_ranges(), by_ranges()], "slerp", t=0.5)
+        assert "lm_head.weight" in wb.diff(mixed, gguf)
+
+    config = {"model_type": "gemma2", "head_dim": 64, "query_pre_attn_scalar": 64}
+    llama(remote.root, config, width=256, vocabulary=4096)
+    gguf = wb.open(llama(tmp_path / "tied", config, width=256, tied=True), names="gguf")
+    child = multiprocessing.get_context("fork").Process(target=compare)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
 @pytest.mark.parametrize(
     ("url", "parts"),
     [
