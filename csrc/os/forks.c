@@ -6,10 +6,6 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static wb_uninherited *entries;
 
-static void lock_entries(void) {
-    pthread_mutex_lock(&mutex);
-}
-
 static void close_in_child(void) {
     for (; entries; entries = entries->next) {
         close(*entries->fd);
@@ -18,14 +14,13 @@ static void close_in_child(void) {
     wb_forks_resume();
 }
 
-static void watch_forks(void) {
-    pthread_atfork(lock_entries, wb_forks_resume, close_in_child);
+/* At load time: a fork in the midst of a later registration would miss the handlers. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(wb_forks_pause, wb_forks_resume, close_in_child);
 }
 
 void wb_forks_pause(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    lock_entries();
+    pthread_mutex_lock(&mutex);
 }
 
 void wb_forks_resume(void) {
