@@ -487,6 +487,12 @@ def test_a_forks_layout_goes_to_a_gguf_where_its_size_shows(path, tmp_path):
     assert {tensor.encoding for tensor in wb.open(tmp_path / "m.gguf").values()} == {"unknown"}
 
 
+def test_a_forks_layout_that_padding_would_hide_is_refused(path, tmp_path):
+    build([Blob(name, bytes(40), (2, 64), dtype=42) for name in "ab"], flags=3).save(path)
+    with pytest.raises(wb.UnsupportedError, match="means q2_0 in a GGUF"):
+        wb.convert(path, tmp_path / "m.gguf")
+
+
 @pytest.mark.parametrize(("size", "encoding"), [(128, "fp8_e4m3"), (72, "nvfp4")])
 def test_the_size_tells_what_code_40_is(path, size, encoding):
     build([Blob("w", bytes(size), (64, 2), dtype=40)]).save(path)

@@ -14,6 +14,15 @@ bool wb_gguf_alignment(const wb_model *model, uint32_t *out) {
     return alignment > 0 && alignment <= WB_GGUF_MAX_ALIGNMENT && wb_is_power_of_two(*out);
 }
 
+bool wb_gguf_shows_other_layout(const wb_form *form, uint64_t room, uint32_t alignment) {
+    uint64_t size;
+    if (!wb_encoding_is_new_in_ggml(form->encoding))
+        return false;
+    if (!wb_form_is_plain(form))
+        return true;
+    return room && wb_form_bytes(form, &size) && room != wb_round_up(size, alignment);
+}
+
 wb_status wb_gguf_check_tensor(const wb_tensor *tensor, wb_error *err) {
     if (tensor->form.ndim > MAX_RANK)
         return wb_fail(err, WB_ERR_UNSUPPORTED,

@@ -13,6 +13,10 @@ enum { WB_GGUF_DEFAULT_ALIGNMENT = 32, WB_GGUF_MAX_ALIGNMENT = 1 << 30 };
 
 /* The alignment that the metadata asks for; false if that is no power of two. */
 bool wb_gguf_alignment(const wb_model *model, uint32_t *out);
+/* Whether a tensor shows that its file means a fork's layout by the code of the form's encoding.
+ * `room` is the bytes up to the next tensor or the end, with their padding; 0 if it is not known.
+ */
+bool wb_gguf_shows_other_layout(const wb_form *form, uint64_t room, uint32_t alignment);
 /* WB_ERR_UNSUPPORTED for a tensor that llama.cpp would not load. */
 WB_CHECKED wb_status wb_gguf_check_tensor(const wb_tensor *tensor, wb_error *err);
 

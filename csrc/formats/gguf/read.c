@@ -113,6 +113,11 @@ static wb_status take_split_keys(wb_model *model, wb_error *err) {
     return wb_model_unlink(model, WB_METADATA, wb_cstr(WB_GGUF_SPLIT_TENSORS_KEY), err);
 }
 
+static void check_layout(reader *r, const wb_form *form, uint64_t room) {
+    if (wb_gguf_shows_other_layout(form, room, r->alignment))
+        r->is_foreign[form->encoding->id] = true;
+}
+
 static wb_status read_description(reader *r, description *out, wb_error *err) {
     *out = (description){.name = wb_cursor_prefixed(&r->cursor, sizeof(uint64_t))};
     wb_form *form = &out->form;
@@ -129,8 +134,8 @@ static wb_status read_description(reader *r, description *out, wb_error *err) {
     if (r->cursor.overrun)
         return fail_cut_header(r, err);
     form->encoding = wb_encoding_from_ggml(code);
-    if (form->encoding && wb_encoding_is_new_in_ggml(form->encoding) && !wb_form_is_plain(form))
-        r->is_foreign[form->encoding->id] = true;
+    if (form->encoding)
+        check_layout(r, form, 0);
     if (!form->encoding || r->is_foreign[form->encoding->id]) {
         form->encoding = WB_ENCODING(WB_UNKNOWN);
         form->foreign_code = code;
@@ -159,12 +164,6 @@ static uint64_t room_after(const wb_extent *sorted, size_t count, uint64_t offse
     return (low < count ? sorted[low].offset : end) - offset;
 }
 
-static void check_room(reader *r, const description *tensor, uint64_t room) {
-    const wb_encoding *encoding = tensor->form.encoding;
-    if (wb_encoding_is_new_in_ggml(encoding) && room != wb_round_up(tensor->size, r->alignment))
-        r->is_foreign[encoding->id] = true;
-}
-
 /* Also finds the types whose tensors do not take the room that ggml's layout would. */
 static wb_status list_extents(reader *r, wb_error *err) {
     wb_extent *extents = r->extents;
@@ -174,7 +173,7 @@ static wb_status list_extents(reader *r, wb_error *err) {
         WB_TRY(read_description(r, next, err));
         extents[i] = (wb_extent){next->offset, next->size, next->name};
         if (i && next->offset > previous->offset)
-            check_room(r, previous, next->offset - previous->offset);
+            check_layout(r, &previous->form, next->offset - previous->offset);
     }
     r->data_offset = wb_round_up(r->cursor.at, r->alignment);
     uint64_t last_start = 0, file_size = r->model->file->size;
@@ -186,7 +185,7 @@ static wb_status list_extents(reader *r, wb_error *err) {
     const description *last = &pair[1 - r->tensor_count % 2];
     if (r->tensor_count && r->data_offset + last->offset == last_start &&
         wb_fits(last_start, last->size, file_size))
-        check_room(r, last, wb_round_up(file_size - last_start, r->alignment));
+        check_layout(r, &last->form, wb_round_up(file_size - last_start, r->alignment));
     return WB_OK;
 }
 

@@ -14,6 +14,7 @@ typedef struct writer {
     wb_buffer head, items;
     uint64_t pair_count;
     uint32_t alignment;
+    bool is_foreign[WB_ENCODING_COUNT]; /* the file will show another layout for the type */
 } writer;
 
 static void put_pair(writer *w, wb_str key, wb_value value) {
@@ -139,31 +140,38 @@ static void put_description(wb_buffer *head, const wb_tensor *tensor, uint64_t o
     wb_buffer_put_uint(head, offset, sizeof(uint64_t));
 }
 
-/* A fork's layout under a new code is told by the room before the next tensor, so it needs one. */
-static bool shows_its_size(const wb_model *model, uint32_t code) {
-    for (size_t i = 0; i + 1 < wb_model_count(model); i++) {
-        const wb_form *form = &wb_model_tensor(model, i)->form;
-        if (form->encoding->id == WB_UNKNOWN && form->foreign_code == code)
-            return true;
+/* The type of ggml's that an unknown tensor's code means, or NULL. */
+static const wb_encoding *taken_for(const wb_tensor *tensor) {
+    const wb_form *form = &tensor->form;
+    return form->encoding->id == WB_UNKNOWN ? wb_encoding_from_ggml(form->foreign_code) : NULL;
+}
+
+/* What a reader will find. The last tensor is not relied on, since it may only look cut short. */
+static void find_foreign_types(writer *w) {
+    for (size_t i = 0; i + 1 < wb_model_count(w->model); i++) {
+        const wb_tensor *tensor = wb_model_tensor(w->model, i);
+        const wb_encoding *encoding = taken_for(tensor);
+        if (!encoding)
+            continue;
+        wb_form form = wb_form_as(&tensor->form, encoding);
+        uint64_t room = wb_round_up(wb_tensor_nbytes(tensor), w->alignment);
+        if (wb_gguf_shows_other_layout(&form, room, w->alignment))
+            w->is_foreign[encoding->id] = true;
     }
-    return false;
 }
 
 /* A code that another container left unknown must not come to mean one of ggml's types. */
 static wb_status check_foreign_code(const writer *w, const wb_tensor *tensor, wb_error *err) {
-    if (tensor->form.encoding->id != WB_UNKNOWN)
+    const wb_encoding *encoding = taken_for(tensor);
+    if (!encoding || w->is_foreign[encoding->id])
         return WB_OK;
-    const wb_encoding *taken_for = wb_encoding_from_ggml(tensor->form.foreign_code);
     const wb_model *origin = wb_model_origin(w->model);
-    if (!taken_for || !origin || !origin->format || strcmp(origin->format, "gguf") == 0)
-        return WB_OK;
-    if (wb_encoding_is_new_in_ggml(taken_for) &&
-        shows_its_size(w->model, tensor->form.foreign_code))
+    if (!origin || !origin->format || strcmp(origin->format, "gguf") == 0)
         return WB_OK;
     return wb_fail(err, WB_ERR_UNSUPPORTED,
                    "tensor '%.*s' has a type that is not known, whose code means %s in a GGUF: "
                    "skip the tensor, or keep its format",
-                   WB_SHOW(tensor->name), taken_for->name);
+                   WB_SHOW(tensor->name), encoding->name);
 }
 
 static wb_status write_file(writer *w, wb_placement *placements, wb_error *err) {
@@ -173,6 +181,7 @@ static wb_status write_file(writer *w, wb_placement *placements, wb_error *err) 
     wb_buffer_put_uint(&w->head, count, sizeof(uint64_t));
     wb_buffer_grow(&w->head, sizeof w->pair_count);
     put_metadata(w);
+    find_foreign_types(w);
     uint64_t data_size = 0;
     for (size_t i = 0; i < count; i++) {
         const wb_tensor *tensor = wb_model_tensor(w->model, i);
