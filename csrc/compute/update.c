@@ -22,7 +22,7 @@ typedef struct step {
     uint64_t rows, columns, rank;
     uint64_t matrix_rows; /* fewer than `rows` in a stack, where each matrix has its own a */
     /* Where its floats start among those loaded. Low-rank: the left factor, then the right.
-     * Rescale: the magnitudes, or for columns their factors. Rows: the values, then the numbers. */
+     * Rescale: the magnitudes, or for columns their factors. Rows: the values, then the moves. */
     uint64_t loaded_at;
 } step;
 
@@ -33,6 +33,12 @@ typedef struct update {
     size_t count;
     step steps[];
 } update;
+
+/* Row `to` becomes the operand's row `from`. Moves are sorted by `to` and then `from`, so that the
+ * last of a row's replacements stands. They lie among floats, and are aligned only as those are. */
+typedef struct __attribute__((packed, may_alias)) move {
+    uint64_t to, from;
+} move;
 
 /* Whole rows, or a part of one. */
 typedef struct tile {
@@ -93,14 +99,23 @@ static void rescale(const step *self, const float *loaded, tile part) {
     }
 }
 
-static void replace_rows(const step *self, const float *loaded, tile part) {
-    const char *numbers = (const char *)(loaded + self->a->size);
-    for (uint64_t j = 0; j < self->b->size; j++) {
-        uint64_t i = wb_load_u64(numbers + j * sizeof i) - part.row;
-        if (i < part.rows)
-            memcpy(part.values + i * part.columns, loaded + j * self->columns + part.column,
-                   part.columns * sizeof(float));
+static const move *first_move_from(uint64_t row, const move *low, const move *high) {
+    while (low < high) {
+        const move *middle = low + (high - low) / 2;
+        if (middle->to < row)
+            low = middle + 1;
+        else
+            high = middle;
     }
+    return low;
+}
+
+static void replace_rows(const step *self, const float *loaded, tile part) {
+    const move *moves = (const move *)(loaded + self->a->size), *end = moves + self->b->size;
+    const move *next = first_move_from(part.row, moves, end);
+    for (; next < end && next->to - part.row < part.rows; next++)
+        memcpy(part.values + (next->to - part.row) * part.columns,
+               loaded + next->from * self->columns + part.column, part.columns * sizeof(float));
 }
 
 static wb_status add(const step *self, tile part, wb_error *err) {
@@ -191,11 +206,28 @@ static wb_status load_matrix(const wb_tensor *matrix, bool transposed, float *ou
     return status;
 }
 
+static int compare_moves(const void *first, const void *second) {
+    const move *a = first, *b = second;
+    if (a->to != b->to)
+        return a->to < b->to ? -1 : 1;
+    return (a->from > b->from) - (a->from < b->from);
+}
+
+static wb_status load_moves(const wb_tensor *numbers, move *out, wb_error *err) {
+    WB_TRY(
+        wb_source_read(numbers->streams[WB_STREAM_DATA], 0, wb_tensor_nbytes(numbers), out, err));
+    /* From the end, since each move takes the room of two numbers. */
+    for (uint64_t i = numbers->size; i-- > 0;)
+        out[i] = (move){wb_load_u64((const char *)out + i * sizeof(uint64_t)), i};
+    qsort(out, numbers->size, sizeof *out, compare_moves);
+    return WB_OK;
+}
+
 static uint64_t floats_to_load(const step *next) {
     uint64_t b_size = next->b ? next->b->size : 0;
     if (next->kind == WB_OP_ADD)
         return 0;
-    return next->a->size + (next->kind == WB_OP_ROWS ? 2 : 1) * b_size;
+    return next->a->size + (next->kind == WB_OP_ROWS ? sizeof(move) / sizeof(float) : 1) * b_size;
 }
 
 static wb_status load_operands(const step *next, float *out, wb_error *err) {
@@ -208,9 +240,7 @@ static wb_status load_operands(const step *next, float *out, wb_error *err) {
                            out + next->rows * next->rank, err);
     }
     WB_TRY(load_matrix(a, false, out, err));
-    if (next->kind != WB_OP_ROWS)
-        return WB_OK;
-    return wb_source_read(b->streams[WB_STREAM_DATA], 0, wb_tensor_nbytes(b), out + a->size, err);
+    return next->kind == WB_OP_ROWS ? load_moves(b, (move *)(out + a->size), err) : WB_OK;
 }
 
 /* A row's norm is found when the row is read, but a column's takes a pass over the whole tensor. */

@@ -20,6 +20,7 @@ void wb_step_builder_free(wb_step_builder *builder) {
     wb_buffer_free(&builder->models);
     wb_buffer_free(&builder->steps);
     wb_arena_free(&builder->arena);
+    wb_stems_free(&builder->stems);
     wb_stage_end(&builder->spool.stage);
 }
 
@@ -83,56 +84,11 @@ static wb_status add_arithmetic(wb_step_builder *builder, wb_step step, bool has
 
 /* ---- New values ----------------------------------------------------------------------------- */
 
-static bool lines_up(const wb_form *earlier, const wb_form *form) {
-    wb_form grown = *earlier;
-    grown.shape[0] = form->shape[0];
-    return wb_form_is_storable(earlier) && wb_form_equal(&grown, form);
-}
-
-/* Older checkpoints call a norm's weight and bias gamma and beta. */
-static char strip_role(wb_str *name) {
-    static const char *const suffixes[] = {".weight", ".gamma", ".bias", ".beta"};
-    for (size_t i = 0; i < WB_COUNT(suffixes); i++) {
-        if (wb_str_ends_with(*name, suffixes[i])) {
-            name->size -= strlen(suffixes[i]);
-            return i < 2 ? 'w' : 'b';
-        }
-    }
-    return 0;
-}
-
-/* Adding a task's head to a model often puts a prefix on every other name. */
-static bool is_renamed(wb_str a, wb_str b) {
-    if (strip_role(&a) != strip_role(&b))
-        return false;
-    wb_str shorter = a.size < b.size ? a : b, longer = a.size < b.size ? b : a;
-    size_t extra = longer.size - shorter.size;
-    return wb_str_equal(shorter, wb_str_after(longer, extra)) &&
-           (extra == 0 || longer.data[extra - 1] == '.');
-}
-
-/* A delta is coded against the stored tensor that its target derives from. If the name is new, or
- * that tensor is already many deltas deep, a plainly stored one of that name serves. A poor choice
- * costs only space. */
-static const wb_stored *choose_against(const wb_state *state, wb_str name, const wb_form *form) {
-    const wb_slot *slot = wb_state_find(state, name);
-    const wb_stored *next = slot ? wb_state_stored(state, slot->stored) : NULL, *best = NULL;
-    if (next && lines_up(&next->tensor->form, form) &&
-        wb_delta_depth(next->tensor) < WB_MAX_DELTA_CHAIN)
-        return next;
-    for (size_t i = 0; (next = wb_state_stored(state, i)); i++) {
-        if (wb_delta_depth(next->tensor) || !is_renamed(next->tensor->name, name) ||
-            !lines_up(&next->tensor->form, form))
-            continue;
-        if (!best || wb_str_equal(next->tensor->name, name))
-            best = next;
-    }
-    return best;
-}
-
 static wb_status code_delta(wb_step_builder *builder, wb_step *step, wb_turn *turn, wb_error *err) {
-    const wb_stored *against = choose_against(builder->state, step->op.target, &step->form);
+    const wb_stored *against;
     wb_tensor **operands;
+    WB_TRY(wb_choose_against(&builder->stems, builder->state, step->op.target, &step->form,
+                             &against, err));
     if (against) {
         step->has_against = true;
         step->against_generation = against->generation;

@@ -3,6 +3,7 @@
 #ifndef WB_LINEAGE_STEP_BUILDER_H
 #define WB_LINEAGE_STEP_BUILDER_H
 
+#include "lineage/against.h"
 #include "lineage/delta.h"
 #include "lineage/state.h"
 #include "model/report.h"
@@ -20,6 +21,7 @@ typedef struct wb_step_builder {
     wb_buffer owned;  /* of tensor pointers */
     wb_buffer models; /* of model pointers */
     wb_arena arena;
+    wb_stems stems;
     wb_delta_spool spool;
 } wb_step_builder;
 

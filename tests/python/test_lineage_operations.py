@@ -61,6 +61,18 @@ def test_dora_along_either_axis(path, transposed):
     assert not lin.checkout()["zero"].numpy().any()
 
 
+def test_scattered_rows_are_replaced_across_tiles_and_the_last_of_each_stands(path):
+    w, rows = weights(3000, 101), weights(999, 101, seed=1)
+    numbers = np.random.default_rng(0).integers(0, len(w), len(rows))
+    lin = new_history(path, {"w": w})
+    lin.append([ops.ReplaceRows("w", rows, numbers)])
+    expected = w.copy()
+    for number, row in zip(numbers, rows, strict=True):
+        expected[number] = row
+    assert_holds(lin.checkout(), {"w": expected})
+    assert np.array_equal(lin.checkout()["w"][numbers[0], 7:9], expected[numbers[0], 7:9])
+
+
 def test_untying_growing_and_the_config(tmp_path, path):
     embed, grown, rows = weights(10, 8), weights(12, 8, seed=1), weights(3, 8, seed=2)
     tensors = {"embed": embed, "bias": weights(8), "old": weights(2)}
@@ -287,6 +299,14 @@ def test_renamed_and_tied_tensors_cost_little(path):
     tied = weights(100, 100)
     new = {"bert.layer.weight": w, "bert.norm.weight": norm, "embed": tied, "head": tied}
     assert lin.append_delta(new, whole=True).nbytes < tied.nbytes
+    assert_holds(lin.checkout(), new)
+
+
+def test_a_name_that_loses_a_prefix_finds_its_tensor_among_like_ones(path):
+    old = {f"bert.h.{i}.norm.weight": weights(9000, seed=i) for i in range(3)}
+    new = {name.removeprefix("bert."): values for name, values in old.items()}
+    lin = new_history(path, old)
+    assert lin.append_delta(new, whole=True).nbytes < 9000
     assert_holds(lin.checkout(), new)
 
 
