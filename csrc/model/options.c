@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/text.h"
 
@@ -173,6 +174,21 @@ wb_status wb_option_set_text(const wb_option *option, void *options, const char 
 
 /* ---- Checking ------------------------------------------------------------------------------- */
 
+static wb_status fail_format(const wb_option *option, const char *format, wb_error *err) {
+    wb_buffer takers = {0};
+    const char *last_space = strrchr(option->formats, ' ');
+    for (const char *at = option->formats; *at; at++)
+        if (*at == ' ')
+            wb_buffer_put_str(&takers, wb_cstr(at == last_space ? " or " : ", "));
+        else
+            wb_buffer_put(&takers, at, 1);
+    wb_error_set(err, WB_ERR_ARGUMENT, "the output is %s, and only %.*s takes", format,
+                 WB_SHOW(wb_buffer_str(&takers)));
+    wb_error_hint(err, WB_HINT(option->name, NULL));
+    wb_buffer_free(&takers);
+    return WB_ERR_ARGUMENT;
+}
+
 static wb_status check(const row *self, const char *field, const char *format, wb_error *err) {
     const wb_option *option = &self->option;
     uint64_t bits = 0;
@@ -181,8 +197,7 @@ static wb_status check(const row *self, const char *field, const char *format, w
         return WB_OK;
     /* An option that the format would ignore is more likely a mistake than a wish. */
     if (format && option->formats && !is_listed(format, option->formats))
-        return wb_fail_hint(err, WB_ERR_ARGUMENT, WB_HINT(option->name, NULL),
-                            "an option does not apply to %s: leave out", format);
+        return fail_format(option, format, err);
     if (!option->choices)
         return WB_OK;
     const char *text;

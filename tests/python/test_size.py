@@ -110,7 +110,7 @@ def test_what_does_not_go_with_a_size(source):
     for options in ({"mix": "q4_k_m"}, {"encoding": "q8_0"}, {"encoding": lambda tensor: None}):
         with pytest.raises(ValueError, match="size"):
             wb.convert(source, "out.gguf", size="1GB", **options)
-    with pytest.raises(ValueError, match="does not apply to hk"):
+    with pytest.raises(ValueError, match="the output is hk, and only gguf takes size"):
         wb.convert(source, "out.hk", size="1GB")
 
 

@@ -133,8 +133,8 @@ def test_tied_tensors_are_stored_once_in_hk(tmp_path, encoding):
     [
         ("m.onnx", {}, ValueError, "unknown extension"),
         ("m.hk", {"format": "onnx"}, ValueError, "unknown format"),
-        ("m.hk", {"page_size": 4096}, ValueError, "does not apply"),
-        ("m.p64", {"max_shard_size": 10}, ValueError, "does not apply"),
+        ("m.hk", {"page_size": 4096}, ValueError, "only p64 takes page_size"),
+        ("m.p64", {"max_shard_size": 10}, ValueError, "the output is p64"),
         ("m.hk", {"max_shard_size": "big"}, ValueError, "max_shard_size"),
         ("m.hk", {"aligment": 128}, TypeError, "unknown option 'aligment'"),
         ("m.hk", {"threads": 0}, ValueError, "threads"),
