@@ -106,34 +106,34 @@ wb_fields wb_fields_of_stream(wb_reading *reading, const wb_model *model, const 
 }
 
 wb_fields wb_fields_of_metadata(wb_reading *reading, const wb_model *model) {
-    return (wb_fields){reading, NULL,
-                       model,   wb_model_label(model),
-                       "",      wb_json_new(&reading->arena, WB_JSON_OBJECT)};
+    return (wb_fields){.reading = reading,
+                       .metadata = model,
+                       .where = wb_model_label(model),
+                       .prefix = "",
+                       .lists = wb_json_new(&reading->arena, WB_JSON_OBJECT)};
+}
+
+/* `joint` follows the key in messages. A value that is no object gives empty fields. */
+static wb_fields inner_fields(wb_fields outer, const char *key, const char *joint,
+                              const wb_json *value) {
+    const char *prefix = wb_arena_printf(&outer.reading->arena, "%s%s%s", outer.prefix, key, joint);
+    return (wb_fields){.reading = outer.reading,
+                       .json = wb_json_is(value, WB_JSON_OBJECT) ? value : NULL,
+                       .where = outer.where,
+                       .prefix = or_empty(prefix)};
 }
 
 wb_fields wb_fields_part(wb_fields fields, const char *key) {
     const wb_json *value = wb_field(fields, key);
     if (value && value->type != WB_JSON_OBJECT)
         wb_field_wrong(fields, key, "an object");
-    const char *prefix = wb_arena_printf(&fields.reading->arena, "%s%s.", fields.prefix, key);
-    return (wb_fields){fields.reading,
-                       wb_json_is(value, WB_JSON_OBJECT) ? value : NULL,
-                       NULL,
-                       fields.where,
-                       or_empty(prefix),
-                       NULL};
+    return inner_fields(fields, key, ".", value);
 }
 
 wb_fields wb_fields_item(wb_fields fields, const char *key, const wb_json *item) {
     if (!wb_json_is(item, WB_JSON_OBJECT))
         wb_field_wrong(fields, key, "a list of objects");
-    const char *prefix = wb_arena_printf(&fields.reading->arena, "%s%s[].", fields.prefix, key);
-    return (wb_fields){fields.reading,
-                       wb_json_is(item, WB_JSON_OBJECT) ? item : NULL,
-                       NULL,
-                       fields.where,
-                       or_empty(prefix),
-                       NULL};
+    return inner_fields(fields, key, "[].", item);
 }
 
 wb_fields wb_fields_document(wb_fields fields, const char *key) {

@@ -1,6 +1,7 @@
 /* Giving a model the names, row order and metadata that llama.cpp, or HK's engine, reads. */
 #include <inttypes.h>
 
+#include "arch/file_types.h"
 #include "arch/labels.h"
 #include "arch/misfits.h"
 #include "arch/naming.h"
@@ -180,14 +181,12 @@ static void set_count(const conversion *self, const char *key, uint64_t count) {
 }
 
 static void set_file_type(const conversion *self) {
-    static const struct {
-        wb_encoding_id encoding;
-        uint32_t number;
-    } types[] = {{WB_F32, 0}, {WB_F16, 1}, {WB_BF16, 32}};
     const wb_tensor *embedding = wb_model_find(self->to, wb_cstr(WB_EMBEDDING));
-    for (size_t i = 0; embedding && i < WB_COUNT(types); i++)
-        if (embedding->form.encoding->id == types[i].encoding)
-            set_count(self, "general.file_type", types[i].number);
+    wb_encoding_id id = embedding ? embedding->form.encoding->id : WB_UNKNOWN;
+    wb_file_type type;
+    /* An embedding of fewer bits says little about the other tensors. */
+    if ((id == WB_F32 || id == WB_F16 || id == WB_BF16) && wb_file_type_of(id, &type))
+        set_count(self, WB_FILE_TYPE_KEY, type);
 }
 
 static void take_metadata(conversion *self) {

@@ -20,27 +20,24 @@ static wb_status encode_changed(const wb_tensor *tensor, wb_str name, const wb_e
 
 typedef struct recoding {
     const wb_encoding *to;
-    wb_ties merged; /* the tensors that have unrounded values */
-    wb_ties done;
+    wb_tie_keeper ties;
     wb_model *result;
 } recoding;
 
-/* A copy of a merged tensor, such as a tied head, stays tied to it. */
 static wb_status encode_once(recoding *job, const wb_tensor *tensor, wb_tensor **out,
                              wb_error *err) {
-    const wb_tensor *twin = wb_ties_find(&job->done, tensor);
-    const wb_tensor *merged = wb_ties_find(&job->merged, tensor);
-    if (twin)
-        return wb_tensor_rename(wb_model_find(job->result, twin->name), tensor->name, out, err);
-    WB_TRY(wb_ties_add(&job->done, tensor, err));
+    const wb_tensor *shared = wb_tie_keeper_shared(&job->ties, tensor, job->result, job->to);
+    if (shared)
+        return wb_tensor_rename(shared, tensor->name, out, err);
+    const wb_tensor *merged = wb_tie_keeper_merged(&job->ties, tensor);
+    WB_TRY(wb_ties_add(&job->ties.encoded, tensor, err));
     return encode_changed(merged ? merged : tensor, tensor->name, job->to, out, err);
 }
 
 static wb_status add_tensors(recoding *job, const wb_model *model, wb_error *err) {
     const wb_tensor *tensor;
     for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++)
-        if (tensor->unrounded)
-            WB_TRY(wb_ties_add(&job->merged, tensor, err));
+        WB_TRY(wb_tie_keeper_show(&job->ties, tensor, err));
     for (size_t i = 0; (tensor = wb_model_tensor(model, i)); i++) {
         wb_tensor *next;
         if (tensor->unadapted && tensor->form.encoding != job->to)
@@ -65,8 +62,7 @@ wb_status wb_model_encode_changed(const wb_model *model, const wb_encoding *to, 
     recoding job = {.to = to};
     WB_TRY(wb_model_new(model, &job.result, err));
     wb_status status = add_tensors(&job, model, err);
-    wb_ties_free(&job.merged);
-    wb_ties_free(&job.done);
+    wb_tie_keeper_free(&job.ties);
     if (status)
         wb_model_release(job.result);
     else

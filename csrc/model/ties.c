@@ -47,3 +47,25 @@ void wb_ties_free(wb_ties *ties) {
     wb_buffer_free(&ties->tensors);
     wb_arena_free(&ties->keys);
 }
+
+/* ---- Keeping them through a re-encoding ----------------------------------------------------- */
+
+wb_status wb_tie_keeper_show(wb_tie_keeper *keeper, const wb_tensor *tensor, wb_error *err) {
+    return tensor->unrounded ? wb_ties_add(&keeper->merged, tensor, err) : WB_OK;
+}
+
+const wb_tensor *wb_tie_keeper_shared(const wb_tie_keeper *keeper, const wb_tensor *tensor,
+                                      const wb_model *result, const wb_encoding *encoding) {
+    const wb_tensor *twin = wb_ties_find(&keeper->encoded, tensor);
+    const wb_tensor *shared = twin ? wb_model_find(result, twin->name) : NULL;
+    return shared && shared->form.encoding == encoding ? shared : NULL;
+}
+
+const wb_tensor *wb_tie_keeper_merged(const wb_tie_keeper *keeper, const wb_tensor *tensor) {
+    return wb_ties_find(&keeper->merged, tensor);
+}
+
+void wb_tie_keeper_free(wb_tie_keeper *keeper) {
+    wb_ties_free(&keeper->merged);
+    wb_ties_free(&keeper->encoded);
+}

@@ -8,22 +8,8 @@
 #include "model/report.h"
 #include "write/mixes.h"
 
-#define FILE_TYPE_KEY "general.file_type"
-
 enum { QUANTIZATION_VERSION = 2 };
 enum { COARSE_BITS = 5 }; /* a weight, with its share of the scales, in the widest 4-bit type */
-
-/* clang-format off */
-/* A K-quant alone has no number of its own, and llama-quantize gives it its medium mix's. */
-static const struct { wb_encoding_id encoding; uint32_t number; } file_types[] = {
-    {WB_F32, 0},      {WB_F16, 1},     {WB_Q4_0, 2},    {WB_Q4_1, 3},   {WB_Q8_0, 7},
-    {WB_Q5_0, 8},     {WB_Q5_1, 9},    {WB_Q2_K, 10},   {WB_Q3_K, 12},  {WB_Q4_K, 15},
-    {WB_Q5_K, 17},    {WB_Q6_K, 18},   {WB_IQ2_XXS, 19}, {WB_IQ2_XS, 20}, {WB_IQ3_XXS, 23},
-    {WB_IQ1_S, 24},   {WB_IQ4_NL, 25}, {WB_IQ3_S, 26},  {WB_IQ2_S, 28}, {WB_IQ4_XS, 30},
-    {WB_IQ1_M, 31},   {WB_BF16, 32},   {WB_TQ1_0, 36},  {WB_TQ2_0, 37}, {WB_MXFP4, 38},
-    {WB_NVFP4, 39},   {WB_Q1_0, 40},   {WB_Q2_0, 41},   {WB_FP8_E4M3, 42},
-};
-/* clang-format on */
 
 bool wb_is_for_llama_cpp(const wb_model *model) {
     return wb_model_hyperparameter(model, "block_count") != NULL;
@@ -178,11 +164,11 @@ static wb_status label(wb_model *model, const wb_mix *mix, wb_error *err) {
     if (quantized || mix)
         WB_TRY(set_number(model, "general.quantization_version", QUANTIZATION_VERSION, err));
     if (mix)
-        return set_number(model, FILE_TYPE_KEY, mix->file_type, err);
-    for (size_t i = 0; i < WB_COUNT(file_types); i++)
-        if (file_types[i].encoding == commonest)
-            return set_number(model, FILE_TYPE_KEY, file_types[i].number, err);
-    return wb_model_set(model, WB_METADATA, wb_cstr(FILE_TYPE_KEY), NULL, err);
+        return set_number(model, WB_FILE_TYPE_KEY, mix->file_type, err);
+    wb_file_type type;
+    if (wb_file_type_of(commonest, &type))
+        return set_number(model, WB_FILE_TYPE_KEY, type, err);
+    return wb_model_set(model, WB_METADATA, wb_cstr(WB_FILE_TYPE_KEY), NULL, err);
 }
 
 static bool any_is_reencoded(const wb_choices *choices, const wb_model *planned) {
@@ -208,7 +194,7 @@ static wb_status drop_imatrix_keys(wb_model *model, wb_error *err) {
 
 /* A label that the model has is kept true. One is added only where it means something. */
 wb_status wb_label_for_llama_cpp(const wb_choices *choices, wb_model *planned, wb_error *err) {
-    bool labelled = wb_model_lookup(planned, WB_METADATA, wb_cstr(FILE_TYPE_KEY));
+    bool labelled = wb_model_lookup(planned, WB_METADATA, wb_cstr(WB_FILE_TYPE_KEY));
     bool expected = choices->for_llama_cpp &&
                     (choices->format == &wb_format_gguf || choices->format == &wb_format_hk);
     bool reencoded = any_is_reencoded(choices, planned);

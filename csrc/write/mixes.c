@@ -8,34 +8,26 @@
 #include "write/llama_cpp.h"
 
 /* clang-format off */
-enum file_type {
-    F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q8_0 = 7, Q5_0 = 8, Q5_1 = 9, Q2_K = 10, Q3_K_S = 11,
-    Q3_K_M = 12, Q3_K_L = 13, Q4_K_S = 14, Q4_K_M = 15, Q5_K_S = 16, Q5_K_M = 17, Q6_K = 18,
-    IQ2_XXS = 19, IQ2_XS = 20, Q2_K_S = 21, IQ3_XS = 22, IQ3_XXS = 23, IQ1_S = 24, IQ4_NL = 25,
-    IQ3_S = 26, IQ3_M = 27, IQ2_S = 28, IQ2_M = 29, IQ4_XS = 30, IQ1_M = 31, BF16 = 32, TQ1_0 = 36,
-    TQ2_0 = 37, MXFP4_MOE = 38, Q1_0 = 40, Q2_0 = 41
-};
-
 static const wb_mix mixes[] = {
-    {"q1_0", Q1_0, WB_Q1_0},          {"q2_0", Q2_0, WB_Q2_0},
-    {"tq1_0", TQ1_0, WB_TQ1_0},       {"tq2_0", TQ2_0, WB_TQ2_0},
-    {"iq1_s", IQ1_S, WB_IQ1_S},       {"iq1_m", IQ1_M, WB_IQ1_M},
-    {"iq2_xxs", IQ2_XXS, WB_IQ2_XXS}, {"iq2_xs", IQ2_XS, WB_IQ2_XS},
-    {"iq2_s", IQ2_S, WB_IQ2_XS},      {"iq2_m", IQ2_M, WB_IQ2_S},
-    {"q2_k_s", Q2_K_S, WB_Q2_K},      {"q2_k", Q2_K, WB_Q2_K},
-    {"iq3_xxs", IQ3_XXS, WB_IQ3_XXS}, {"iq3_xs", IQ3_XS, WB_IQ3_S},
-    {"iq3_s", IQ3_S, WB_IQ3_S},       {"iq3_m", IQ3_M, WB_IQ3_S},
-    {"q3_k_s", Q3_K_S, WB_Q3_K},      {"q3_k_m", Q3_K_M, WB_Q3_K},
-    {"q3_k", Q3_K_M, WB_Q3_K},        {"q3_k_l", Q3_K_L, WB_Q3_K},
-    {"iq4_xs", IQ4_XS, WB_IQ4_XS},    {"iq4_nl", IQ4_NL, WB_IQ4_NL},
-    {"q4_0", Q4_0, WB_Q4_0},          {"q4_1", Q4_1, WB_Q4_1},
-    {"q4_k_s", Q4_K_S, WB_Q4_K},      {"q4_k_m", Q4_K_M, WB_Q4_K},
-    {"q4_k", Q4_K_M, WB_Q4_K},        {"mxfp4_moe", MXFP4_MOE, WB_Q8_0},
-    {"q5_0", Q5_0, WB_Q5_0},          {"q5_1", Q5_1, WB_Q5_1},
-    {"q5_k_s", Q5_K_S, WB_Q5_K},      {"q5_k_m", Q5_K_M, WB_Q5_K},
-    {"q5_k", Q5_K_M, WB_Q5_K},        {"q6_k", Q6_K, WB_Q6_K},
-    {"q8_0", Q8_0, WB_Q8_0},          {"f16", F16, WB_F16},
-    {"bf16", BF16, WB_BF16},          {"f32", F32, WB_F32},
+    {"q1_0", WB_FILE_Q1_0, WB_Q1_0},           {"q2_0", WB_FILE_Q2_0, WB_Q2_0},
+    {"tq1_0", WB_FILE_TQ1_0, WB_TQ1_0},        {"tq2_0", WB_FILE_TQ2_0, WB_TQ2_0},
+    {"iq1_s", WB_FILE_IQ1_S, WB_IQ1_S},        {"iq1_m", WB_FILE_IQ1_M, WB_IQ1_M},
+    {"iq2_xxs", WB_FILE_IQ2_XXS, WB_IQ2_XXS},  {"iq2_xs", WB_FILE_IQ2_XS, WB_IQ2_XS},
+    {"iq2_s", WB_FILE_IQ2_S, WB_IQ2_XS},       {"iq2_m", WB_FILE_IQ2_M, WB_IQ2_S},
+    {"q2_k_s", WB_FILE_Q2_K_S, WB_Q2_K},       {"q2_k", WB_FILE_Q2_K, WB_Q2_K},
+    {"iq3_xxs", WB_FILE_IQ3_XXS, WB_IQ3_XXS},  {"iq3_xs", WB_FILE_IQ3_XS, WB_IQ3_S},
+    {"iq3_s", WB_FILE_IQ3_S, WB_IQ3_S},        {"iq3_m", WB_FILE_IQ3_M, WB_IQ3_S},
+    {"q3_k_s", WB_FILE_Q3_K_S, WB_Q3_K},       {"q3_k_m", WB_FILE_Q3_K_M, WB_Q3_K},
+    {"q3_k", WB_FILE_Q3_K_M, WB_Q3_K},         {"q3_k_l", WB_FILE_Q3_K_L, WB_Q3_K},
+    {"iq4_xs", WB_FILE_IQ4_XS, WB_IQ4_XS},     {"iq4_nl", WB_FILE_IQ4_NL, WB_IQ4_NL},
+    {"q4_0", WB_FILE_Q4_0, WB_Q4_0},           {"q4_1", WB_FILE_Q4_1, WB_Q4_1},
+    {"q4_k_s", WB_FILE_Q4_K_S, WB_Q4_K},       {"q4_k_m", WB_FILE_Q4_K_M, WB_Q4_K},
+    {"q4_k", WB_FILE_Q4_K_M, WB_Q4_K},         {"mxfp4_moe", WB_FILE_MXFP4_MOE, WB_Q8_0},
+    {"q5_0", WB_FILE_Q5_0, WB_Q5_0},           {"q5_1", WB_FILE_Q5_1, WB_Q5_1},
+    {"q5_k_s", WB_FILE_Q5_K_S, WB_Q5_K},       {"q5_k_m", WB_FILE_Q5_K_M, WB_Q5_K},
+    {"q5_k", WB_FILE_Q5_K_M, WB_Q5_K},         {"q6_k", WB_FILE_Q6_K, WB_Q6_K},
+    {"q8_0", WB_FILE_Q8_0, WB_Q8_0},           {"f16", WB_FILE_F16, WB_F16},
+    {"bf16", WB_FILE_BF16, WB_BF16},           {"f32", WB_FILE_F32, WB_F32},
 };
 /* clang-format on */
 
@@ -71,7 +63,8 @@ typedef struct exception {
     wb_encoding_id encoding;
 } exception;
 
-#define IN(file_type) (UINT64_C(1) << (file_type))
+#define BIT(file_type) (UINT64_C(1) << (file_type))
+#define IN(name) BIT(WB_FILE_##name)
 #define QUANTIZED (~(IN(F32) | IN(F16) | IN(BF16) | IN(MXFP4_MOE)))
 #define SMALLEST (IN(IQ1_S) | IN(IQ1_M) | IN(IQ2_XXS) | IN(IQ2_XS))
 #define SMALL (IN(IQ2_S) | IN(IQ2_M))
@@ -198,7 +191,7 @@ const wb_mix *wb_mix_nearest(const wb_encoding *encoding) {
 }
 
 bool wb_mix_needs_importance(const wb_mix *mix, const wb_encoding *encoding) {
-    return mix->file_type == Q2_K_S && encoding->id == WB_Q2_K;
+    return mix->file_type == WB_FILE_Q2_K_S && encoding->id == WB_Q2_K;
 }
 
 const wb_encoding *wb_mix_fallback(const wb_encoding *wanted, uint64_t row_length) {
@@ -282,7 +275,7 @@ static void list_matrices(mixer *m, wb_choices *choices) {
  * experts, its mixes of three bits and more read the feed-forward layer from the name instead. */
 static bool is_within(const mixer *m, const matrix *tensor, span layers) {
     bool is_value = tensor->group == WB_GROUP_VALUE;
-    bool by_name = m->has_experts && !is_value && !(IN(m->mix->file_type) & UNDER_3_BITS);
+    bool by_name = m->has_experts && !is_value && !(BIT(m->mix->file_type) & UNDER_3_BITS);
     uint64_t index = by_name ? (uint64_t)tensor->layer : tensor->rank;
     uint64_t count = is_value ? m->group_sizes[WB_GROUP_VALUE] : m->layers;
     bool in_middle = index >= count / 8 && index < 7 * count / 8;
@@ -311,7 +304,7 @@ static wb_encoding_id look_up(const mixer *m, const matrix *tensor) {
     facts |= wb_form_row_length(form) % WB_ENCODING(m->mix->main)->block_elements ? RAGGED : 0;
     for (const exception *row = exceptions; row < exceptions + WB_COUNT(exceptions); row++)
         if ((row->group == tensor->group || row->group == EVERY_GROUP) &&
-            row->mixes & IN(m->mix->file_type) && !(row->facts & ~facts) &&
+            row->mixes & BIT(m->mix->file_type) && !(row->facts & ~facts) &&
             is_within(m, tensor, row->layers))
             return row->encoding;
     return m->mix->main;
@@ -321,7 +314,7 @@ static wb_encoding_id look_up(const mixer *m, const matrix *tensor) {
 static wb_encoding_id choose(const mixer *m, const matrix *tensor) {
     wb_encoding_id id = look_up(m, tensor);
     bool raised = m->is_seventy_billion && tensor->group == WB_GROUP_VALUE &&
-                  !(IN(m->mix->file_type) & UNDER_3_BITS) && (id == WB_Q3_K || id == WB_Q4_K);
+                  !(BIT(m->mix->file_type) & UNDER_3_BITS) && (id == WB_Q3_K || id == WB_Q4_K);
     return raised ? WB_Q5_K : id;
 }
 

@@ -2,11 +2,12 @@
 #ifndef WB_WRITE_MIXES_H
 #define WB_WRITE_MIXES_H
 
+#include "arch/file_types.h"
 #include "write/choose.h"
 
 struct wb_mix {
     const char *name;
-    uint32_t file_type;  /* llama.cpp's number for it */
+    wb_file_type file_type;
     wb_encoding_id main; /* for the matrices that it makes no exception for */
 };
 

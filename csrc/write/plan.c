@@ -19,8 +19,7 @@ typedef struct planner {
     wb_report *report;
     wb_model *planned;
     const wb_choices *choices;
-    wb_ties ties;          /* among the tensors that are re-encoded */
-    wb_ties merged;        /* the tensors that have unrounded values */
+    wb_tie_keeper ties;
     size_t nearest_blocks; /* the tensors that stochastic rounding was asked for and cannot help */
 } planner;
 
@@ -39,17 +38,15 @@ static wb_status encode(planner *p, const wb_tensor *tensor, const wb_encoding *
 static wb_status encode_once(planner *p, const wb_choice *choice, wb_tensor **out, wb_error *err) {
     const wb_tensor *tensor = choice->tensor;
     const wb_encoding *wanted = wb_chosen_encoding(choice);
-    /* A copy of a merged tensor, such as a tied head, is rounded from that tensor's values. */
-    const wb_tensor *merged = wb_ties_find(&p->merged, tensor);
-    const wb_tensor *twin = wb_ties_find(&p->ties, tensor);
-    const wb_tensor *encoded = twin ? wb_model_find(p->planned, twin->name) : NULL;
-    if (encoded && encoded->form.encoding == wanted) {
-        *out = wb_tensor_retain(encoded);
+    const wb_tensor *shared = wb_tie_keeper_shared(&p->ties, tensor, p->planned, wanted);
+    if (shared) {
+        *out = wb_tensor_retain(shared);
         return WB_OK;
     }
+    const wb_tensor *merged = wb_tie_keeper_merged(&p->ties, tensor);
     const wb_source *bytes = tensor->streams[WB_STREAM_DATA];
     if (bytes->data || wb_source_is_remote(bytes) || merged)
-        WB_TRY(wb_ties_add(&p->ties, tensor, err));
+        WB_TRY(wb_ties_add(&p->ties.encoded, tensor, err));
     wb_encode_options how = wb_encode_options_for(p->choices, choice);
     return encode(p, merged ? merged : tensor, wanted, &how, out, err);
 }
@@ -162,8 +159,7 @@ static void summarise(const planner *p) {
 
 static wb_status plan_all(planner *p, wb_error *err) {
     for (const wb_choice *choice = p->choices->begin; choice < p->choices->end; choice++)
-        if (choice->tensor->unrounded)
-            WB_TRY(wb_ties_add(&p->merged, choice->tensor, err));
+        WB_TRY(wb_tie_keeper_show(&p->ties, choice->tensor, err));
     for (const wb_choice *choice = p->choices->begin; choice < p->choices->end; choice++)
         WB_TRY(plan_tensor(p, choice, err));
     WB_TRY(wb_add_factors(p->choices, p->planned, err));
@@ -186,8 +182,7 @@ static wb_status plan_model(const wb_model *model, const wb_format *format,
     if (!status)
         status = plan_all(&p, err);
     wb_choices_free(&choices);
-    wb_ties_free(&p.ties);
-    wb_ties_free(&p.merged);
+    wb_tie_keeper_free(&p.ties);
     if (status)
         wb_model_release(p.planned);
     else
