@@ -211,8 +211,25 @@ def test_stats(run, ask):
     keys = ("min", "max", "mean", "zero_count", "nan_count", "inf_count")
     assert [first[key] for key in keys] == [0, 2, 1, 1, 1, 1]
     assert (void["count"], void["mean"]) == (0, None)
-    assert run("stats s.hk").out.split()[7:18] == "NaN inf odd 0 2 1 1 -2 25% 1 1".split()  # noqa: SIM905
-    assert "NaN" not in run("stats m.hk").out
+
+
+@pytest.mark.parametrize(
+    ("line", "headings", "row"),
+    [
+        ("stats a.hk", "name min max mean std zeros kurtosis", "w 0 2 1 1 50% -2"),
+        ("stats odd.hk", "name min max mean std zeros NaN inf kurtosis", "w 0 2 1 1 25% 1 1 -2"),
+        (
+            "diff a.hk b.hk",
+            "name status max error rmse cosine relative",
+            "w changed 3 2.12 1.000000 1.5",
+        ),
+    ],
+)
+def test_new_columns_come_last_since_scripts_cut_by_position(run, line, headings, row):
+    for name, numbers in {"a": [0, 2], "b": [0, 5], "odd": [0, 2, np.nan, np.inf]}.items():
+        wb.save(f"{name}.hk", {"w": np.float32(numbers)})
+    found = [" ".join(text.split()) for text in run(line).out.splitlines()]
+    assert found[:2] == [headings, row]
 
 
 def test_at_reads_a_generation(run, ask, history):
@@ -334,6 +351,20 @@ def test_meta_moves_exact_bytes_and_never_replaces_a_file(run):
     assert run("meta m.hk template --output -").out.encode() == template
     assert "exists" in run("meta m.hk template --output m.hk", status=1).err
     assert wb.verify("m.hk")
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("json", {"é": [1]}), ("array[string]", ["é"]), ("u32", 5), ("bool", True)]
+)
+def test_a_value_is_read_however_an_editor_saved_it(run, ask, tmp_path, codec, kind, value):
+    (tmp_path / "in").write_bytes(f"{json.dumps(value, ensure_ascii=False)}\r\n".encode(codec))
+    assert ask(f"meta m.hk key --input in --type {kind}")["value"] == value
+
+
+def test_a_value_in_cut_utf16_is_refused(run, tmp_path):
+    (tmp_path / "in").write_bytes("[1]".encode("utf-16")[:-1])
+    assert "truncated" in run("meta m.hk key --input in --type json", status=2).err
 
 
 def test_json_is_strict_whatever_the_file_holds(run, ask):

@@ -88,7 +88,7 @@ def test_a_table_fits_a_terminal_and_cuts_no_name():
     wb.save("s.hk", {name: weights(4, 4) for name in names})
     output = in_terminal("stats", "s.hk", columns=60)
     assert set(names) <= set(output.split())
-    ends = {len(line) + 4 * ("模" in line) for line in output.splitlines() if line.endswith("%")}
+    ends = {len(line) + 4 * ("模" in line) for line in output.splitlines() if "%" in line}
     assert ends == {60}
     assert "file name" in " ".join(in_terminal("meta", "m.hk", "title", "--output", "-").split())
 

@@ -74,7 +74,7 @@ def test_the_command_sorts_by_relative_error(history, capsys):
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert [line[0] for line in lines[1:3]] == ["w", "v"]
     expected = wb.diff(history.path, history.checkout())["w"].relative_error
-    assert lines[1][lines[0].index("relative")] == f"{expected:.3g}"
+    assert (lines[0][-1], lines[1][-1]) == ("relative", f"{expected:.3g}")
 
 
 def test_a_delta_outlives_its_models_but_not_a_replaced_file(history):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from .._hub_address import is_on_hub
@@ -102,12 +103,14 @@ def _new_value(model: Model, arguments: Arguments) -> Any:
     type_name = arguments.type or (model.metadata.type(key) if key in model.metadata else "string")
     if type_name not in values.TYPES:
         raise Error(f"{model.path}: '{key}' is an {type_name}: give its new type with --type")
-    if word is None:
-        data = files.read(arguments.input)
-        if type_name == "bytes":
-            return data
-        word = data.decode("utf-8", "surrogateescape")
     try:
+        if word is None:
+            data = files.read(arguments.input)
+            if type_name == "bytes":
+                return data
+            # A string is the exact bytes. Any other type is JSON, however an editor saved it.
+            codec = "utf-8" if type_name == "string" else json.detect_encoding(data)
+            word = data.decode(codec, "surrogateescape")
         value = values.parse(word if type_name == "string" else word.strip(), type_name)
     except (ValueError, RecursionError) as error:
         hint = "" if arguments.type else "; --type changes a key's type"

@@ -194,14 +194,15 @@ def _stats_table(found: Mapping[str, Stats]) -> Table:
     rows = (
         (
             name,
-            *(_number(x) for x in (stats.min, stats.max, stats.mean, stats.std, stats.kurtosis)),
+            *(_number(x) for x in (stats.min, stats.max, stats.mean, stats.std)),
             percent(stats.zeros),
             *(() if all_finite else (f"{stats.nan_count:,}", f"{stats.inf_count:,}")),
+            _number(stats.kurtosis),
         )
         for name, stats in found.items()
     )
-    headings = ("name", ">min", ">max", ">mean", ">std", ">kurtosis", ">zeros")
-    return Table(headings if all_finite else (*headings, ">NaN", ">inf"), rows)
+    flaws = () if all_finite else (">NaN", ">inf")
+    return Table(("name", ">min", ">max", ">mean", ">std", ">zeros", *flaws, ">kurtosis"), rows)
 
 
 def _stats(arguments: Arguments) -> Outcome:
@@ -236,12 +237,12 @@ def _diff_data(row: TensorDiff) -> dict[str, Any]:
 
 def _diff_row(row: TensorDiff) -> tuple[str, ...]:
     figures = _number(row.max_error), _number(row.rmse), _number(row.cosine, ".6f")
-    return (row.name, row.status, _number(row.relative_error), *figures)
+    return (row.name, row.status, *figures, _number(row.relative_error))
 
 
 def _diff_blocks(rows: list[TensorDiff], counts: Counter[str]) -> Iterator[Block]:
     if rows:
-        headings = ("name", "status", ">relative", ">max error", ">rmse", ">cosine")
+        headings = ("name", "status", ">max error", ">rmse", ">cosine", ">relative")
         yield Table(headings, map(_diff_row, rows))
         yield ""
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
