@@ -56,16 +56,27 @@ const char *wb_model_label(const wb_model *model) {
     return wb_model_path(model) ? wb_model_path(model) : "the model";
 }
 
-wb_status wb_model_set_json_file(wb_model *model, const char *name, const wb_json *value,
-                                 wb_json_style style, wb_error *err) {
+static wb_status set_json(wb_model *model, wb_table table, const char *name, const wb_json *value,
+                          wb_json_style style, wb_error *err) {
     wb_buffer text = {0};
     wb_json_dump(&text, value, style);
-    wb_value bytes = wb_value_from_text(WB_TYPE_BYTES, wb_buffer_str(&text));
+    wb_value stored = wb_value_from_text(table == WB_FILES ? WB_TYPE_BYTES : WB_TYPE_STRING,
+                                         wb_buffer_str(&text));
     wb_status status = wb_buffer_check(&text, err);
     if (!status)
-        status = wb_model_set(model, WB_FILES, wb_cstr(name), &bytes, err);
+        status = wb_model_set(model, table, wb_cstr(name), &stored, err);
     wb_buffer_free(&text);
     return status;
+}
+
+wb_status wb_model_set_json_file(wb_model *model, const char *name, const wb_json *value,
+                                 wb_json_style style, wb_error *err) {
+    return set_json(model, WB_FILES, name, value, style, err);
+}
+
+wb_status wb_model_set_json_key(wb_model *model, const char *key, const wb_json *value,
+                                wb_json_style style, wb_error *err) {
+    return set_json(model, WB_METADATA, key, value, style, err);
 }
 
 /* ---- Objects -------------------------------------------------------------------------------- */

@@ -83,5 +83,8 @@ const char *wb_model_label(const wb_model *model);
 /* Stores a JSON tree as one of the model's WB_FILES. */
 WB_CHECKED wb_status wb_model_set_json_file(wb_model *model, const char *name, const wb_json *value,
                                             wb_json_style style, wb_error *err);
+/* The same as a string in its metadata. */
+WB_CHECKED wb_status wb_model_set_json_key(wb_model *model, const char *key, const wb_json *value,
+                                           wb_json_style style, wb_error *err);
 
 #endif

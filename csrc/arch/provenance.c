@@ -99,12 +99,8 @@ bool wb_provenance_add_buffer(wb_converter *converter, wb_provenance *self,
 
 static void store_json(wb_converter *converter, wb_model *to, const char *key, const wb_json *value,
                        wb_json_style style) {
-    wb_buffer text = {0};
-    if (!wb_converter_failed(converter))
-        wb_json_dump(&text, value, style);
-    converter->reading.arena.failed |= text.failed;
-    wb_converter_set_text(converter, to, key, wb_buffer_str(&text));
-    wb_buffer_free(&text);
+    wb_reading *reading = &converter->reading;
+    WB_THEN(reading, wb_model_set_json_key(to, key, value, style, reading->err));
 }
 
 void wb_provenance_store(wb_converter *converter, const wb_provenance *self, const wb_model *from,

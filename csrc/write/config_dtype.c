@@ -1,6 +1,6 @@
 #include "write/config_dtype.h"
 
-#include "arch/fields.h"
+#include "arch/family.h"
 #include "base/text.h"
 
 #define CONFIG "config.json"
@@ -40,17 +40,35 @@ static const wb_json *with_dtype(wb_arena *arena, const wb_json *config, const w
     return edited;
 }
 
+static bool has_merged_tensor(const wb_choices *choices) {
+    for (const wb_choice *choice = choices->begin; choice < choices->end; choice++)
+        if (choice->tensor->unadapted)
+            return true;
+    return false;
+}
+
+static void store_config(wb_reading *reading, wb_model *planned, const wb_json *config) {
+    if (wb_model_has_file(planned, CONFIG))
+        WB_THEN(reading,
+                wb_model_set_json_file(planned, CONFIG, config, WB_JSON_FILE, reading->err));
+    else
+        WB_THEN(reading, wb_model_set_json_key(planned, WB_HF_PREFIX CONFIG, config, WB_JSON_SPACED,
+                                               reading->err));
+}
+
 wb_status wb_update_config_dtype(const wb_choices *choices, wb_model *planned, wb_error *err) {
     const wb_encoding *type = new_type(choices, planned);
-    if (!type)
+    /* After a plain cast, the config that a GGUF keeps still names the type that the weights had.
+     */
+    if (!type || !(wb_model_has_file(planned, CONFIG) || has_merged_tensor(choices)))
         return WB_OK;
     wb_reading reading = {.err = err};
-    const wb_json *config = wb_fields_of_file(&reading, planned, CONFIG).json;
+    const wb_json *config = wb_stored_file(&reading, planned, CONFIG).json;
     if (config) {
         const wb_json *dtype = wb_json_string(&reading.arena, wb_cstr(type->dtype));
         const wb_json *edited = with_dtype(&reading.arena, config, dtype);
         if (!wb_json_equal(edited, config))
-            WB_THEN(&reading, wb_model_set_json_file(planned, CONFIG, edited, WB_JSON_FILE, err));
+            store_config(&reading, planned, edited);
     }
     wb_status status = wb_reading_end(&reading, WB_OK);
     /* A config that cannot be read is carried as it is, as by any other write. */

@@ -43,6 +43,21 @@ def test_an_update_kept_in_f32_is_not_rounded_on_loading():
     assert dtypes("one") == dtypes("two") == {"float32"}
 
 
+@pytest.mark.parametrize(("encoding", "dtype"), [({Q: "f32"}, "float32"), ("f16", "float16")])
+def test_nor_after_its_way_through_a_gguf(encoding, dtype):
+    lineage = wb.Lineage("m.hk")
+    lineage.append_lora({Q: (weights(2, 32), weights(32, 2))})
+    lineage.merge("merged.gguf", encoding=encoding)
+    wb.convert("merged.gguf", "back")
+    assert dtypes("back") == {dtype}
+
+
+def test_a_gguf_that_is_only_cast_keeps_the_config():
+    wb.convert("m.hk", "cast.gguf", encoding="f16")
+    wb.convert("cast.gguf", "back")
+    assert dtypes("back") == {"bfloat16"}
+
+
 def test_a_damaged_config_is_carried():
     wb.convert(
         llama("bad", files={"config.json": b'{"dtype": '}), "out", encoding="f32", names="keep"
