@@ -127,6 +127,7 @@ def test_a_missing_or_foreign_file_is_refused_by_name(run, ask, name, content):
     [
         ("", "name a command"),
         ("inspekt m.hk", "did you mean inspect"),
+        ("quantize m.hk o.gguf q8_0", "did you mean convert --mix"),
         ("--vers", "did you mean --version"),
         ("inspect", "FILE"),
         ("inspect m.hk extra", "unexpected argument 'extra'"),
@@ -187,6 +188,15 @@ def test_inspect(run, ask, format):
     rows = [line.split() for line in run(f"inspect {path}").out.splitlines()]
     assert [LAYER, "6x512", "f16", "16", "6.14", "kB"] in rows
     assert LAYER not in run(f"inspect {path} --summary").out
+
+
+def test_inspect_names_the_architecture(run, ask):
+    llama("folder")
+    run("convert folder m.gguf")
+    for path in ("folder", "m.gguf"):
+        assert ask(f"inspect {path}")["architecture"] == "llama"
+        assert re.search(r"architecture +llama", run(f"inspect {path}").out)
+    assert "architecture" not in run("inspect m.hk").out
 
 
 def test_selecting_and_sorting(run, ask):
@@ -455,6 +465,19 @@ def test_append_takes_a_peft_folder_and_merge_and_export_give_it_back(run, ask):
     run("export m.hk again")
     assert wb.diff("adapter/adapter_model.safetensors", "again/adapter_model.safetensors").equal
     assert "own alpha" in run("append m.hk adapter --alpha 1", status=2).err
+
+
+def test_merge_sums_up_what_was_kept_and_a_dry_run_lists_it(run, history):
+    for encoding in ("", "--encoding q8_0"):
+        line = f"merge m.hk tuned.hk --at first {encoding}"
+        shown = run(line).out
+        assert "update kept" in shown and "%" in shown and LAYER not in shown
+        assert re.search(rf"{LAYER} .* 100%", run(f"{line} --dry-run").out)
+
+
+def test_the_log_keeps_every_digit_of_a_step(run):
+    wb.Lineage("m.hk").append_lora({LAYER: factors(1)}, metrics={"step": 1234567, "loss": 0.5})
+    assert "step=1234567 loss=0.5" in run("log m.hk").out
 
 
 def test_append_knows_a_llama_cpp_adapter_from_a_gguf_model(run):

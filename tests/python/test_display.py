@@ -393,3 +393,11 @@ def test_a_missing_package_is_named(lineage, monkeypatch):
         monkeypatch.setitem(sys.modules, package, None)
         with pytest.raises(ImportError, match=f"pip install {package}"):
             use()
+
+
+def test_an_empty_selection_says_how_to_match(tmp_path):
+    model = saved(tmp_path / "m.hk", {"h.0.q_proj.weight": weights(2)})
+    assert '"*q_proj*"' in str(model.select("q_proj"))
+    assert len(model.select("*q_proj*")) == 1
+    for other in (model.select("*q_proj*"), saved(tmp_path / "empty.hk", {})):
+        assert "glob" not in str(other)

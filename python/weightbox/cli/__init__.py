@@ -23,6 +23,9 @@ COMMANDS: dict[str, Command] = {
     for command in module.COMMANDS
 }
 
+# What other tools call these jobs.
+_OTHER_NAMES = {"quantize": "convert --mix", "info": "inspect", "history": "log"}
+
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 _REFUSALS = (
     Error,
@@ -60,7 +63,8 @@ Exit status: 0 fine, 1 a failed check or refused input, 2 wrong usage.
 def _unknown(word: str) -> UsageError:
     from difflib import get_close_matches
 
-    near = get_close_matches(word, [*COMMANDS, "--help", "--version"], 1)
+    known = [*COMMANDS, "--help", "--version"]
+    near = [_OTHER_NAMES[word]] if word in _OTHER_NAMES else get_close_matches(word, known, 1)
     kind = "option" if word.startswith("-") else "command"
     return UsageError(f"unknown {kind} '{word}'" + (f": did you mean {near[0]}?" if near else ""))
 

@@ -32,6 +32,7 @@ from .command import (
     ref,
 )
 from .history import appended
+from .messages import flag_of
 
 _KINDS = ("lora_adapter", "delta_patch", "new_layer", "code_eval", "kv_cache_sink", "topology_head")
 _FIRST_FACTOR = re.compile(r"(?:^|\.)lora_(?:embedding_)?A(?:\.|$)")
@@ -114,7 +115,7 @@ def _refuse_other_options(arguments: Arguments, kind: str) -> None:
     for other, names in _OWN_OPTIONS.items():
         for name in names:
             if other != kind and getattr(arguments, name) is not None:
-                flag = "--" + name.replace("_", "-")
+                flag = flag_of(name)
                 raise UsageError(f"{flag} is for {other}, but {arguments.source} is {kind}")
     if kind == _BYTES and arguments.on is not None:
         raise UsageError("--on does not go with --record: opaque bytes apply on nothing")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from ..display import combinations
-from ..display.figures import counted
+from ..display.figures import counted, metric, when
 from ..display.lineage_pages import tree
 from ..display.text import human_bytes
 from ..errors import LineageError
@@ -34,8 +33,12 @@ def record_data(record: Record) -> dict[str, Any]:
     return {key: getattr(record, key) for key in _RECORD_KEYS}
 
 
+def _head(records: list[Record]) -> Record | None:
+    return next((record for record in records if record.head), None)
+
+
 def head_number(records: list[Record]) -> int:
-    return next((record.generation for record in records if record.head), 0)
+    return head.generation if (head := _head(records)) else 0
 
 
 def generation_name(which: Record | int | None) -> str:
@@ -51,14 +54,7 @@ def appended(record: Record) -> Outcome:
 
 
 def _metrics(record: Record) -> str:
-    return " ".join(f"{name}={value:.6g}" for name, value in record.metrics.items())
-
-
-def _when(timestamp: int) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(timestamp))
-    except (OverflowError, OSError, ValueError):  # a foreign record may hold any number
-        return str(timestamp)
+    return " ".join(f"{name}={metric(value, 6)}" for name, value in record.metrics.items())
 
 
 def _add_ref(parser: Parser) -> None:
@@ -72,10 +68,6 @@ def find_record(lineage: Lineage, which: int | str) -> Record:
         what = "head is the base, which" if which == "head" else "the base"
         raise LineageError(f"{lineage.path}: {what} is not a record: log lists those")
     return record
-
-
-def _head(records: list[Record]) -> Record | None:
-    return next((record for record in records if record.head), None)
 
 
 def _tree_rows(records: list[Record]) -> Iterator[tuple[str, str, str, str]]:
@@ -155,7 +147,7 @@ def _record_blocks(record: Record, operations: list[Operation]) -> Iterator[Bloc
         "on": "" if record.parent is None else generation_name(record.parent),
         "combined": "; ".join(combinations.lines(record)),
         "target": record.target,
-        "time": _when(record.timestamp),
+        "time": when(record.timestamp, "%Y-%m-%d %H:%M:%S %z"),
         "size": human_bytes(record.nbytes),
         "metrics": _metrics(record),
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..checking import diff, line_up, verify
 from ..display.figures import bits, counted
+from ..display.model_pages import architecture_of
 from ..display.page import percent
 from ..display.text import human_bytes, human_count
 from ..errors import Error, warn
@@ -119,6 +120,7 @@ def _summary(data: dict[str, Any], tensor_count: int) -> Fields:
     fields = {
         "path": data["path"],
         "format": data["format"],
+        "architecture": data["architecture"],
         "tensors": f"{count:,}" + (f" of {tensor_count:,}" if count != tensor_count else ""),
         "weights": human_count(data["size"]),
         "size": f"{human_bytes(nbytes)}, {_bits(nbytes, data['size'])} bits a weight",
@@ -142,6 +144,7 @@ def _inspect(arguments: Arguments) -> Outcome:
     data: dict[str, Any] = {
         "path": model.path,
         "format": model.format,
+        "architecture": architecture_of(model),
         "at": arguments.at,
         "tensor_count": len(tensors),
         "size": sum(total["size"] for total in encodings.values()),

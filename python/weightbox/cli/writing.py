@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import math
 import os
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from .._options import WRITE, Option
 from ..adapters.adapter import Adapter
 from ..display.figures import counted
+from ..display.result_pages import by_recoding, recoding, totals
 from ..display.text import human_bytes
 from ..model import Model
 from ..results import Report, TensorReport
@@ -37,6 +37,7 @@ from .screen import Block, Table
 from .values import by_name
 
 _PLACEHOLDERS = {"count": "N", "size": "SIZE", "text": "NAME", "path": "FILE"}
+_ARROW = "->"
 _FIGURES = ((">update kept", "survived", ".0%"), (">expected error", "expected_error", ".2e"))
 
 
@@ -118,16 +119,11 @@ def _adapter(word: str, component: str | None) -> tuple[Adapter, float]:
     return Adapter(path, component=component), strength
 
 
-def _change(row: TensorReport) -> str:
-    same = row.source_encoding == row.encoding
-    return row.encoding if same else f"{row.source_encoding} -> {row.encoding}"
-
-
 def _tensor_table(rows: list[TensorReport]) -> Table:
     def cells(row: TensorReport) -> list[str]:
         values = ((getattr(row, field), style) for field, style in figures.values())
         shown = ("-" if value is None else format(value, style) for value, style in values)
-        return [row.name, _change(row), human_bytes(row.nbytes), *shown]
+        return [row.name, recoding(row, _ARROW), human_bytes(row.nbytes), *shown]
 
     figures = {
         heading: (field, style)
@@ -138,26 +134,22 @@ def _tensor_table(rows: list[TensorReport]) -> Table:
     return Table(headings, map(cells, sorted(rows, key=lambda row: by_name(row.name))))
 
 
-def _totals_table(rows: list[TensorReport]) -> Table:
-    counts, before, after = Counter[str](), Counter[str](), Counter[str]()
-    for row in rows:
-        change = _change(row)
-        counts[change] += 1
-        before[change] += row.source_nbytes
-        after[change] += row.nbytes
+def _totals_table(rows: list[TensorReport], merged: bool) -> Table:
     cells = (
-        (change, f"{counts[change]:,}", human_bytes(before[change]), human_bytes(nbytes))
-        for change, nbytes in after.most_common()
+        (recoding(group[0], _ARROW), f"{len(group):,}", *totals(group, merged))
+        for group in by_recoding(rows)
     )
-    return Table(("encoding", ">tensors", ">before", ">after"), cells)
+    return Table(("encoding", ">tensors", ">before", ">after", *[">update kept"] * merged), cells)
 
 
 def _report_blocks(report: Report, dst: str) -> Iterator[Block]:
+    """A row for each tensor would push a write's losses off the screen."""
     rows = report.tensors
-    if listed := [row for row in rows if report.dry_run or row.survived is not None]:
-        yield from (_tensor_table(listed), "")
-    if any(row.source_encoding != row.encoding for row in rows):
-        yield from (_totals_table(rows), "")
+    if report.dry_run and rows:
+        yield from (_tensor_table(rows), "")
+    merged = any(row.survived is not None for row in rows)
+    if merged or any(row.source_encoding != row.encoding for row in rows):
+        yield from (_totals_table(rows, merged), "")
     verb = "would write" if report.dry_run else "wrote"
     files = f" in {len(report.paths)} files" if len(report.paths) > 1 else ""
     yield f"{verb} {dst}: {counted(len(rows), 'tensor')}, {human_bytes(report.nbytes)}{files}"
@@ -223,8 +215,9 @@ COMMANDS = (
         "FILE DST",
         "write a generation as a model of its own",
         "Writes a generation as a model of its own. Adapters add in f32 and round once. A changed "
-        "quantized tensor becomes f16 unless --encoding asks otherwise, and then the share of its "
-        "update that survived is shown.",
+        "quantized tensor becomes f16 unless --encoding asks otherwise. The share of the "
+        "updates that survived is shown, and with --dry-run that of each. For an adapter that is "
+        "in no history, use convert with --adapter.",
         ("model.hk tuned/", "model.hk tuned.gguf --at sft --encoding q8_0"),
         _configure_merge,
         _write,

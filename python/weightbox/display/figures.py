@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,18 @@ def number(value: float) -> str:
 def exact(value: float) -> str:
     """Like `number`, where NaN is a finding and not a gap."""
     return f"{value:.4g}"
+
+
+def metric(value: float, digits: int = 4) -> str:
+    """A count, such as the step, keeps all its digits."""
+    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def when(timestamp: int, form: str = "%Y-%m-%d %H:%M") -> str:
+    try:
+        return time.strftime(form, time.localtime(timestamp))
+    except (OverflowError, OSError, ValueError):  # a foreign record may hold any number
+        return str(timestamp)
 
 
 def span(values: Iterable[float], text: Callable[[float], str]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -62,18 +61,6 @@ def _state(record: Record) -> Cell:
     return Cell(", ".join(words + ["foreign"] * record.foreign), "good" if record.head else "muted")
 
 
-def _metric(value: float) -> str:
-    """A count, such as the step, keeps all its digits."""
-    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else figures.exact(value)
-
-
-def _when(record: Record) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(record.timestamp))
-    except (OverflowError, OSError, ValueError):
-        return str(record.timestamp)
-
-
 def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
     at_base = not any(record.head for record in records)
     has_runs = any(record.run for record in records)
@@ -85,9 +72,8 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
                 ("0 · base", state, *[""] * (len(columns) - 2)), "current" if at_base else ""
             )
         lines, record = item
-        values = (
-            _metric(record.metrics[name]) if name in record.metrics else "" for name in metrics
-        )
+        own = record.metrics
+        values = (figures.metric(own[name]) if name in own else "" for name in metrics)
         cells: tuple[Cell | str, ...] = (
             Cell(figures.generation(record), branches=lines),
             _state(record),
@@ -96,7 +82,7 @@ def _tree_table(records: Sequence[Record], metrics: Sequence[str]) -> Table:
             record.kind,
             *values,
             human_bytes(record.nbytes),
-            Cell(_when(record), "muted"),
+            Cell(figures.when(record.timestamp), "muted"),
         )
         return Row(cells, "current" if record.head else "")
 
@@ -154,8 +140,8 @@ def record_page(record: Record) -> Page:
         facts.append(("target", record.target))
     if _state(record).text:
         facts.append(("state", _state(record)))
-    facts += [(name, _metric(value)) for name, value in record.metrics.items()]
-    facts += [("size", human_bytes(record.nbytes)), ("added", _when(record))]
+    facts += [(name, figures.metric(value)) for name, value in record.metrics.items()]
+    facts += [("size", human_bytes(record.nbytes)), ("added", figures.when(record.timestamp))]
     try:
         updates, others = _changes(record)
         facts += low_rank.facts(updates)

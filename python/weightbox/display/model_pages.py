@@ -150,7 +150,13 @@ def _history(model: Model) -> list[str]:
     return ['this is the base: wb.open(path, at="head") has its changes, and wb.Lineage lists them']
 
 
-def _architecture(model: Model) -> str | None:
+def _no_match(model: Model) -> list[str]:
+    if len(model) or model._origin is None or model._origin.handle is model._handle:
+        return []
+    return ['no tensor was selected: a glob must match the whole name, as "*q_proj*" does']
+
+
+def architecture_of(model: Model) -> str | None:
     try:
         name = model.metadata.get("general.architecture")
         name = name or json.loads(model.files.get("config.json", "{}")).get("model_type")
@@ -180,7 +186,7 @@ def model_page(model: Model) -> Page:
         facts.append(("generation", figures.generation(arguments.at)))
     if model._origin and model._origin.adapters:
         facts.append(("adapters", " + ".join(model._origin.adapters)))
-    if architecture := _architecture(model):
+    if architecture := architecture_of(model):
         facts.append(("architecture", architecture))
     facts += [("tensors", f"{len(tensors):,}"), *_size_facts(tensors)]
     by_encoding: Counter[str] = Counter()
@@ -188,6 +194,7 @@ def model_page(model: Model) -> Page:
         by_encoding[tensor.encoding] += tensor.nbytes
     blocks = [
         Notes("History", _history(model) if arguments and arguments.at is None else [], "warning"),
+        Notes("Empty", _no_match(model), "warning"),
         Notes("Packed", model._packing(), "warning"),
         Shares(list(by_encoding.items()) if len(by_encoding) > 1 else []),
         *_tensor_blocks(tensors),

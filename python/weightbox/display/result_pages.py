@@ -94,38 +94,41 @@ def diff_page(diff: Diff) -> Page:
     return Page("Diff", title if rows else "with no differences", facts, [table])
 
 
-def _recoding(tensor: TensorReport) -> str:
+def recoding(tensor: TensorReport, arrow: str = "→") -> str:
     if tensor.source_encoding == tensor.encoding:
         return tensor.encoding
-    return f"{tensor.source_encoding} → {tensor.encoding}"
+    return f"{tensor.source_encoding} {arrow} {tensor.encoding}"
 
 
-def _sizes(tensors: Sequence[TensorReport]) -> tuple[str, str]:
+def by_recoding(tensors: Sequence[TensorReport]) -> list[list[TensorReport]]:
+    """Those that go from one encoding to one other, with the largest result first."""
+    groups: dict[str, list[TensorReport]] = {}
+    for tensor in tensors:
+        groups.setdefault(recoding(tensor), []).append(tensor)
+    return sorted(groups.values(), key=lambda group: -sum(tensor.nbytes for tensor in group))
+
+
+def totals(tensors: Sequence[TensorReport], with_kept: bool) -> list[str]:
+    """Their size before and after, and the least and most that they kept of an update."""
     before = sum(tensor.source_nbytes for tensor in tensors)
-    return human_bytes(before), human_bytes(sum(tensor.nbytes for tensor in tensors))
+    after = sum(tensor.nbytes for tensor in tensors)
+    shares = (tensor.survived for tensor in tensors if tensor.survived is not None)
+    return [human_bytes(before), human_bytes(after), *[figures.span(shares, percent)] * with_kept]
 
 
 def _report_tables(tensors: Sequence[TensorReport]) -> list[Block]:
-    groups: dict[str, list[TensorReport]] = {}
-    for tensor in tensors:
-        groups.setdefault(_recoding(tensor), []).append(tensor)
     merged = any(tensor.survived is not None for tensor in tensors)
 
-    def survived(group: Sequence[TensorReport]) -> list[str]:
-        shares = (tensor.survived for tensor in group if tensor.survived is not None)
-        return [figures.span(shares, percent)] if merged else []
-
-    def group_row(label: str) -> Row:
-        group = groups[label]
-        return Row((label, f"{len(group):,}", *_sizes(group), *survived(group)))
+    def group_row(group: Sequence[TensorReport]) -> Row:
+        return Row((recoding(group[0]), f"{len(group):,}", *totals(group, merged)))
 
     def tensor_row(tensor: TensorReport) -> Row:
-        return Row((tensor.name, _recoding(tensor), *_sizes([tensor]), *survived([tensor])))
+        return Row((tensor.name, recoding(tensor), *totals([tensor], merged)))
 
     columns = (">Before", ">After", *[">Update kept"] * merged)
     each = Table(("Tensor", "Encoding", *columns), tensors, tensor_row)
     return [
-        Table(("Encoding", ">Tensors", *columns), list(groups), group_row),
+        Table(("Encoding", ">Tensors", *columns), by_recoding(tensors), group_row),
         Fold("Each tensor", figures.counted(len(tensors), "row"), each),
     ]
 

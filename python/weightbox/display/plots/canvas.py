@@ -60,6 +60,12 @@ def whole_ticks(*axes: Any) -> None:
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
+def name_rows(axes: Any, names: Sequence[str], longest: int = 44) -> None:
+    """Labels each row with the part of its name that tells it from the others."""
+    labels = [literal(name, longest) for name in layers.without_shared_ends(names)]
+    axes.set_yticks(range(len(labels)), labels, fontsize="small")
+
+
 def colour_map(name: str) -> Any:
     return colormaps[name].with_extremes(bad=NOT_FINITE)
 

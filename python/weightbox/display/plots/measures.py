@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import ticker
 
-from .. import figures, layers
+from .. import figures
 from ..measure_pages import SHARES, largest
 from . import canvas
 
@@ -35,8 +35,7 @@ def of_outliers(outliers: Outliers) -> Figure:
     bars = axes.barh(range(len(shown)), lengths, 0.7, color=colours)
     values = [f"{figures.index(each.index)} = {figures.exact(each.value)}" for each in shown]
     axes.bar_label(bars, values, padding=3, fontsize="small")
-    names = layers.without_shared_ends([each.name for each in shown])
-    axes.set_yticks(range(len(shown)), list(map(canvas.literal, names)), fontsize="small")
+    canvas.name_rows(axes, [each.name for each in shown], 70)
     cut = f" (the first {len(shown)} of {len(outliers):,})" if len(shown) < len(outliers) else ""
     axes.set(xlabel=f"standard deviations from its tensor's mean{cut}")
     axes.set_ylim(len(shown) - 0.5, -0.5)
