@@ -1,5 +1,9 @@
 -- Open, check, decode and write model-weight files: HK, P64, GGUF, safetensors and PyTorch's.
 -- Failures return nil, a message and the kind of error. Misuse raises.
+if _VERSION ~= "Lua 5.4" then -- else the core fails to load, with only a missing symbol's name
+  error("weightbox needs Lua 5.4, and this is " .. _VERSION .. ": run it with lua5.4", 0)
+end
+
 local core = require "weightbox.core"
 local checking = require "weightbox.checking"
 local combining = require "weightbox.combining"

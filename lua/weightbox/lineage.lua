@@ -141,6 +141,9 @@ end
 -- Options: alpha, transpose, on, name, run, metrics, tokenizer (the folder that holds it).
 function Lineage:append_lora(adapter, options)
   options = lora_options(options)
+  if type(adapter) == "string" then
+    error("the adapter must be a table of pairs: the script append_peft.lua appends PEFT's folders", 2)
+  end
   local stored = {}
   for i, target in ipairs(arguments.sorted_keys(adapter, "the adapter")) do
     local pair = type(adapter[target]) == "table" and adapter[target] or {}

@@ -193,6 +193,10 @@ end
 -- Options: at, and those in core.OPEN_OPTIONS, such as verify and mmap.
 function model.open(path, options)
   options = open_options(options)
+  if type(path) == "string" and path:find "^hf://" then
+    local advice = "fetch it with `hf download`, and pass the path that it prints"
+    return nil, ("%s: Lua does not read from the Hub: %s"):format(path, advice), "UnsupportedError"
+  end
   if options.at ~= nil then
     return model.wrap(core.lineage_checkout(path, model.ref(options.at), options))
   end

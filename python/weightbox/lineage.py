@@ -174,6 +174,11 @@ class Lineage(Shown):
         "new_layer", which go on head unless told. `details` is any JSON to keep with the record.
         `tokenizer` and `run` are as in `append_lora`.
         """
+        if isinstance(operations, str | Mapping) or not isinstance(operations, Iterable):
+            raise TypeError(
+                f"append takes a list of weightbox.operations, not {type(operations).__name__}: "
+                "an adapter goes in with append_lora, and new weights with append_delta"
+            )
         return self._append(
             tuple(map(_op_fields.to_core, operations)),
             kind,
@@ -256,6 +261,11 @@ class Lineage(Shown):
 
         A path's tokenizer is taken too. `tokenizer` and `run` are as in `append_lora`.
         """
+        if hasattr(weights, "named_parameters"):
+            raise TypeError(
+                f"append_delta takes no live {type(weights).__name__}: give it the folder that "
+                "save_pretrained writes, or a state dict"
+            )
         is_path = isinstance(weights, str | os.PathLike)
         model = open(weights) if isinstance(weights, str | os.PathLike) else assemble(weights)
         contents: tuple[_core.OpFields, ...] | _core.ModelHandle = model._handle
@@ -366,6 +376,8 @@ class Lineage(Shown):
         asks otherwise. The report gives the share of each update that survived, and
         `rounding="stochastic"` keeps one that is too light for the nearest values.
         """
+        if options.get("at") is not None:
+            raise ValueError(f"merge calls the generation ref, not at: pass ref={options['at']!r}")
         return convert(self.checkout(ref), dst, **options)
 
     def export_adapter(self, dst: PathLike, ref: Ref = "head", **options: Any) -> None:

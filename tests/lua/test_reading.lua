@@ -161,4 +161,16 @@ function tests.the_collector_returns_descriptors(folder)
   assert(open < 500, open)
 end
 
+function tests.a_path_on_the_hub_says_how_to_fetch_it(folder)
+  fails("hf download", wb.open "hf://org/name")
+  fails("hf download", wb.convert("hf://org/name", folder .. "/m.gguf"))
+  fails("hf download", wb.lineage "hf://org/name")
+end
+
+function tests.another_version_of_lua_is_refused_by_name()
+  local older = setmetatable({ _VERSION = "Lua 5.1" }, { __index = _G })
+  local module = assert(loadfile(package.searchpath("weightbox", package.path), "t", older))
+  raises("needs Lua 5.4, and this is Lua 5.1", module)
+end
+
 support.run(tests)

@@ -357,3 +357,21 @@ def test_convert_takes_a_generation_or_warns_that_it_did_not(tmp_path, path, lin
     refused(lin, wb.LineageError, "discard_history", lambda: lin.merge(path))
     lin.merge(path, discard_history=True)
     assert_close(wb.open(path)["wide"], WIDE + update())
+
+
+def test_a_call_that_is_mistaken_for_its_neighbour_names_the_right_one(path, lin, tmp_path):
+    class Network:
+        def named_parameters(self):
+            return iter(())
+
+    adapter = {"square": pair(32, 32)}
+    for given in ("my-adapter", tmp_path, adapter, Network()):
+        with pytest.raises(TypeError, match=r"append_lora.*append_delta"):
+            lin.append(given)
+    with pytest.raises(TypeError, match=r"live Network.*save_pretrained"):
+        lin.append_delta(Network())
+    lin.append_lora(adapter, name="sft")
+    with pytest.raises(ValueError, match="pass ref='sft'"):
+        lin.merge(tmp_path / "out.hk", at="sft")
+    lin.merge(tmp_path / "out.hk", ref="sft")
+    assert wb.diff(tmp_path / "out.hk", lin.checkout("sft")).equal

@@ -145,7 +145,7 @@ def from_live(wrapped: Any) -> PeftAdapter:
     if not has_adapter(model):
         raise TypeError(
             f"this {type(model).__name__} has no PEFT adapter: "
-            "a full fine-tune goes in with append_delta"
+            "for a full fine-tune, call save_pretrained and give that folder to append_delta"
         )
     name, config = active_config(model)
     require_whole(model)
