@@ -198,8 +198,14 @@ static PyObject *model_fetch_file(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *call_is_cancelled(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyBool_FromLong(wb_call_is_cancelled());
+}
+
 PyMethodDef wbpy_remote_functions[] = {
     {"tree_new", tree_new, METH_VARARGS, NULL},
+    {"call_is_cancelled", call_is_cancelled, METH_NOARGS, NULL},
     {"model_fetch_file", model_fetch_file, METH_VARARGS, NULL},
     {"needed_files", needed_files, METH_VARARGS, NULL},
     {0},

@@ -73,6 +73,10 @@ typedef struct wb_remote {
 WB_CHECKED wb_status wb_needed_files(const wb_remote *remote, const char *path, bool *needed,
                                      wb_error *err);
 
+/* For a tree's reader that waits in one of the core's threads: whether the call has been cancelled
+ * meanwhile. On the calling thread it is always false. */
+bool wb_call_is_cancelled(void);
+
 /* ---- Placing adapters ------------------------------------------------------------------------ */
 
 /* The model's tensors, lazily, under the names and in the arrangement that they have in `like`:

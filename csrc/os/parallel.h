@@ -14,7 +14,8 @@ typedef struct wb_job {
 } wb_job;
 
 /* Runs each task once; the caller works too, and reports progress between its tasks. Keep a task
- * between 0.2 and 50 ms. Of several failures the lowest index wins, whatever the thread count. */
+ * between 0.2 and 50 ms. Of several failures the lowest index wins, whatever the thread count,
+ * unless the caller has cancelled. */
 WB_CHECKED wb_status wb_parallel_for(const wb_job *job, const wb_run *run, wb_error *err);
 
 /* For serial loops: reports progress, and fails with WB_ERR_CANCELLED when told to stop. */

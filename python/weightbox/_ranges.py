@@ -16,6 +16,8 @@ from operator import attrgetter
 from typing import TypeAlias
 from weakref import WeakSet
 
+from . import _core
+
 # Gives exactly the bytes from a start to an end of the file with that index, or raises.
 Fetch: TypeAlias = Callable[[int, int, int], bytes | bytearray]
 
@@ -89,6 +91,10 @@ def _whole_blocks(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
+def _interruption() -> OSError:
+    return InterruptedError(errno.EINTR, "the reading was interrupted")
+
+
 class _Cache:
     """Threads that end when they are idle make the requests, so a reader only waits, and Ctrl-C
     reaches it.
@@ -126,8 +132,7 @@ class _Cache:
                 self._request(index, 0, _HEAD, is_urgent=False)
 
     def abandon(self, cause: BaseException) -> None:
-        interrupted = InterruptedError(errno.EINTR, "the reading was interrupted")
-        self._failure = self._failure or (cause if isinstance(cause, OSError) else interrupted)
+        self._failure = self._failure or (cause if isinstance(cause, OSError) else _interruption())
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -187,6 +192,8 @@ class _Cache:
         while span.data is None:
             if failure := span.error or self._failure:
                 raise failure
+            if _core.call_is_cancelled():
+                raise _interruption()
             if span.pending.acquire(timeout=_PATIENCE):
                 span.pending.release()
         return span.data

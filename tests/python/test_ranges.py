@@ -291,17 +291,14 @@ def test_a_failure_on_any_thread_is_raised_and_the_next_read_asks_again(remote):
     assert np.array_equal(tensor.dequantize(threads=4), array)
 
 
-@pytest.mark.parametrize(("threads", "seconds"), [(1, 60), (4, 1)])
-def test_ctrl_c_ends_a_conversion_that_waits_for_a_stalled_server(
-    remote, tmp_path, threads, seconds
-):
-    """Where only workers wait, it ends when their requests do, so with workers the stall ends."""
+@pytest.mark.parametrize("threads", [1, 4])
+def test_ctrl_c_ends_a_conversion_that_waits_for_a_stalled_server(remote, tmp_path, threads):
     array, once, resume = weights(2048, 1024), threading.Lock(), threading.Event()
 
     def stall(name, start):
         if once.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        assert resume.wait(seconds) or threads > 1
+        assert resume.wait(60)
 
     wb.save(remote.root / "m.gguf", {"w": array})
     model = by_ranges()
@@ -311,6 +308,35 @@ def test_ctrl_c_ends_a_conversion_that_waits_for_a_stalled_server(
     resume.set()
     assert not (tmp_path / "m.hk").exists()
     assert np.array_equal(model["w"].numpy(), array)
+
+
+def test_a_call_can_be_cancelled_while_only_its_workers_wait(remote, monkeypatch):
+    wb.save(remote.root / "m.gguf", {"w": weights(2048, 1024)})
+    model, read = by_ranges(), _ranges.RangeReader.read
+    stalled, resume, timeouts, reports = threading.Event(), threading.Event(), [], []
+
+    def read_in_workers(self, index, offset, size):
+        if threading.current_thread() is not threading.main_thread():
+            return read(self, index, offset, size)
+        assert stalled.wait(60)
+        return bytes(size)
+
+    def stall(name, start):
+        stalled.set()
+        if not resume.wait(60):
+            timeouts.append(start)
+
+    def cancel_once_nothing_moves(done, total):
+        if stalled.is_set() and done and done in reports:
+            raise KeyboardInterrupt
+        reports.append(done)
+
+    remote.before_reply = stall
+    monkeypatch.setattr(_ranges.RangeReader, "read", read_in_workers)
+    with pytest.raises(KeyboardInterrupt):
+        model.stats(threads=2, progress=cancel_once_nothing_moves)
+    resume.set()
+    assert not timeouts
 
 
 @pytest.mark.parametrize("call", ["read", "expect"])
