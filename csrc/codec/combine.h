@@ -23,10 +23,10 @@ typedef struct wb_term {
 typedef struct wb_sum {
     const wb_term *terms;
     size_t term_count;
-    const float *base; /* or NULL, to add up the values themselves */
-    wb_thinning thinning;
-    bool votes;      /* only the changes with the sign of their total are added */
-    bool normalizes; /* after a vote: divide by the weights of those that are added */
+    const float *base;    /* or NULL, to add up the values themselves */
+    wb_thinning thinning; /* WB_KEEP_LARGEST takes effect only with `votes` */
+    bool votes;           /* only the changes with the sign of their total are added */
+    bool normalizes;      /* after a vote: divide by the weights of those that are added */
 } wb_sum;
 
 /* How many changes have each kind of size. If the bounds are equal, none is `at_low`. */

@@ -118,8 +118,8 @@ static wb_decode_16_fn *straight_kernel(const wb_decoders *kernels, const wb_enc
                             : kernels->straight_to_bf16[from->id];
 }
 
-/* Not from 16 bits or more: the loads could keep pace with the stores, a multiple of 4 KiB away,
- * and each would then wait for one that it seems to depend on. */
+/* Only for inputs of under 16 bits a value. With wider ones the loads can stay a multiple of 4 KiB
+ * from the latest stores, and x86 makes each such load wait for its store ("4K aliasing"). */
 static bool can_stream_straight(const conversion *job, const void *out) {
     return job->straight && job->from->block_bytes < 2 * job->from->block_elements &&
            (uintptr_t)out % 16 == 0;

@@ -37,9 +37,12 @@ typedef struct wb_groups {
     size_t size, count;
 } wb_groups;
 
+/* The values that one step of a dq type's kernel gives, and one of ternary's. */
+enum { WB_SCALED_STEP = 16, WB_TERNARY_STEP = 80 };
+
 /* Whether this tier takes a dq type or ternary straight to `as`, with no tile of f32 between. */
 bool wb_can_narrow_groups(wb_encoding_id id, const wb_encoding *as);
-/* Does so, for groups that hold a multiple of 16 values, or of 80 if ternary. */
+/* Does so, for groups that hold a whole number of steps. */
 void wb_narrow_groups(wb_encoding_id id, wb_groups groups, const wb_encoding *as, void *out,
                       bool bypass_cache);
 

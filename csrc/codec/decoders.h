@@ -13,12 +13,15 @@
 typedef void wb_decode_fn(const uint8_t *restrict in, size_t count, float *restrict out);
 /* `out` receives `count` 16-bit values, at any address. */
 typedef void wb_narrow_fn(const float *restrict in, size_t count, uint8_t *restrict out);
-/* Decodes and narrows at once. If `streamed`, it writes past the caches, to a multiple of 16. */
+/* Decodes and narrows at once. If `streamed`, it writes past the caches, and `out` must be aligned
+ * to 16 bytes. */
 typedef void wb_decode_16_fn(const uint8_t *restrict in, size_t count, bool streamed,
                              uint8_t *restrict out);
+/* Likewise, for wb_narrow_groups. */
+typedef void wb_groups_16_fn(wb_groups groups, bool streamed, uint8_t *restrict out);
+/* For wb_decode_scaled and wb_decode_trits. */
 typedef void wb_scaled_fn(const uint8_t *restrict codes, const uint8_t *restrict scales,
                           size_t group_size, size_t groups, float *restrict out);
-typedef void wb_groups_16_fn(wb_groups groups, bool streamed, uint8_t *restrict out);
 typedef void wb_trits_fn(const uint8_t *restrict in, size_t byte_count, float scale,
                          float *restrict out);
 
@@ -27,7 +30,7 @@ enum { WB_CACHE_LINE = 64 };
 typedef struct wb_decoders {
     wb_decode_fn *to_f32[WB_ENCODING_COUNT]; /* NULL for what wb_decode does not take */
     wb_narrow_fn *to_f16, *to_bf16;
-    /* NULL where the two above, in turn, are as fast. */
+    /* Where these are NULL, values are decoded to a tile of f32, which is then narrowed. */
     wb_decode_16_fn *straight_to_f16[WB_ENCODING_COUNT], *straight_to_bf16[WB_ENCODING_COUNT];
     wb_groups_16_fn *groups_to_f16[WB_ENCODING_COUNT], *groups_to_bf16[WB_ENCODING_COUNT];
     wb_scaled_fn *dq4, *dq8, *dqt;

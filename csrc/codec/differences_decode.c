@@ -6,7 +6,7 @@ enum {
     STRETCH = 64, /* values between two looks at the end of the stream */
 };
 
-_Static_assert(STRETCH *(WB_ANS_STATE_BITS + 30) / 8 + 16 <= WB_DIFFERENCES_SPARE,
+_Static_assert((WB_ANS_STATE_BITS + 30) * STRETCH / 8 + 16 <= WB_DIFFERENCES_SPARE,
                "a stretch must not read beyond the spare bytes");
 
 typedef struct decoder {

@@ -5,6 +5,8 @@
 
 #include "base/bytes.h"
 
+#define WB_F16_MAX 65504.0f
+
 static inline uint32_t wb_f32_bits(float value) {
     return wb_load_u32(&value);
 }

@@ -4,7 +4,6 @@
 
 #include "base/cpu.h"
 #include "codec/encoding.h"
-#include "codec/levels.h" /* ahead of the lane types, whose short names it must not see */
 #include "codec/rounding.h"
 #include "codec/search.h"
 

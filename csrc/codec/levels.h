@@ -24,7 +24,10 @@ extern const wb_packed_grid wb_iq2_xxs_packed, wb_iq2_xs_packed, wb_iq3_xxs_pack
 static const int8_t wb_iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                          1,    13,   25,  38,  53,  69,  89,  113};
 
-/* Twice each E2M1 number, which makes it whole. Code 8 is +0, as in ggml. */
+static const float wb_e2m1_levels[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
+                                         -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+
+/* Twice each of those, which makes it whole. Code 8 is +0, as in ggml. */
 static const int8_t wb_fp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 /* NormalFloat4, to the seven digits that HK uses. */
@@ -42,15 +45,20 @@ static inline float wb_nvfp4_scale(uint8_t code) {
     return code == 0x7F ? 0.0f : wb_f16_to_f32((uint16_t)((code & 0x7F) << 7)) * 128.0f;
 }
 
+/* A byte's low nibble comes first. */
+static inline unsigned wb_nibble(const uint8_t *bytes, size_t index) {
+    return bytes[index / 2] >> index % 2 * 4 & 15;
+}
+
 /* Seven stored sign bits imply an eighth, which makes the number of minus signs even. */
 static inline unsigned wb_even_signs(unsigned seven) {
     return seven | (unsigned)__builtin_parity(seven) << 7;
 }
 
 /* iq1_m keeps its f16 scale in the top nibbles of four 16-bit words, lowest nibble first. */
-static inline uint16_t wb_iq1_m_scale_bits(uint64_t words) {
-    return (uint16_t)((words >> 12 & 0x000F) | (words >> 24 & 0x00F0) | (words >> 36 & 0x0F00) |
-                      (words >> 48 & 0xF000));
+static inline uint16_t wb_iq1_m_scale_bits(uint64_t four) {
+    return (uint16_t)((four >> 12 & 0x000F) | (four >> 24 & 0x00F0) | (four >> 36 & 0x0F00) |
+                      (four >> 48 & 0xF000));
 }
 
 /* q4_k and q5_k pack eight 6-bit scales and eight 6-bit minimums into three 32-bit words. The

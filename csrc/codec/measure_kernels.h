@@ -42,7 +42,7 @@ typedef struct wb_measure_kernels {
     /* Of at least one value. If any is not finite, neither is `squares` or `errors`. */
     wb_value_sums (*sum_values)(const float *values, size_t count);
     wb_pair_sums (*sum_pairs)(const float *a, const float *b, size_t count);
-    /* Adds one, for each finite value, to one of the counters of its bin. */
+    /* Adds one, for each value, to one of the counters of its bin. All must be finite. */
     void (*count_values)(const float *values, size_t count, wb_bins bins, uint32_t *counts);
     /* The index of the first value outside the finite range [low, high], as NaN is; or `count`. */
     size_t (*find_outside)(const float *values, size_t count, float low, float high);

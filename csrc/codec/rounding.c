@@ -1,12 +1,13 @@
 #include "codec/rounding.h"
 
 #include "base/bytes.h"
+#include "codec/half.h"
 #include "codec/lane_kernels.h"
 
 enum { MOST_SUMMED = 4096 }; /* in f32, before the sums go on in f64 */
 
 static const wb_float_grid grids[WB_ENCODING_COUNT] = {
-    [WB_F16] = {10, 0x1p-14f, 65504},
+    [WB_F16] = {10, 0x1p-14f, WB_F16_MAX},
     [WB_BF16] = {7, 0x1p-126f, 0x1.fep127f},
     [WB_FP8_E4M3] = {3, 0x1p-6f, 448},
     [WB_FP8_E5M2] = {2, 0x1p-14f, 57344},

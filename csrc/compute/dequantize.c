@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "codec/codes.h"
+#include "codec/levels.h"
 
 enum {
     TILE_ROWS = 128, /* of interleaved codes, that many fill a cache line */
@@ -311,13 +312,11 @@ static wb_status put_tile(reader *self, char *out) {
 }
 
 static wb_status put_range(reader *self, uint64_t first, uint64_t count, char *out) {
-    static const float e2m1[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
-                                   -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
     const wb_tensor *levels = self->weight->levels;
     if (levels)
         WB_TRY(wb_tensor_values(levels, 0, levels->size, self->levels, self->err));
     else
-        memcpy(self->levels, e2m1, sizeof e2m1);
+        memcpy(self->levels, wb_e2m1_levels, sizeof wb_e2m1_levels);
     for (uint64_t done = 0; done < count; done += self->tile.rows * self->tile.columns) {
         self->tile = next_tile(self->weight, first + done, count - done);
         WB_TRY(put_tile(self, out + bytes_of(self, done)));

@@ -9,6 +9,10 @@ static inline bool wb_form_is_packed(const wb_form *form) {
     return form->encoding->kind == WB_KIND_PACKED || form->layout != WB_ROW_MAJOR;
 }
 
+static inline uint16_t wb_form_group_size(const wb_form *form) {
+    return form->group_size ? form->group_size : 32;
+}
+
 /* When the tensor is made: checks the streams' sizes, without reading them. */
 WB_CHECKED wb_status wb_packed_check(const wb_tensor *tensor, wb_error *err);
 /* WB_ERR_UNSUPPORTED for a layout that nobody has published. */

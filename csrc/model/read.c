@@ -118,7 +118,7 @@ typedef struct packed_reader {
     wb_error *err;
 } packed_reader;
 
-/* Tiles end on multiples of their length, so that they cut no group of codes in two. */
+/* Tiles end on multiples of their length, so that they cut no group of a usual size. */
 static size_t next_packed_tile(void *context, void *out) {
     packed_reader *reader = context;
     request *rest = &reader->rest;
@@ -188,6 +188,8 @@ static wb_status decode_some(request *rest, size_t step, void *scratch, wb_error
 static wb_status decode_range(request rest, wb_error *err) {
     const wb_encoding *from = rest.tensor->form.encoding;
     const wb_source *source = rest.tensor->streams[WB_STREAM_DATA];
+    if (rest.count == 0)
+        return WB_OK;
     if (wb_form_is_packed(&rest.tensor->form))
         return decode_packed(rest, err);
     if (from == rest.as && !source->data)
@@ -210,7 +212,7 @@ static wb_status decode_range(request rest, wb_error *err) {
 wb_status wb_tensor_values(const wb_tensor *tensor, uint64_t first, size_t count, float *out,
                            wb_error *err) {
     request range = {tensor, first, count, WB_ENCODING(WB_F32), (char *)out, false};
-    return count ? decode_range(range, err) : WB_OK;
+    return decode_range(range, err);
 }
 
 /* Chunks meet where the output's huge pages do. Two threads that first touch one page together
@@ -228,7 +230,7 @@ static wb_status decode_chunk(void *context, uint64_t index, void *scratch, wb_e
     advance(&chunk, start);
     /* A caller may well decode the same tensor again, so its pages stay. */
     wb_scan *scan = wb_scan_switch(NULL);
-    wb_status status = chunk.count ? decode_range(chunk, err) : WB_OK;
+    wb_status status = decode_range(chunk, err);
     wb_scan_switch(scan);
     return status;
 }
@@ -245,7 +247,7 @@ static wb_status check_range(uint64_t first, uint64_t count, uint64_t size, cons
 static wb_status decode_in_parallel(request range, const wb_run *run, wb_error *err) {
     uint64_t bytes = range.count * range.as->block_bytes;
     if (bytes <= CHUNK_BYTES)
-        return range.count ? decode_range(range, err) : WB_OK;
+        return decode_range(range, err);
     /* The system clears a fresh page through the cache, so ordinary stores find it there. */
     range.bypass_cache = bytes > CACHE_BYTES && !wb_page_is_fresh(range.out + bytes / 2);
     uint64_t chunks = wb_div_up((uintptr_t)range.out % CHUNK_BYTES + bytes, CHUNK_BYTES);

@@ -48,8 +48,7 @@ bool wb_form_same_shape(const wb_form *a, const wb_form *b) {
 bool wb_form_equal(const wb_form *a, const wb_form *b) {
     return a->encoding == b->encoding && wb_form_same_shape(a, b) && a->layout == b->layout &&
            a->foreign_code == b->foreign_code &&
-           (a->encoding->kind != WB_KIND_PACKED ||
-            (a->group_size ? a->group_size : 32) == (b->group_size ? b->group_size : 32));
+           (a->encoding->kind != WB_KIND_PACKED || wb_form_group_size(a) == wb_form_group_size(b));
 }
 
 uint64_t wb_form_row_length(const wb_form *form) {

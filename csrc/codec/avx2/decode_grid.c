@@ -78,15 +78,17 @@ INLINE void put_signed(const __m128i octets[4], const uint8_t *signs, float firs
 }
 
 /* Runs the put_signed of each 32 values; `octet` is an expression of `row` and `i`. */
-#define PUT_SIGNED_ROWS(octet, signs, first, second)                                     \
-    for (size_t row = 0; row < 8; row++) {                                               \
-        __m128i octets[4];                                                               \
-        UNROLLED                                                                         \
-        for (size_t i = 0; i < 4; i++)                                                   \
-            octets[i] = octet;                                                           \
-        put_signed(octets, (signs) + 4 * row, from->scales[first], from->scales[second], \
-                   out + 32 * row);                                                      \
-    }
+#define PUT_SIGNED_ROWS(octet, signs, first, second)                                         \
+    do {                                                                                     \
+        for (size_t row = 0; row < 8; row++) {                                               \
+            __m128i octets[4];                                                               \
+            UNROLLED                                                                         \
+            for (size_t i = 0; i < 4; i++)                                                   \
+                octets[i] = octet;                                                           \
+            put_signed(octets, (signs) + 4 * row, from->scales[first], from->scales[second], \
+                       out + 32 * row);                                                      \
+        }                                                                                    \
+    } while (0)
 
 INLINE void iq2_xxs_points(const uint8_t *in, points *out) {
     __m256 words = _mm256_shuffle_ps(_mm256_castsi256_ps(load_32(in + 2)),
@@ -95,8 +97,9 @@ INLINE void iq2_xxs_points(const uint8_t *in, points *out) {
                  times(repeat_f16(in), 0.125f), out);
 }
 
-INLINE void iq2_xxs_values(const uint8_t *in, const points *from, float *out){
-    PUT_SIGNED_ROWS(load_8(wb_iq2_xxs_grid[in[2 + 8 * row + i]]), from->signs, row, row)}
+INLINE void iq2_xxs_values(const uint8_t *in, const points *from, float *out) {
+    PUT_SIGNED_ROWS(load_8(wb_iq2_xxs_grid[in[2 + 8 * row + i]]), from->signs, row, row);
+}
 
 INLINE void iq2_xs_points(const uint8_t *in, points *out) {
     __m256i first = load_32(in + 2), second = load_32(in + 34), index = _mm256_set1_epi16(511);
@@ -112,7 +115,7 @@ INLINE void iq2_xs_points(const uint8_t *in, points *out) {
 INLINE void iq2_xs_values(const uint8_t *in, const points *from, float *out) {
     (void)in;
     PUT_SIGNED_ROWS(load_8(wb_iq2_xs_grid[from->indexes[4 * row + i]]), from->signs, 2 * row,
-                    2 * row + 1)
+                    2 * row + 1);
 }
 
 /* Every four 16-bit lanes get one of four bytes. Multiplying stands in for a shift by lane; the
@@ -130,18 +133,20 @@ INLINE void iq2_s_points(const uint8_t *in, points *out) {
     }
 }
 
-INLINE void iq2_s_values(const uint8_t *in, const points *from, float *out){
+INLINE void iq2_s_values(const uint8_t *in, const points *from, float *out) {
     PUT_SIGNED_ROWS(load_8(wb_iq2_s_grid[from->indexes[4 * row + i]]), in + 34, 2 * row,
-                    2 * row + 1)}
+                    2 * row + 1);
+}
 
 INLINE void iq3_xxs_points(const uint8_t *in, points *out) {
     unpack_words(load_32(in + 66), times(repeat_f16(in), 0.25f), out);
 }
 
-INLINE void iq3_xxs_values(const uint8_t *in, const points *from, float *out){
+INLINE void iq3_xxs_values(const uint8_t *in, const points *from, float *out) {
     PUT_SIGNED_ROWS(two_quads(wb_iq3_xxs_grid[in[2 + 8 * row + 2 * i]],
                               wb_iq3_xxs_grid[in[3 + 8 * row + 2 * i]]),
-                    from->signs, row, row)}
+                    from->signs, row, row);
+}
 
 INLINE void iq3_s_points(const uint8_t *in, points *out) {
     const __m256i to_ninth =
@@ -157,10 +162,11 @@ INLINE void iq3_s_points(const uint8_t *in, points *out) {
     store_nibble_scales(out->scales, in + 106, repeat_f16(in));
 }
 
-INLINE void iq3_s_values(const uint8_t *in, const points *from, float *out){
+INLINE void iq3_s_values(const uint8_t *in, const points *from, float *out) {
     PUT_SIGNED_ROWS(two_quads(wb_iq3_s_grid[from->indexes[8 * row + 2 * i]],
                               wb_iq3_s_grid[from->indexes[8 * row + 2 * i + 1]]),
-                    in + 74, row, row)}
+                    in + 74, row, row);
+}
 
 INLINE void put_shifted(size_t index, float shift, float scale, float *out) {
     __m256 point = signed_bytes_as_floats(load_8(wb_iq1_grid[index]));

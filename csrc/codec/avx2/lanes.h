@@ -66,6 +66,10 @@ INLINE floats fused(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE doubles add_product(doubles sum, doubles a, doubles b) {
+    return _mm256_fmadd_pd(a, b, sum);
+}
+
 INLINE floats look_up(const int8_t table[16], words index) {
     __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
     words found = (words)_mm256_shuffle_epi8(entries, (__m256i)index);

@@ -6,13 +6,13 @@
 
 typedef int8_t i8x64 __attribute__((vector_size(64)));
 
-/* What a block's sixteen groups need. It stays in registers: stores to the stack would queue behind
- * those to the output. */
+/* What a block's sixteen groups need. All but a copy of the scales stays in registers: stores to
+ * the stack would queue behind those to the output. */
 typedef struct unpacked {
     const uint8_t *plane; /* for a type with one plane */
     i8x64 codes[4];       /* for a type with two: see deal */
     __m512 scales, minimums;
-    const float *spilled; /* the scales again */
+    const float *spilled; /* that copy */
 } unpacked;
 
 /* These kernels are short of shuffle units, and a load repeats a number without them. */

@@ -4,16 +4,16 @@
 #if defined(__x86_64__)
 #include "codec/avx512/emit_groups.h"
 
-SCALED_DECODER(dq4, 8, 16) {
+SCALED_DECODER(dq4, 8, WB_SCALED_STEP) {
     emit_levels_in_order(out, scale * _mm512_loadu_ps(wb_nf4_levels), in);
 }
 
-SCALED_DECODER(dq8, 16, 16) {
+SCALED_DECODER(dq8, 16, WB_SCALED_STEP) {
     expect_multiples(out, scale);
     emit(out, scale * signed_floats(load_16(in)));
 }
 
-SCALED_DECODER(dqt, 4, 16) {
+SCALED_DECODER(dqt, 4, WB_SCALED_STEP) {
     expect_multiples(out, scale);
     emit_pairs_in_order(out, scale * _mm512_setr4_ps(0, 1, -1, -1), in);
 }

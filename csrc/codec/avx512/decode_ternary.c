@@ -62,9 +62,9 @@ DECODER(q2_0) {
 }
 
 /* Digit k of a byte is the first digit after the point of byte / 3^(k + 1). */
-SCALED_DECODER(trits, 16, 80) {
+SCALED_DECODER(trits, 16, WB_TERNARY_STEP) {
     UNROLLED
-    for (size_t first = 0; first < 80; first += 16) {
+    for (size_t first = 0; first < WB_TERNARY_STEP; first += 16) {
         i32x16 value = LANE + (int)first, k = value % 5;
         i32x16 divisor =
             (3 & (k == 0)) | (9 & (k == 1)) | (27 & (k == 2)) | (81 & (k == 3)) | (243 & (k == 4));

@@ -9,7 +9,7 @@ typedef uint16_t u16x16 __attribute__((vector_size(32)));
 
 #define HALF_LANE ((u16x16){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
 
-/* Where a block decoder's values go. All but `next` is constant in each kernel. */
+/* Where a block decoder's values go. `as` and `streamed` are constants in each kernel. */
 typedef struct sink {
     uint8_t *next;
     wb_encoding_id as;
@@ -37,8 +37,8 @@ INLINE __mmask16 subnormals(__m512 values) {
     return _mm512_mask_test_epi32_mask(tiny, (__m512i)values, _mm512_set1_epi32(0x007FFFFF));
 }
 
-/* For bf16 it needs WB_CPU_BF16, whose instruction would take a subnormal for zero. As assembly,
- * that needs no target of its own. */
+/* For bf16 the processor must have WB_CPU_BF16. That instruction takes a subnormal for zero, so
+ * those go the slow way. It is written in assembly, so that the kernels need no further target. */
 INLINE __m256i narrow(const sink *out, __m512 values) {
     if (out->as == WB_F16)
         return _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);

@@ -66,6 +66,10 @@ INLINE floats fused(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE doubles add_product(doubles sum, doubles a, doubles b) {
+    return _mm512_fmadd_pd(a, b, sum);
+}
+
 INLINE floats look_up(const int8_t table[16], words index) {
     words entries = (words)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)table));
     return _mm512_permutexvar_ps((__m512i)index, to_floats(entries));

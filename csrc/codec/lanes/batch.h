@@ -3,6 +3,7 @@
 #ifndef WB_CODEC_LANES_BATCH_H
 #define WB_CODEC_LANES_BATCH_H
 
+#include "codec/half.h"
 #include "codec/lanes/common.h"
 
 enum { MAX_BLOCK_ELEMENTS = 256, MAX_BLOCK_BYTES = 292 };
@@ -122,7 +123,7 @@ INLINE words nearest_code(floats x, floats inverse, floats shift, float top) {
  * them. It is rounded away from zero: a subnormal f16 rounded down could clip most of the block. */
 INLINE floats unit_for(floats largest, float steps) {
     floats exact = largest / steps;
-    floats size = lesser(magnitude(exact), splat(65504));
+    floats size = lesser(magnitude(exact), splat(WB_F16_MAX));
     words halves = to_halves(size);
     halves = pick_word(is_less(from_halves(halves), size), halves + 1, halves);
     return with_sign_of(from_halves(halves), exact);

@@ -148,7 +148,8 @@ INLINE void search_block(block_state *block) {
     if (search->high_count > 0)
         choose_units(block);
     else
-        run->scales = run->minimums = (ruler){.kind = RULER_HALF, .low = -65504, .high = 65504};
+        run->scales = run->minimums =
+            (ruler){.kind = RULER_HALF, .low = -WB_F16_MAX, .high = WB_F16_MAX};
     for (size_t position = block->start; position < block->end; position++) {
         start_run(block, position);
         for (run->first = 0; run->first < WB_RUN; run->first += search->group_size) {

@@ -17,10 +17,6 @@ static inline uint8x16_t four_points(const int8_t (*grid)[4], const uint8_t *ind
     return vreinterpretq_u8_u32(points);
 }
 
-static inline unsigned nibble(const uint8_t *bytes, size_t index) {
-    return bytes[index / 2] >> index % 2 * 4 & 15;
-}
-
 /* No magnitude is zero, so negating it gives the bits that negating the product would. */
 static inline void put_signed(float *out, uint8x16_t points, unsigned signs, float unit,
                               unsigned s) {
@@ -82,7 +78,7 @@ DECODER(iq2_xs) {
                      second = wb_load_u16(in + 4 + 4 * pair);
             put_signed(out, two_points(wb_iq2_xs_grid, first & 511, second & 511),
                        wb_even_signs(first >> 9) | wb_even_signs(second >> 9) << 8,
-                       half(in) * 0.125f, nibble(in + 66, pair));
+                       half(in) * 0.125f, wb_nibble(in + 66, pair));
         }
     }
 }
@@ -90,11 +86,11 @@ DECODER(iq2_xs) {
 DECODER(iq2_s) {
     for (; count--; in += 82) {
         for (size_t pair = 0; pair < 16; pair++, out += 16) {
-            unsigned top = nibble(in + 66, pair);
+            unsigned top = wb_nibble(in + 66, pair);
             uint8x16_t points = two_points(wb_iq2_s_grid, in[2 + 2 * pair] | (top & 3) << 8,
                                            in[3 + 2 * pair] | (top >> 2) << 8);
             put_signed(out, points, wb_load_u16(in + 34 + 2 * pair), half(in) * 0.125f,
-                       nibble(in + 74, pair));
+                       wb_nibble(in + 74, pair));
         }
     }
 }
@@ -112,8 +108,8 @@ DECODER(iq3_xxs) {
 DECODER(iq3_s) {
     for (; count--; in += 110)
         for (size_t pair = 0; pair < 16; pair++, out += 16)
-            put_signed(out, four_points(wb_iq3_s_grid, in + 2 + 4 * pair, nibble(in + 66, pair)),
-                       wb_load_u16(in + 74 + 2 * pair), half(in), nibble(in + 106, pair / 2));
+            put_signed(out, four_points(wb_iq3_s_grid, in + 2 + 4 * pair, wb_nibble(in + 66, pair)),
+                       wb_load_u16(in + 74 + 2 * pair), half(in), wb_nibble(in + 106, pair / 2));
 }
 
 void wb_neon_grid_decoders(wb_decoders *table) {

@@ -65,6 +65,10 @@ INLINE floats fused(floats a, floats b, floats c) {
     return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
 
+INLINE doubles add_product(doubles sum, doubles a, doubles b) {
+    return (doubles)vfmaq_f64((float64x2_t)sum, (float64x2_t)a, (float64x2_t)b);
+}
+
 INLINE floats look_up(const int8_t table[16], words index) {
     words found = (words)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)index);
     return to_floats((words)vshrq_n_s32((int32x4_t)(found << 24), 24));

@@ -17,10 +17,6 @@ static inline void put_shifted(const int8_t *point, bool down, float scale, floa
         out[i] = scale * ((float)point[i] + shift);
 }
 
-static inline unsigned nibble(const uint8_t *bytes, size_t index) {
-    return bytes[index / 2] >> index % 2 * 4 & 15;
-}
-
 /* Every type here scales by an odd multiple of a power-of-two fraction of its f16 d. */
 static inline float odd_multiple(float unit, unsigned stored) {
     return unit * (float)(2 * stored + 1);
@@ -47,7 +43,7 @@ static void decode_iq1_m(const uint8_t *restrict in, size_t count, float *restri
     for (; count--; in += 56) {
         float d = wb_f16_to_f32(wb_iq1_m_scale_bits(wb_load_u64(in + 48)));
         for (size_t octet = 0; octet < 32; octet++, out += 8) {
-            unsigned top = nibble(in + 32, octet), word = wb_load_u16(in + 48 + octet / 8 * 2);
+            unsigned top = wb_nibble(in + 32, octet), word = wb_load_u16(in + 48 + octet / 8 * 2);
             float scale = odd_multiple(d, word >> octet / 2 % 4 * 3 & 7);
             put_shifted(wb_iq1_grid[in[octet] | (top & 7) << 8], top >> 3, scale, out);
         }
@@ -77,7 +73,7 @@ static void decode_iq2_xs(const uint8_t *restrict in, size_t count, float *restr
         float unit = wb_load_f16(in) * 0.125f;
         for (size_t octet = 0; octet < 32; octet++, out += 8) {
             unsigned word = wb_load_u16(in + 2 + 2 * octet);
-            float scale = odd_multiple(unit, nibble(in + 66, octet / 2));
+            float scale = odd_multiple(unit, wb_nibble(in + 66, octet / 2));
             put_signed(wb_iq2_xs_grid[word & 511], 8, wb_even_signs(word >> 9), scale, out);
         }
     }
@@ -90,7 +86,7 @@ static void decode_iq2_s(const uint8_t *restrict in, size_t count, float *restri
         float unit = wb_load_f16(in) * 0.125f;
         for (size_t octet = 0; octet < 32; octet++, out += 8) {
             unsigned index = in[2 + octet] | (in[66 + octet / 4] >> octet % 4 * 2 & 3) << 8;
-            float scale = odd_multiple(unit, nibble(in + 74, octet / 2));
+            float scale = odd_multiple(unit, wb_nibble(in + 74, octet / 2));
             put_signed(wb_iq2_s_grid[index], 8, in[34 + octet], scale, out);
         }
     }
@@ -117,8 +113,8 @@ static void decode_iq3_s(const uint8_t *restrict in, size_t count, float *restri
         float d = wb_load_f16(in);
         for (size_t quad = 0; quad < 64; quad++, out += 4) {
             unsigned index = in[2 + quad] | (in[66 + quad / 8] >> quad % 8 & 1) << 8;
-            float scale = odd_multiple(d, nibble(in + 106, quad / 8));
-            put_signed(wb_iq3_s_grid[index], 4, nibble(in + 74, quad), scale, out);
+            float scale = odd_multiple(d, wb_nibble(in + 106, quad / 8));
+            put_signed(wb_iq3_s_grid[index], 4, wb_nibble(in + 74, quad), scale, out);
         }
     }
 }

@@ -100,6 +100,11 @@ INLINE floats fused(floats a, floats b, floats c) {
     return fmaf(a, b, c);
 }
 
+/* For widened floats only: their product is exact, so a tier may fuse the two steps. */
+INLINE doubles add_product(doubles sum, doubles a, doubles b) {
+    return a * b + sum;
+}
+
 /* The entry that the low four bits of `index` name. The high four of its low byte are zero. */
 INLINE floats look_up(const int8_t table[16], words index) {
     return table[index & 15];

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "formats/hk/hk.h"
+#include "model/packed.h"
 #include "model/ties.h"
 
 typedef struct writer {
@@ -70,7 +71,7 @@ static wb_hk_entry describe(const wb_tensor *tensor) {
                          .storage = (uint8_t)form->encoding->hk,
                          .layout = (uint8_t)form->layout,
                          .sparsity = sparsity_label(form),
-                         .block_size = form->group_size ? form->group_size : 32,
+                         .block_size = wb_form_group_size(form),
                          .sparsity_ratio = form->sparsity_ratio_bits};
     for (int stream = 0; stream < WB_STREAM_COUNT; stream++)
         entry.streams[stream].size = wb_tensor_stream_size(tensor, (wb_stream)stream);

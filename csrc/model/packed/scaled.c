@@ -9,6 +9,7 @@
 #include <math.h>
 
 #include "codec/decode.h"
+#include "codec/levels.h"
 #include "model/packed/forms.h"
 
 typedef struct geometry {
@@ -16,7 +17,7 @@ typedef struct geometry {
 } geometry;
 
 static geometry geometry_of(const wb_form *form) {
-    size_t group = form->group_size ? form->group_size : 32;
+    size_t group = wb_form_group_size(form);
     switch (form->encoding->id) {
     case WB_DQ8:
         return (geometry){1, group, 4};
@@ -99,13 +100,11 @@ static void decode_groups(wb_encoding_id id, const uint8_t *codes, const float *
                                         -0.3387097f, -0.2258065f, -0.1290323f, -0.0483871f,
                                         0.0483871f,  0.1290323f,  0.2258065f,  0.3387097f,
                                         0.4677419f,  0.6129032f,  0.7903226f,  1.0f};
-    static const float e2m1[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
-                                   -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
     if (id == WB_DQ4 || id == WB_DQ8 || id == WB_DQT) {
         wb_decode_scaled(id, codes, scales, group, groups, out);
         return;
     }
-    const float *levels = id == WB_IQ4_NL_HK ? nonlinear : e2m1;
+    const float *levels = id == WB_IQ4_NL_HK ? nonlinear : wb_e2m1_levels;
     for (size_t g = 0; g < groups; g++) {
         for (size_t i = 0; i < group; i += 2, codes++) {
             *out++ = levels[*codes & 15] * scales[g];
@@ -182,8 +181,6 @@ const wb_packed_form wb_packed_ternary = {check_ternary, NULL, ternary_piece};
 
 /* ---- Straight to 16 bits ---- */
 
-enum { TERNARY_UNIT = 80 };
-
 size_t wb_packed_narrow_unit(const wb_tensor *tensor, const wb_encoding *as) {
     const wb_source *scales = tensor->streams[WB_STREAM_SCALES];
     wb_encoding_id id = tensor->form.encoding->id;
@@ -191,11 +188,11 @@ size_t wb_packed_narrow_unit(const wb_tensor *tensor, const wb_encoding *as) {
         !wb_can_narrow_groups(id, as))
         return 0;
     if (id == WB_TERNARY)
-        return TERNARY_UNIT;
+        return WB_TERNARY_STEP;
     size_t group = geometry_of(&tensor->form).group;
     bool is_plain = scales && scales->data && !wb_packed_missing_scales(tensor) &&
                     !wb_tensor_stream_size(tensor, WB_STREAM_RESIDUAL);
-    return is_plain && group % 16 == 0 ? group : 0;
+    return is_plain && group % WB_SCALED_STEP == 0 ? group : 0;
 }
 
 static const uint8_t *visit(const wb_tensor *tensor, wb_stream stream, uint64_t offset,
