@@ -9,8 +9,6 @@
 #include "codec/lane_kernels.h"
 #include "codec/levels.h"
 
-#define HALF_MAX 65504.0f
-
 /* The largest magnitude that each type takes, or zero if it has no encoder. A dense type's is the
  * last that rounds to a finite value. A block type's is what its largest scale is sure to reach. */
 static const float limits[WB_ENCODING_COUNT] = {
@@ -20,32 +18,32 @@ static const float limits[WB_ENCODING_COUNT] = {
     [WB_BF16] = 0x1.fefffep127f,
     [WB_FP8_E4M3] = 464,
     [WB_FP8_E5M2] = 0x1.dffffep15f,
-    [WB_Q4_0] = 8 * HALF_MAX,
-    [WB_Q4_1] = HALF_MAX,
-    [WB_Q5_0] = 16 * HALF_MAX,
-    [WB_Q5_1] = HALF_MAX,
-    [WB_Q8_0] = 127 * HALF_MAX,
-    [WB_Q8_1] = HALF_MAX / 32, /* it also stores the block's sum */
-    [WB_Q1_0] = HALF_MAX,
-    [WB_Q2_0] = HALF_MAX,
-    [WB_Q2_K] = 15 * HALF_MAX,
-    [WB_Q3_K] = 2 * 32 * HALF_MAX,
-    [WB_Q4_K] = 63 * HALF_MAX,
-    [WB_Q5_K] = 63 * HALF_MAX,
-    [WB_Q6_K] = 28 * 128 * HALF_MAX,
-    [WB_IQ1_S] = 8 * HALF_MAX,
-    [WB_IQ1_M] = 8 * HALF_MAX,
-    [WB_IQ2_XXS] = 64 * HALF_MAX,
-    [WB_IQ2_XS] = 64 * HALF_MAX,
-    [WB_IQ2_S] = 64 * HALF_MAX,
-    [WB_IQ3_XXS] = 128 * HALF_MAX,
-    [WB_IQ3_S] = 128 * HALF_MAX,
-    [WB_IQ4_NL] = 100 * HALF_MAX,
-    [WB_IQ4_XS] = 100 * 32 * HALF_MAX,
+    [WB_Q4_0] = 8 * WB_F16_MAX,
+    [WB_Q4_1] = WB_F16_MAX,
+    [WB_Q5_0] = 16 * WB_F16_MAX,
+    [WB_Q5_1] = WB_F16_MAX,
+    [WB_Q8_0] = 127 * WB_F16_MAX,
+    [WB_Q8_1] = WB_F16_MAX / 32, /* it also stores the block's sum */
+    [WB_Q1_0] = WB_F16_MAX,
+    [WB_Q2_0] = WB_F16_MAX,
+    [WB_Q2_K] = 15 * WB_F16_MAX,
+    [WB_Q3_K] = 2 * 32 * WB_F16_MAX,
+    [WB_Q4_K] = 63 * WB_F16_MAX,
+    [WB_Q5_K] = 63 * WB_F16_MAX,
+    [WB_Q6_K] = 28 * 128 * WB_F16_MAX,
+    [WB_IQ1_S] = 8 * WB_F16_MAX,
+    [WB_IQ1_M] = 8 * WB_F16_MAX,
+    [WB_IQ2_XXS] = 64 * WB_F16_MAX,
+    [WB_IQ2_XS] = 64 * WB_F16_MAX,
+    [WB_IQ2_S] = 64 * WB_F16_MAX,
+    [WB_IQ3_XXS] = 128 * WB_F16_MAX,
+    [WB_IQ3_S] = 128 * WB_F16_MAX,
+    [WB_IQ4_NL] = 100 * WB_F16_MAX,
+    [WB_IQ4_XS] = 100 * 32 * WB_F16_MAX,
     [WB_Q8_K] = 0x1p127f,
-    [WB_Q4_K_SOA] = HALF_MAX,
-    [WB_TQ1_0] = HALF_MAX,
-    [WB_TQ2_0] = HALF_MAX,
+    [WB_Q4_K_SOA] = WB_F16_MAX,
+    [WB_TQ1_0] = WB_F16_MAX,
+    [WB_TQ2_0] = WB_F16_MAX,
     [WB_MXFP4] = FLT_MAX,
     [WB_NVFP4] = 6 * 448,
 };
@@ -171,11 +169,25 @@ wb_status wb_encode_and_fetch(const wb_encoding *to, const float *values, size_t
     return WB_OK;
 }
 
-void wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out) {
+/* Whether one of eight 6-bit counts of a finite unit is beyond f16. */
+static bool overflows_f16(float unit, uint64_t counts) {
+    for (; counts && isfinite(unit); counts >>= 8)
+        if (fabsf(unit) * (float)(uint8_t)counts > limits[WB_F16])
+            return true;
+    return false;
+}
+
+wb_status wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out, wb_error *err) {
     const uint8_t *from = blocks;
     for (uint8_t *to = out; block_count--; from += 144, to += 160) {
         float scale_unit = wb_load_f16(from), minimum_unit = wb_load_f16(from + 2);
         wb_k_scales counts = wb_unpack_k_scales(from + 4);
+        bool is_large = wb_load_u32(from) & 0x40004000; /* either unit is 2 or more, as few are */
+        if (is_large && (overflows_f16(scale_unit, counts.scales) ||
+                         overflows_f16(minimum_unit, counts.minimums)))
+            return wb_fail(err, WB_ERR_DATA,
+                           "a scale or a minimum would overflow q4_k_soa, which takes them up to "
+                           "65504: keep it as q4_k");
         memcpy(to, from + 16, 128);
         for (size_t j = 0; j < 8; j++) {
             float scale = scale_unit * (float)(uint8_t)(counts.scales >> 8 * j);
@@ -184,4 +196,5 @@ void wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out) {
             wb_store_u16(to + 144 + 2 * j, wb_f32_to_f16(minimum));
         }
     }
+    return WB_OK;
 }

@@ -30,7 +30,9 @@ WB_CHECKED wb_status wb_encode_rows(const wb_encoding *to, const wb_guide *guide
                                     const float *values, size_t rows, void *out, double *error,
                                     wb_error *err);
 
-/* q4_k blocks to q4_k_soa. The codes stay; each scale and minimum is rounded to f16. */
-void wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out);
+/* q4_k blocks to q4_k_soa. The codes stay; each scale and minimum is rounded to f16. Fails with
+ * WB_ERR_DATA if that would make a finite one infinite. */
+WB_CHECKED wb_status wb_repack_q4_k_soa(const void *blocks, size_t block_count, void *out,
+                                        wb_error *err);
 
 #endif

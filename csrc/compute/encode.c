@@ -36,8 +36,7 @@ static wb_status repack_tile(const wb_tensor *input, const wb_encoding *to, uint
     (void)to;
     const void *bytes;
     WB_TRY(view_blocks(input, block, blocks, tile, &bytes, err));
-    wb_repack_q4_k_soa(bytes, blocks, out);
-    return WB_OK;
+    return wb_repack_q4_k_soa(bytes, blocks, out, err);
 }
 
 /* Decoding would turn a double that is too large for f32 into an infinity without a word. */

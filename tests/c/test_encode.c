@@ -216,7 +216,7 @@ static void test_repacking(void) {
     fill(values, MAX_VALUES, BELL, 1);
     CHECK_OK(wb_encode(WB_ENCODING(WB_Q4_K), values, MAX_BLOCKS, bytes, &err));
     uint8_t *repacked = output.end - (size_t)160 * MAX_BLOCKS;
-    wb_repack_q4_k_soa(bytes, MAX_BLOCKS, repacked);
+    CHECK_OK(wb_repack_q4_k_soa(bytes, MAX_BLOCKS, repacked, &err));
     for (size_t block = 0; block < MAX_BLOCKS; block++)
         CHECK(memcmp(repacked + 160 * block, bytes + 144 * block + 16, 128) == 0);
     wb_decode(WB_ENCODING(WB_Q4_K), bytes, MAX_BLOCKS, f32, values, false);
@@ -224,6 +224,23 @@ static void test_repacking(void) {
     /* Terms below 2 and below 1, each rounded to eleven bits. */
     for (size_t i = 0; i < MAX_VALUES; i++)
         CHECK(fabsf(decoded[i] - values[i]) <= 3 * 0x1p-11f);
+}
+
+/* The last group's scale, and then its minimum, is a count of 2048: 31 fit in an f16, and 32 do
+ * not. */
+static void test_repacking_overflow(void) {
+    for (size_t which = 0; which < 2; which++) {
+        uint8_t block[144] = {0};
+        wb_store_u16(block + 2 * which, wb_f32_to_f16(2048));
+        block[7 + 4 * which] = 1 << 6;
+        block[15] = (uint8_t)(15 << 4 * which);
+        CHECK_OK(wb_repack_q4_k_soa(block, 1, bytes, &err));
+        CHECK(wb_load_f16(bytes + 142 + 16 * which) == 31 * 2048);
+        block[7 + 4 * which] = 2 << 6;
+        block[15] = 0;
+        CHECK(wb_repack_q4_k_soa(block, 1, bytes, &err) == WB_ERR_DATA);
+        CHECK(strstr(err.message, "keep it as q4_k"));
+    }
 }
 
 static void test_no_encoder(const wb_encoding *to) {
@@ -253,5 +270,6 @@ int main(void) {
     for (size_t i = 0; i < WB_COUNT(searched); i++)
         EACH_TIER test_tiny_values(WB_ENCODING(searched[i]));
     test_repacking();
+    test_repacking_overflow();
     return 0;
 }
