@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,6 +105,13 @@ def test_the_manual_names_every_flag(name):
     flags = set(COMMANDS[name].parser().flags()) - {"-h"}
     assert f"`{name} " in manual
     assert flags <= set(re.findall(r"--[a-z-]+", manual))
+
+
+def test_calibrate_names_a_missing_package_before_it_downloads(run, monkeypatch):
+    Path("text").write_text("text")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert "needs torch" in run("calibrate hf://org/name text out", status=1).err
 
 
 @pytest.mark.parametrize("content", [None, b"", b"<html>404</html>"])

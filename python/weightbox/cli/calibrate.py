@@ -10,7 +10,7 @@ from .._optional import need
 from ..calibration import calibrate
 from ..display.text import human_bytes
 from ..errors import DataError, Error
-from ..hub import local_path
+from ..hub import is_on_hub, local_path
 from ..model import open as open_model
 from . import files
 from .command import Arguments, Command, Outcome, Parser, UsageError, positive
@@ -70,14 +70,25 @@ def _load(folder: str, arguments: Arguments) -> Any:
     return model
 
 
-def _check_paths(folder: str, arguments: Arguments) -> None:
-    """Before the run, which may take hours."""
+def _require_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        raise NotADirectoryError(errno.ENOTDIR, "there is no such folder", path)
+
+
+def _model_folder(path: str) -> str:
+    folder = os.fspath(local_path(path))
     if os.path.isfile(folder):
         reason = "it is a file: weightbox convert makes a folder of a model"
         raise NotADirectoryError(errno.ENOTDIR, reason, folder)
-    for path in (folder, os.path.dirname(arguments.out) or "."):
-        if not os.path.isdir(path):
-            raise NotADirectoryError(errno.ENOTDIR, "there is no such folder", path)
+    _require_folder(folder)
+    return folder
+
+
+def _check_paths(arguments: Arguments) -> None:
+    """Before the download and the run, which may take hours."""
+    if not is_on_hub(arguments.model):
+        _model_folder(arguments.model)
+    _require_folder(os.path.dirname(arguments.out) or ".")
     if os.path.exists(arguments.out) and not _is_calibration(arguments.out):
         reason = "it exists, and is no calibration: remove it, or name another"
         raise FileExistsError(errno.EEXIST, reason, arguments.out)
@@ -92,10 +103,11 @@ def _is_calibration(path: str) -> bool:
 
 
 def _calibrate(arguments: Arguments) -> Outcome:
-    folder = os.fspath(local_path(arguments.model))
-    _check_paths(folder, arguments)
+    _check_paths(arguments)
     text = _read_text(arguments.text)
+    need("torch", "calibrate")
     tokenizers = need("transformers", "calibrate").AutoTokenizer
+    folder = _model_folder(arguments.model)
     tokenizer = tokenizers.from_pretrained(folder, trust_remote_code=False)
     chunks = _chunks(tokenizer, text, arguments.context)[: arguments.chunks]
     if not chunks:
