@@ -6,11 +6,12 @@ import errno
 import os
 from typing import Any
 
+from .._hub_address import is_on_hub
 from .._optional import need
 from ..calibration import calibrate
 from ..display.text import human_bytes
 from ..errors import DataError, Error
-from ..hub import is_on_hub, local_path
+from ..hub import local_path
 from ..model import open as open_model
 from . import files
 from .command import Arguments, Command, Outcome, Parser, UsageError, positive
