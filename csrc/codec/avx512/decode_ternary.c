@@ -4,20 +4,31 @@
 #if defined(__x86_64__)
 #include "codec/avx512/emit_groups.h"
 
-/* Emits the first base-3 digits of the fractions byte * multiplier / 65536, less one, and scaled.
- * Each lane has the one of sixteen bytes that `indexes` picks. */
-INLINE void emit_digits(sink *out, const uint8_t *bytes, i32x16 indexes, i32x16 multipliers,
-                        float scale) {
+/* Sixteen bytes in lanes of both widths, of which a kernel computes only the one that it uses. */
+typedef struct byte_lanes {
+    i32x16 wide;
+    u16x16 narrow;
+} byte_lanes;
+
+INLINE byte_lanes bytes_in_order(const uint8_t *from) {
+    return (byte_lanes){widen(from), (u16x16)_mm256_cvtepu8_epi16(load_16(from))};
+}
+
+INLINE byte_lanes bytes_at(const uint8_t *from, i32x16 indexes) {
+    __m256i repeated = _mm256_broadcastsi128_si256(load_16(from));
+    u16x16 low_bytes = __builtin_convertvector(indexes, u16x16) | 0x8000;
+    return (byte_lanes){pick_bytes(load_16(from), indexes),
+                        (u16x16)_mm256_shuffle_epi8(repeated, (__m256i)low_bytes)};
+}
+
+/* The first base-3 digit of each fraction byte * multiplier / 65536, less one, and scaled. */
+INLINE void emit_digits(sink *out, byte_lanes bytes, i32x16 multipliers, float scale) {
     __m512 levels = scale * floats(LANE - 1);
     if (out->as == WB_F32) {
-        __m512i fractions =
-            _mm512_mullo_epi16((__m512i)pick_bytes(load_16(bytes), indexes), (__m512i)multipliers);
+        __m512i fractions = _mm512_mullo_epi16((__m512i)bytes.wide, (__m512i)multipliers);
         emit(out, pick(levels, (i32x16)_mm512_mulhi_epu16(fractions, _mm512_set1_epi16(3))));
     } else {
-        __m256i repeated = _mm256_broadcastsi128_si256(load_16(bytes));
-        u16x16 picks = __builtin_convertvector(indexes, u16x16) | 0x8000;
-        u16x16 fractions = (u16x16)_mm256_shuffle_epi8(repeated, (__m256i)picks) *
-                           __builtin_convertvector(multipliers, u16x16);
+        u16x16 fractions = bytes.narrow * __builtin_convertvector(multipliers, u16x16);
         __m256i codes = _mm256_mulhi_epu16((__m256i)fractions, _mm256_set1_epi16(3));
         emit_halves(out, _mm256_permutexvar_epi16(codes, narrow(out, levels)));
     }
@@ -26,7 +37,7 @@ INLINE void emit_digits(sink *out, const uint8_t *bytes, i32x16 indexes, i32x16 
 INLINE void emit_five_digits(sink *out, const uint8_t *bytes, size_t byte_count, float scale) {
     for (int power = 1; power <= 81; power *= 3)
         for (size_t i = 0; i < byte_count; i += 16)
-            emit_digits(out, bytes + i, LANE, (i32x16){0} + 256 * power, scale);
+            emit_digits(out, bytes_in_order(bytes + i), (i32x16){0} + 256 * power, scale);
 }
 
 DECODER(tq1_0) {
@@ -35,7 +46,7 @@ DECODER(tq1_0) {
         float scale = half(in + 52);
         emit_five_digits(out, in, 32, scale);
         emit_five_digits(out, in + 32, 16, scale);
-        emit_digits(out, in + 36, 12 + LANE % 4, 256 * powers, scale);
+        emit_digits(out, bytes_at(in + 36, 12 + LANE % 4), 256 * powers, scale);
     }
 }
 
@@ -68,7 +79,7 @@ SCALED_DECODER(trits, 16, WB_TERNARY_STEP) {
         i32x16 value = LANE + (int)first, k = value % 5;
         i32x16 divisor =
             (3 & (k == 0)) | (9 & (k == 1)) | (27 & (k == 2)) | (81 & (k == 3)) | (243 & (k == 4));
-        emit_digits(out, in, value / 5, 65536 / divisor + 1, scale);
+        emit_digits(out, bytes_at(in, value / 5), 65536 / divisor + 1, scale);
     }
 }
 
