@@ -5,7 +5,9 @@ set(environment "LUA_CPATH=${PROJECT_BINARY_DIR}/lua/?.so"
 if(WB_SANITIZE MATCHES address)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
                   OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
-  set(preload LD_PRELOAD=${runtime})
+  # The runtime guesses the size of a loaded module's thread-local data from its address. Where it
+  # guesses wrong, the check for leaks crashes.
+  set(preload LD_PRELOAD=${runtime} ASAN_OPTIONS=intercept_tls_get_addr=0)
 endif()
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.lua)
