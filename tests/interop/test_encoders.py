@@ -102,3 +102,23 @@ def test_no_more_weighted_error_than_ggml_with_importance(encoding, gpt2_with_im
         ratios.append(ours / theirs)
     assert np.exp(np.log(ratios).mean()) <= 1.02, ratios
     assert max(ratios) <= 1.1, ratios
+
+
+@pytest.mark.parametrize("encoding", SEARCHED)
+@pytest.mark.parametrize("guided", [False, True])
+def test_values_on_the_grid_lose_no_more_than_in_ggml(encoding, guided, gpt2_with_importance):
+    """Up to a hundredth of what their first rounding lost."""
+
+    def decoded(data):
+        return ggml.to_float(encoding, data).reshape(values.shape)
+
+    errors = np.zeros(3)
+    for values, squares in gpt2_with_importance:
+        importance = squares if guided else None
+        on_grid = decoded(ggml.quantize(encoding, values))
+        ours = decoded(wb.quantize(on_grid, encoding, importance=importance).raw)
+        theirs = decoded(ggml.quantize(encoding, on_grid, importance))
+        weights = squares / squares.mean() if guided else 1
+        errors += [((x - on_grid) ** 2 * weights).sum() for x in (ours, theirs, values)]
+    ours, theirs, first = np.sqrt(errors)
+    assert ours <= theirs + first / 100

@@ -72,6 +72,17 @@ def test_bytes_depend_on_the_block_alone(encoding):
     )
 
 
+@pytest.mark.parametrize("encoding", ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k"])
+@pytest.mark.parametrize("importance", [None, np.linspace(0.1, 1, 512)], ids=["plain", "guided"])
+def test_ternary_rows_stay_as_they_are_and_leave_their_neighbours_alone(encoding, importance):
+    values = normal(64, 512)
+    values[::2] = np.rint(values[::2]).clip(-1, 1) * 0.03
+    tensor = wb.quantize(values, encoding, importance=importance)
+    assert np.linalg.norm((tensor.numpy() - values)[::2]) < np.linalg.norm(values[::2]) / 100
+    others = wb.quantize(values[1::2], encoding, importance=importance)
+    assert np.array_equal(tensor.numpy()[1::2], others.numpy())
+
+
 def test_q4_k_soa_from_floats_spans_each_group():
     values = normal(16, 256)
     values[0, :32] = 0.75

@@ -114,18 +114,27 @@ INLINE floats signed_peak(const floats *x, size_t count, floats peak) {
     return found + 0.0f;
 }
 
+/* Whether values look quantized already. Among any others, equal neighbours are rare. */
+INLINE flags has_repeats(const floats *x, size_t count) {
+    words repeats = splat_word(0);
+    for (size_t i = 1; i < count; i++)
+        repeats = tally(repeats, is_same(bits_of(x[i]), bits_of(x[i - 1])));
+    return is_less(splat(3), to_floats(repeats));
+}
+
 /* The nearest of the codes 0 to `top` to x * inverse + shift. */
 INLINE words nearest_code(floats x, floats inverse, floats shift, float top) {
     return to_words(clamp(fused(x, inverse, shift + 0.5f), 0, top));
 }
 
 /* The f16 unit in which a block's groups count their scales, such that `largest` is `steps` of
- * them. It is rounded away from zero: a subnormal f16 rounded down could clip most of the block. */
+ * them. It is rounded away from zero: a subnormal f16 rounded down could clip most of the block.
+ * One that is an f16 but for the error of a fit stays that f16. */
 INLINE floats unit_for(floats largest, float steps) {
     floats exact = largest / steps;
     floats size = lesser(magnitude(exact), splat(WB_F16_MAX));
     words halves = to_halves(size);
-    halves = pick_word(is_less(from_halves(halves), size), halves + 1, halves);
+    halves = pick_word(is_less(from_halves(halves), size * (1 - 0x1p-19f)), halves + 1, halves);
     return with_sign_of(from_halves(halves), exact);
 }
 

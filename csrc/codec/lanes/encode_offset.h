@@ -52,6 +52,9 @@ static const offset_search q5_k_search = {
     .trials = {{-0.9f, -0.9f}, {-0.15f, 0.15f}, {0.15f, -0.9f}, {0.15f, -0.15f}},
 };
 
+/* Values that were quantized before lie on the codes, though they may not reach the last one. */
+static const overhang exact_trials[TRIALS_AT_ONCE] = {{0, 0}, {0, -1}};
+
 /* A line through a group. Whatever its scale is rounded to, it should still pass through the
  * weighted means of the codes and values. */
 typedef struct line {
@@ -105,7 +108,7 @@ INLINE void sum_trials(const offset_search *search, const overhang *trials, cons
     }
 }
 
-INLINE line search_line(const offset_search *search, const floats *x) {
+INLINE line search_line(const offset_search *search, const floats *x, flags was_quantized) {
     floats low, high;
     range_of(x, search->group_size, &low, &high);
     low = lesser(low, splat(0));
@@ -133,6 +136,17 @@ INLINE line search_line(const offset_search *search, const floats *x) {
             best = better_line(best, fit_line(sums[t], per_weight, low, total_height * per_weight));
         }
     }
+    if (!any(was_quantized))
+        return best;
+
+    /* These win a tie, since the same line with shifted codes has a minimum that rounds badly. */
+    code_sums sums[TRIALS_AT_ONCE];
+    sum_trials(search, exact_trials, heights, weights, per_range, sums);
+    UNROLL for (size_t t = 0; t < TRIALS_AT_ONCE; t++) {
+        line fit = fit_line(sums[t], per_weight, low, total_height * per_weight);
+        fit.gain = pick(was_quantized, fit.gain * (1 + 0x1p-16f), splat(-INFINITY));
+        best = better_line(best, fit);
+    }
     return best;
 }
 
@@ -140,10 +154,11 @@ INLINE void encode_offset_groups(const offset_search *search, const batch *in, c
     const floats *x = in->x;
     size_t size = search->group_size, groups = 256 / size;
     line lines[16];
+    flags was_quantized = has_repeats(x, 8 * size); /* q2_k shows it in half a block */
     floats top_scale = splat(0), top_minimum = splat(0);
     ROLLED for (size_t group = 0; group < groups; group++) {
         fetch_share(in->later, group, groups);
-        lines[group] = search_line(search, x + group * size);
+        lines[group] = search_line(search, x + group * size, was_quantized);
         top_scale = greater(lines[group].scale, top_scale);
         top_minimum = greater(lines[group].minimum, top_minimum);
     }

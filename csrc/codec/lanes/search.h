@@ -116,11 +116,20 @@ INLINE void choose_units(block_state *block) {
     run->scales = run->minimums =
         (ruler){.kind = RULER_FREE, .low = search->low_count < 0 ? -FLT_MAX : 0, .high = FLT_MAX};
     floats scale = splat(0), minimum = splat(0);
+    /* Values that were quantized before fit one unit exactly, which few trials may miss. */
+    flags was_quantized = has_repeats(block->given, block->span->to->block_elements);
+    bool scout_more = any(was_quantized) && block->effort.scouts < search->with_feedback.scouts;
     for (size_t position = block->start; position < block->end; position++) {
         start_run(block, position);
         for (run->first = 0; run->first < WB_RUN; run->first += search->group_size) {
             choice wanted;
             choose_group(run, block->effort.scouts, &wanted);
+            if (scout_more) {
+                choice closer;
+                choose_group(run, search->with_feedback.scouts, &closer);
+                closer.error = pick(was_quantized, closer.error, splat(INFINITY));
+                keep_better(&wanted, closer);
+            }
             scale = pick(is_less(magnitude(scale), magnitude(wanted.scale)), wanted.scale, scale);
             minimum = greater(wanted.minimum, minimum);
         }

@@ -68,7 +68,9 @@ INLINE choice fit_levels(wb_level_kind kind, const run_state *run, const centred
     }
     floats lost = fused(-scale, inverse, splat(1));
     floats error = lost * fused(lost, group->variance, (scale + scale) * miss.product);
-    return (choice){scale, minimum, fused(bias, bias, fused(scale * scale, miss_variance, error))};
+    error = fused(bias, bias, fused(scale * scale, miss_variance, error));
+    /* Of several exact fits the first wins, and not the one with the least noise. */
+    return (choice){scale, minimum, greater(group->variance * 0x1p-26f, error)};
 }
 
 INLINE void centre_group(wb_level_kind kind, const run_state *run, centred_group *group) {
