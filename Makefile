@@ -128,10 +128,12 @@ interop: peers built ## The tests against real peers and real models
 	$(BIN)/pytest -q --durations=10 tests/interop
 
 # pip builds the extension twice, and ccache makes the second time short.
-packaging: $(VENV)/.has-packaging built ## Install the wheel, the rock and the C library, and use them
-	@$(NEED) 'luarocks --version && pkg-config --version && ccache -V' luarocks pkg-config ccache
+packaging: installers built ## Install the wheel, the rock and the C library, and use them
 	PATH=/usr/lib/ccache:$$PATH CCACHE_DIR=$(CURDIR)/build/ccache \
 		$(BIN)/pytest -q -rP --durations=6 tests/packaging
+
+installers: $(VENV)/.has-packaging
+	@$(NEED) 'luarocks --version && pkg-config --version && ccache -V' luarocks pkg-config ccache
 
 TEXTS = fortunes jargon-text perl-doc python3
 bench: peers extension ## Our figures beside the peers'; TOPICS="decode files" picks some
@@ -168,7 +170,7 @@ configure: $(VENV)/.has-build lua-headers
 built: configure
 	$(BUILD) build/dev -j $(JOBS)
 
-environment: peers $(VENV)/.has-lint $(VENV)/.has-packaging $(VENV)/.has-portable
+environment: peers installers $(VENV)/.has-lint $(VENV)/.has-portable
 
 extension: $(VENV)/.has-build
 	@$(DEV) -DWB_LUA=OFF
@@ -188,7 +190,7 @@ $(VENV)/.has-%: pyproject.toml $(VENV)/.has-pip
 	@touch $@
 
 # hknt serves only as an oracle for files, which needs none of its dependencies.
-.PHONY: peers built environment
+.PHONY: peers installers built environment
 peers: $(VENV)/.has-interop build/packers/.installed $(WEIGHTBOX_LLAMA_CPP)/bin/llama-quantize
 	@$(BIN)/pip install -q --no-deps hknt==2.0.0
 
