@@ -229,36 +229,49 @@ KERNEL void total_rows(const float *values, size_t rows, size_t columns, wb_tota
     *upcoming = rest;
 }
 
-/* One vector of columns, whose totals stay in registers for all the rows. */
+/* A cache line of columns, whose totals stay in registers for all the rows. Rows whose length is a
+ * power of two evict one another, so no line may be needed twice. */
 INLINE void add_strip(const float *values, size_t rows, size_t stride, wb_totals totals,
                       size_t column) {
-    doubles sums[LANES / DOUBLE_LANES], squares[LANES / DOUBLE_LANES];
-    memcpy(sums, totals.sums + column, sizeof sums);
-    memcpy(squares, totals.squares + column, sizeof squares);
-    floats peak = load(totals.peaks + column);
+    doubles sums[ROUND / DOUBLE_LANES], squares[ROUND / DOUBLE_LANES];
+    floats peaks[ROUND / LANES];
+    /* A vector at a time, or gcc copies them through the stack in halves. */
+    UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
+        memcpy(&sums[i], totals.sums + column + i * DOUBLE_LANES, sizeof(doubles));
+        memcpy(&squares[i], totals.squares + column + i * DOUBLE_LANES, sizeof(doubles));
+    }
+    UNROLL for (size_t i = 0; i < ROUND / LANES; i++) {
+        peaks[i] = load(totals.peaks + column + i * LANES);
+    }
     for (size_t row = 0; row < rows; row++) {
         const float *strip = values + row * stride + column;
-        UNROLL for (size_t i = 0; i < LANES / DOUBLE_LANES; i++) {
+        UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
             doubles value = load_doubles(strip + i * DOUBLE_LANES);
             sums[i] += value;
             squares[i] = add_product(squares[i], value, value);
         }
-        peak = raise_peak(peak, load(strip));
+        UNROLL for (size_t i = 0; i < ROUND / LANES; i++) {
+            peaks[i] = raise_peak(peaks[i], load(strip + i * LANES));
+        }
     }
-    memcpy(totals.sums + column, sums, sizeof sums);
-    memcpy(totals.squares + column, squares, sizeof squares);
-    store(totals.peaks + column, peak);
+    UNROLL for (size_t i = 0; i < ROUND / DOUBLE_LANES; i++) {
+        memcpy(totals.sums + column + i * DOUBLE_LANES, &sums[i], sizeof(doubles));
+        memcpy(totals.squares + column + i * DOUBLE_LANES, &squares[i], sizeof(doubles));
+    }
+    UNROLL for (size_t i = 0; i < ROUND / LANES; i++) {
+        store(totals.peaks + column + i * LANES, peaks[i]);
+    }
 }
 
 KERNEL void total_columns(const float *values, size_t rows, size_t columns, wb_totals totals,
                           wb_upcoming *upcoming) {
-    size_t whole = columns - columns % LANES;
+    size_t whole = columns - columns % ROUND;
     wb_upcoming rest = *upcoming;
     for (size_t first = 0; first < rows; first += ROWS_AT_ONCE) {
         const float *band = values + first * columns;
         size_t height = wb_min(ROWS_AT_ONCE, rows - first);
-        for (size_t column = 0; column < whole; column += LANES) {
-            prefetch(&rest, ROWS_AT_ONCE * LANES * sizeof(uint16_t));
+        for (size_t column = 0; column < whole; column += ROUND) {
+            prefetch(&rest, ROWS_AT_ONCE * ROUND * sizeof(uint16_t));
             add_strip(band, height, columns, totals, column);
         }
         for (size_t column = whole; column < columns; column++)
